@@ -1,0 +1,88 @@
+"""Strict, exact and sealed checkpoints for LangGraph."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from sealpoint.errors import (
+    BlockedTypeError,
+    ConfigError,
+    CorruptDataError,
+    DroppedFieldWarning,
+    EncodeError,
+    LimitError,
+    ProtectionWarning,
+    RestoreError,
+    SealpointError,
+    SealpointWarning,
+    TamperError,
+    UnknownKeyError,
+    UnlistedTypeWarning,
+    UnsealedError,
+)
+from sealpoint.limits import Limits
+from sealpoint.policy.names import read_allowlist
+
+if TYPE_CHECKING:
+    from sealpoint.codec.kinds.custom import Codec
+    from sealpoint.codec.serializer import JsonPlusSerializer
+    from sealpoint.graphs import allowlist, protect
+    from sealpoint.savers.sealed import SealedSaver
+    from sealpoint.seal.keyring import Keyring
+    from sealpoint.stores.reports import ScanReport, VerifyReport
+    from sealpoint.stores.scan import scan
+    from sealpoint.stores.verify import verify
+
+__all__ = [
+    "BlockedTypeError",
+    "Codec",
+    "ConfigError",
+    "CorruptDataError",
+    "DroppedFieldWarning",
+    "EncodeError",
+    "JsonPlusSerializer",
+    "Keyring",
+    "LimitError",
+    "Limits",
+    "ProtectionWarning",
+    "RestoreError",
+    "ScanReport",
+    "SealedSaver",
+    "SealpointError",
+    "SealpointWarning",
+    "TamperError",
+    "UnknownKeyError",
+    "UnlistedTypeWarning",
+    "UnsealedError",
+    "VerifyReport",
+    "allowlist",
+    "protect",
+    "read_allowlist",
+    "scan",
+    "verify",
+]
+
+# Imported on first use: LangGraph takes a second to load, and `sealpoint --help` needs none of it.
+_LAZY = {
+    "Codec": "codec.kinds.custom",
+    "JsonPlusSerializer": "codec.serializer",
+    "Keyring": "seal.keyring",
+    "ScanReport": "stores.reports",
+    "SealedSaver": "savers.sealed",
+    "VerifyReport": "stores.reports",
+    "allowlist": "graphs",
+    "protect": "graphs",
+    "scan": "stores.scan",
+    "verify": "stores.verify",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _LAZY:
+            raise AttributeError(f"module 'sealpoint' has no attribute {name!r}")
+        globals()[name] = getattr(import_module(f"sealpoint.{_LAZY[name]}"), name)
+        return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

@@ -1,0 +1,3 @@
+from sealpoint.cli import main
+
+main()

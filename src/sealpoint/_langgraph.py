@@ -1,0 +1,35 @@
+"""Every private name of LangGraph that sealpoint relies on."""
+
+from collections.abc import Callable
+from typing import Any
+
+from langgraph._internal import _serde
+from langgraph.checkpoint.serde import _msgpack, types
+from langgraph.func import _TaskFunction
+
+DeltaSnapshot = types._DeltaSnapshot
+TaskFunction = _TaskFunction
+# Transcripts arrived in langgraph-checkpoint 4.4; before it, these match no value.
+TranscriptRef: Any = getattr(types, "_TranscriptRef", type("NoTranscriptRef", (), {}))
+TranscriptWrite: Any = getattr(types, "_TranscriptWrite", type("NoTranscriptWrite", (), {}))
+
+# The graph's method that each run and state call passes its saver through.
+SAVER_HOOK = "_apply_checkpointer_allowlist"
+
+
+def read_strict_at_import() -> bool:
+    """Whether LANGGRAPH_STRICT_MSGPACK was set when LangGraph was imported."""
+    return bool(_msgpack.STRICT_MSGPACK_ENABLED or vars(_serde)["STRICT_MSGPACK_ENABLED"])
+
+
+def stock_settings(serde: Any) -> dict[str, Any]:
+    """The arguments that one of LangGraph's own serializers was made with."""
+    hook: Callable[[int, bytes], Any] | None = None
+    if serde._custom_unpack_ext_hook:
+        hook = serde._unpack_ext_hook
+    return {
+        "allowed_msgpack_modules": serde._allowed_msgpack_modules,
+        "allowed_json_modules": serde._allowed_json_modules,
+        "pickle_fallback": serde.pickle_fallback,
+        "__unpack_ext_hook__": hook,
+    }

@@ -1,0 +1,76 @@
+"""The `sealpoint` command. Commands import the library when they run, so `--help` is instant."""
+
+import os
+import sys
+
+import typer
+
+from sealpoint.cli import audit, keys, rewrite
+from sealpoint.cli.terminal import ERROR, tell
+from sealpoint.errors import SealpointError
+
+app = typer.Typer(
+    help="Audit, seal and rotate the keys of a LangGraph checkpoint store.\n\n"
+    "Exit status: 0 when clean, 1 on findings, 2 on an error.",
+    epilog="\b\nExamples:\n  sealpoint demo\n"
+    "  sealpoint scan checkpoints.sqlite --graph app:graph\n"
+    "  sealpoint keys new keys.json\n  sealpoint seal checkpoints.sqlite --keys keys.json",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+for _command in (
+    *(audit.scan, audit.allowlist, audit.show, audit.verify),
+    *(rewrite.seal, rewrite.rotate, rewrite.unseal),
+):
+    app.command()(_command)
+app.add_typer(keys.app, name="keys")
+
+
+@app.command()
+def demo() -> None:
+    """Pause, resume and tamper with a real graph. Needs no key, server or network.
+
+    \b
+    Example:
+      sealpoint demo
+    """
+    from sealpoint.demo import run
+
+    for line in run():
+        print(line)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"sealpoint {version('sealpoint')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: bool = typer.Option(
+        False, "--version", callback=_print_version, is_eager=True, help="Print the version."
+    ),
+) -> None:
+    pass
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if reconfigure := getattr(stream, "reconfigure", None):
+            reconfigure(errors="backslashreplace")
+    try:
+        app(prog_name="sealpoint")
+    except SealpointError as error:
+        tell(f"error: {' '.join(str(error).split())}")
+    except Exception as error:
+        if os.environ.get("SEALPOINT_TRACEBACK"):
+            raise
+        # Python's own exit status would be 1, which means findings; its message may quote data.
+        tell(f"error: unexpected {type(error).__name__}. SEALPOINT_TRACEBACK=1 shows where.")
+    sys.exit(ERROR)

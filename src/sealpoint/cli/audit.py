@@ -1,0 +1,146 @@
+"""The commands that only read: scan, allowlist, show and verify."""
+
+import enum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from sealpoint.cli import options
+from sealpoint.cli.importing import import_graph
+from sealpoint.cli.terminal import CLEAN, FINDINGS, plural, progress_bar, tell
+from sealpoint.policy.names import read_allowlist, spell
+from sealpoint.text import printable
+
+
+class Format(enum.StrEnum):
+    TEXT = "text"
+    JSON = "json"
+    SARIF = "sarif"
+
+
+def scan(
+    store: options.Store = None,
+    graph: options.Graph = None,
+    allow_file: options.AllowFile = None,
+    keys: options.Keys = None,
+    format: Annotated[Format, typer.Option(help="The form of the report.")] = Format.TEXT,
+    limit: options.Limit = None,
+) -> None:
+    """List the types that a store names, without loading it.
+
+    \b
+    Examples:
+      sealpoint scan checkpoints.sqlite --graph app:graph
+      sealpoint scan --allow-file allowlist.txt --format sarif > scan.sarif
+    """
+    from sealpoint.cli import formats, reports
+    from sealpoint.stores.scan import scan as scan_store
+
+    location = options.store_location(store)
+    imported = import_graph(graph) if graph else None
+    with progress_bar("Scanning") as progress:
+        report = scan_store(
+            location,
+            graph=imported,
+            allow=options.allowed(allow_file),
+            keys=options.optional_keyring(keys),
+            limits=options.limits(limit),
+            progress=progress,
+        )
+    if format is Format.TEXT:
+        print("\n".join(reports.scan_lines(report)))
+        if report.blocked and not (graph or allow_file):
+            tell("No allowlist was given, so only the safe set passes. Add --graph app:graph.")
+    else:
+        print(
+            formats.as_json(report) if format is Format.JSON else formats.as_sarif(report, location)
+        )
+    raise typer.Exit(CLEAN if report.clean else FINDINGS)
+
+
+def allowlist(
+    graph: Annotated[str, typer.Argument(metavar="APP:GRAPH", help="Or path/to/file.py:graph.")],
+    why: Annotated[
+        bool, typer.Option("--why", help="Say what brought each type in, and what is opaque.")
+    ] = False,
+    check: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Fail if the list differs from this file.")
+    ] = None,
+) -> None:
+    """Print the types that a graph declares, one module:Name a line.
+
+    \b
+    Examples:
+      sealpoint allowlist app:graph --why
+      sealpoint allowlist app:graph > allowlist.txt
+      sealpoint allowlist app:graph --check allowlist.txt
+    """
+    from sealpoint.policy.derive import derive
+
+    reviewed = None if check is None else read_allowlist(check)
+    derivation = derive(import_graph(graph))
+    reasons = derivation.reasons
+    names = sorted(reasons if reviewed is None else reasons.keys() ^ reviewed)
+    for name in names:
+        sign = "" if reviewed is None else "- " if name in reviewed else "+ "
+        reason = f"  # {printable(reasons[name])}" if why and name in reasons else ""
+        print(f"{sign}{spell(name)}{reason}")
+    if why:
+        for place, what in derivation.declared.opaque.items():
+            print(f"# cannot see through {what}: {printable(place)}")
+    if reviewed is not None and names:
+        tell(f"{printable(check)} has drifted from the graph by {plural(len(names), 'type')}.")
+        raise typer.Exit(FINDINGS)
+
+
+def show(
+    thread: Annotated[str, typer.Option(metavar="ID", help="The thread to show.")],
+    store: options.Store = None,
+    checkpoint: Annotated[
+        str | None, typer.Option(metavar="ID", help="Show this checkpoint, not the newest.")
+    ] = None,
+    graph: options.Graph = None,
+    allow_file: options.AllowFile = None,
+    keys: options.Keys = None,
+    full: Annotated[bool, typer.Option("--full", help="Do not shorten long values.")] = False,
+    limit: options.Limit = None,
+) -> None:
+    """Print a thread's history and state, without building any of it.
+
+    \b
+    Example:
+      sealpoint show checkpoints.sqlite --thread order-17 --graph app:graph
+    """
+    from sealpoint.cli.tree import ThreadView
+    from sealpoint.stores.history import read_history
+    from sealpoint.stores.scan import allowed_names
+
+    location = options.store_location(store)
+    allowed = allowed_names(import_graph(graph) if graph else None, options.allowed(allow_file))
+    history = read_history(
+        location, thread, checkpoint, options.optional_keyring(keys), options.limits(limit)
+    )
+    view = ThreadView(allowed, has_allowlist=bool(graph or allow_file), full=full)
+    for line in view.lines(thread, history):
+        print(line)
+    raise typer.Exit(FINDINGS if view.has_findings else CLEAN)
+
+
+def verify(
+    store: options.Store = None, keys: options.Keys = None, limit: options.Limit = None
+) -> None:
+    """Authenticate every record, and count them by key.
+
+    \b
+    Example:
+      sealpoint verify checkpoints.sqlite --keys keys.json
+    """
+    from sealpoint.cli import reports
+    from sealpoint.stores.verify import verify as verify_store
+
+    location, keyring = options.store_location(store), options.keyring(keys)
+    with progress_bar("Verifying") as progress:
+        report = verify_store(location, keyring, limits=options.limits(limit), progress=progress)
+    print("\n".join(reports.verify_lines(report, keyring)))
+    raise typer.Exit(CLEAN if report.clean else FINDINGS)

@@ -1,0 +1,74 @@
+"""The arguments that several commands take, and turning them into objects."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from sealpoint.errors import ConfigError
+from sealpoint.limits import Limits
+from sealpoint.policy.names import TypeName, read_allowlist
+
+if TYPE_CHECKING:
+    from sealpoint.seal.keyring import Keyring
+
+STORE_VARIABLE = "SEALPOINT_STORE"
+
+Store = Annotated[
+    str | None,
+    typer.Argument(
+        metavar="STORE",
+        help=f"A SQLite file or a Postgres URL. Default: ${STORE_VARIABLE}.",
+        show_default=False,
+    ),
+]
+Keys = Annotated[
+    str | None, typer.Option("--keys", metavar="FILE", help="Key file. Default: $SEALPOINT_KEYS.")
+]
+Graph = Annotated[
+    str | None,
+    typer.Option(metavar="APP:GRAPH", help="Allow the types of this graph, which is imported."),
+]
+AllowFile = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Allow the types in this file, one a line.")
+]
+Limit = Annotated[
+    list[str] | None,
+    typer.Option(metavar="NAME=N", help="Change one of sealpoint.Limits. May be repeated."),
+]
+
+
+def store_location(given: str | None) -> str:
+    location = given or os.environ.get(STORE_VARIABLE)
+    if not location:
+        raise ConfigError("No store was given", f"Pass STORE, or set {STORE_VARIABLE}.")
+    return location
+
+
+def keyring(path: str | None) -> "Keyring":
+    if found := optional_keyring(path):
+        return found
+    raise ConfigError("No keys were given", "Pass --keys FILE, or set SEALPOINT_KEYS.")
+
+
+def optional_keyring(path: str | None) -> "Keyring | None":
+    from sealpoint.seal.keyring import ENVIRONMENT_VARIABLE, Keyring
+
+    if path is not None:
+        return Keyring.load(path)
+    return Keyring.from_env() if os.environ.get(ENVIRONMENT_VARIABLE) else None
+
+
+def allowed(path: Path | None) -> frozenset[TypeName]:
+    return frozenset() if path is None else read_allowlist(path)
+
+
+def limits(settings: list[str] | None) -> Limits:
+    try:
+        pairs = (setting.split("=") for setting in settings or ())
+        return Limits(**{name.strip(): int(figure) for name, figure in pairs})
+    except (TypeError, ValueError):
+        raise ConfigError(
+            "--limit takes a limit's name and a number", "Write --limit max_bytes=500000000."
+        ) from None

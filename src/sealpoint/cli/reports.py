@@ -1,0 +1,75 @@
+"""Reports as text. All that comes from a store passes through `printable`."""
+
+from collections.abc import Iterator
+
+from sealpoint.cli.terminal import plural
+from sealpoint.policy.names import spell
+from sealpoint.seal.keyring import Keyring
+from sealpoint.stores.reports import Finding, Report, RewriteReport, ScanReport, TypeUse
+from sealpoint.text import printable
+
+_ORDER = {"blocked": 0, "allowed": 1, "safe": 2}
+
+
+def verdict(use: TypeUse) -> str:
+    return "no encoder writes this name" if use.suspicious else "likely an application class"
+
+
+def scan_lines(report: ScanReport) -> Iterator[str]:
+    uses = sorted(report.types.values(), key=lambda use: (_ORDER[use.status], use.name))
+    if uses:
+        yield f"{'STATUS':<8} {'COUNT':>9} {'THREADS':>8}  TYPE"
+    for use in uses:
+        line = f"{use.status:<8} {use.count:>9,} {len(use.threads):>8,}  {spell(use.name)}"
+        if use.status != "blocked":
+            yield line
+            continue
+        yield f"{line}  ({verdict(use)})"
+        threads = [f"'{printable(thread)}'" for thread in sorted(use.threads)[:20]]
+        more = len(use.threads) - len(threads)
+        rest = f" and {more:,} more (--format json lists all)" if more else ""
+        yield f"{'':<29}in {', '.join(threads)}{rest}"
+    yield from finding_lines(report)
+    faults = [plural(len(report.blocked), "blocked type")] if report.blocked else []
+    faults += [f"{count:,} {kind}" for kind, count in report.counts.items()]
+    yield f"Scanned {plural(report.rows, 'row')}: {', '.join(faults) or 'clean'}."
+
+
+def verify_lines(report: Report, keyring: Keyring) -> Iterator[str]:
+    yield from finding_lines(report)
+    for key in keyring.keys:
+        role = " (the writing key)" if key == keyring.writing else ""
+        yield f"key {key.id}: {plural(report.keys[key.id], 'record')}{role}"
+    for key_id, count in report.missing_keys.most_common(20):
+        yield f"key {key_id}: {plural(count, 'record')} (not in the keyring)"
+    faults = [f"{count:,} {kind}" for kind, count in report.counts.items()]
+    yield f"Checked {plural(report.rows, 'record')}: {', '.join(faults) or 'all authentic'}."
+
+
+def rewrite_lines(report: RewriteReport, action: str) -> Iterator[str]:
+    yield from finding_lines(report)
+    yield f"{action} {plural(report.rows, 'row')} in {plural(report.threads, 'thread')}."
+    if report.already_unsealed:
+        yield f"{plural(report.already_unsealed, 'thread')} had no seal to check."
+    if report.skipped_threads:
+        yield f"Left {plural(report.skipped_threads, 'thread')} unchanged, for the reasons above."
+    if not report.old_bytes_erased:
+        yield "The file is busy, so old plain text may remain in it. Run the command again."
+
+
+def finding_lines(report: Report) -> Iterator[str]:
+    for finding in report.findings:
+        yield f"{finding.kind}: {where(finding)}: {printable(finding.detail, 400)}"
+    if unlisted := report.counts.total() - len(report.findings):
+        yield f"... and {plural(unlisted, 'more finding')}"
+
+
+def where(finding: Finding) -> str:
+    parts = {
+        "namespace": finding.namespace,
+        "checkpoint": finding.checkpoint_id,
+        "channel": finding.channel,
+    }
+    named = (f", {label} {printable(value)}" for label, value in parts.items() if value)
+    table = f" ({finding.table})" if finding.table else ""
+    return f"thread '{printable(finding.thread_id)}'{''.join(named)}{table}"

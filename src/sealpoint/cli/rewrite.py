@@ -1,0 +1,114 @@
+"""The commands that rewrite a store in place: seal, rotate and unseal."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from sealpoint.cli import options
+from sealpoint.cli.terminal import CLEAN, FINDINGS, progress_bar, tell
+
+if TYPE_CHECKING:
+    from sealpoint.stores.reports import RewriteReport
+    from sealpoint.stores.rewrite import Rewriter
+
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Report, and change nothing.")]
+Searchable = Annotated[
+    list[str] | None,
+    typer.Option(metavar="KEY", help="Keep this metadata key readable. May be repeated."),
+]
+
+
+def seal(
+    store: options.Store = None,
+    keys: options.Keys = None,
+    dry_run: DryRun = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="Go on past pickles, damage and suspicious names.")
+    ] = False,
+    searchable: Searchable = None,
+    compress: Annotated[bool, typer.Option("--compress", help="Compress with zstd.")] = False,
+    limit: options.Limit = None,
+) -> None:
+    """Seal every unsealed row. This vouches for whatever is there, so scan first.
+
+    Rows under LangGraph's EncryptedSerializer need $LANGGRAPH_AES_KEY.
+
+    \b
+    Example:
+      sealpoint scan checkpoints.sqlite --graph app:graph
+      sealpoint seal checkpoints.sqlite --keys keys.json
+    """
+    from sealpoint.cli import reports
+    from sealpoint.stores.rewrite import NotSealed
+
+    try:
+        with _rewriter("Sealing", store, keys, dry_run, limit) as rewriter:
+            report = rewriter.seal(force=force, searchable=searchable or (), compress=compress)
+    except NotSealed as refusal:
+        print("\n".join(reports.scan_lines(refusal.report)))
+        tell(str(refusal))
+        raise typer.Exit(FINDINGS) from None
+    if report.rows:
+        tell("Sealing vouches for whatever the rows hold: run `sealpoint scan --graph` first.")
+    _finish(report, "seal", "Sealed", dry_run)
+
+
+def rotate(
+    store: options.Store = None,
+    keys: options.Keys = None,
+    dry_run: DryRun = False,
+    searchable: Searchable = None,
+    limit: options.Limit = None,
+) -> None:
+    """Reseal every record under the writing key.
+
+    \b
+    Example:
+      sealpoint rotate checkpoints.sqlite --keys keys.json
+    """
+    with _rewriter("Resealing", store, keys, dry_run, limit) as rewriter:
+        report = rewriter.rotate(searchable=searchable or ())
+    _finish(report, "reseal", "Resealed", dry_run)
+
+
+def unseal(
+    store: options.Store = None,
+    keys: options.Keys = None,
+    dry_run: DryRun = False,
+    accept_unsealed: Annotated[
+        bool,
+        typer.Option("--accept-unsealed", help="Also unseal threads that hold unsealed rows."),
+    ] = False,
+    limit: options.Limit = None,
+) -> None:
+    """Turn sealed records back into rows that stock LangGraph reads.
+
+    \b
+    Example:
+      sealpoint unseal checkpoints.sqlite --keys keys.json --dry-run
+    """
+    with _rewriter("Unsealing", store, keys, dry_run, limit) as rewriter:
+        report = rewriter.unseal(accept_unsealed=accept_unsealed)
+    if report.counts["unsealed"]:
+        tell("If the application wrote those unsealed rows, pass --accept-unsealed.")
+    _finish(report, "unseal", "Unsealed", dry_run)
+
+
+@contextmanager
+def _rewriter(
+    title: str, store: str | None, keys: str | None, dry_run: bool, limit: list[str] | None
+) -> Iterator["Rewriter"]:
+    from sealpoint.stores.rewrite import Rewriter
+
+    location, keyring = options.store_location(store), options.keyring(keys)
+    with progress_bar(title) as progress:
+        yield Rewriter(location, keyring, dry_run, options.limits(limit), progress)
+
+
+def _finish(report: "RewriteReport", verb: str, past: str, dry_run: bool) -> None:
+    from sealpoint.cli import reports
+
+    print("\n".join(reports.rewrite_lines(report, f"Would {verb}" if dry_run else past)))
+    raise typer.Exit(CLEAN if report.clean else FINDINGS)

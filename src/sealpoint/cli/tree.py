@@ -1,0 +1,95 @@
+"""A thread as an indented tree of plain text."""
+
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+from sealpoint.cli.reports import finding_lines
+from sealpoint.codec import inert, wire
+from sealpoint.errors import SealpointError
+from sealpoint.policy.names import TypeName, spell
+from sealpoint.policy.suspicion import is_suspicious
+from sealpoint.stores.history import History, Unreadable
+from sealpoint.stores.scan import status_of
+from sealpoint.text import printable
+
+_MARKERS = {wire.DELTA_SNAPSHOT: "delta snapshot", wire.TRANSCRIPT_REF: "transcript reference"}
+_COMPOUND = (list, dict, inert.Node)
+_DEEPEST_INDENT = 40
+
+
+class ThreadView:
+    def __init__(self, allowed: frozenset[TypeName], *, has_allowlist: bool, full: bool) -> None:
+        self._allowed = allowed
+        self._has_allowlist = has_allowlist
+        self._width = sys.maxsize if full else 200
+        self.has_findings = False
+
+    def lines(self, thread_id: str, history: History) -> Iterator[str]:
+        yield f"History of thread '{printable(thread_id)}'"
+        for step in history.steps:
+            mark = "*" if step is history.chosen else " "
+            namespace = f"  in {printable(step.namespace)}" if step.namespace else ""
+            is_read = isinstance(step.summary, str)
+            summary = printable(step.summary) if is_read else self._describe(step.summary)[0]
+            yield f"{mark} {printable(step.checkpoint_id)}  {summary}{namespace}"
+        yield ""
+        yield from self._tree("State at *", history.state)
+        for task_id, channel, value in history.writes:
+            label = f"Write to {printable(channel)} by task {printable(task_id)}"
+            yield from self._tree(label, value)
+        self.has_findings |= not history.report.clean
+        yield from finding_lines(history.report)
+
+    def _tree(self, label: str, root: Any) -> Iterator[str]:
+        stack = [(0, label, root)]
+        while stack:
+            depth, label, value = stack.pop()
+            text, children = self._describe(value)
+            yield f"{'  ' * min(depth, _DEEPEST_INDENT)}{label}: {text}".rstrip()
+            stack += [(depth + 1, name, child) for name, child in reversed(children)]
+
+    def _describe(self, value: Any) -> tuple[str, list[tuple[str, Any]]]:
+        if isinstance(value, Unreadable):
+            self.has_findings = True
+            return f"[UNREADABLE: {printable(value.problem)}]", []
+        if isinstance(value, inert.Node):
+            return self._describe_node(value)
+        if isinstance(value, dict) and value:
+            return "", [(self._key(key), item) for key, item in value.items()]
+        if isinstance(value, list) and value:
+            return "", [(f"[{index}]", item) for index, item in enumerate(value)]
+        return printable(repr(value), self._width), []
+
+    def _key(self, key: object) -> str:
+        return "(tuple)" if isinstance(key, tuple) else printable(key, self._width)
+
+    def _describe_node(self, node: inert.Node) -> tuple[str, list[tuple[str, Any]]]:
+        try:
+            name = node.name
+            if name is None:
+                return _MARKERS[node.code], [("value", node.record)]
+            title = self._marked(name)
+            if method := inert.foreign_method(node.code, node.record):
+                self.has_findings = True
+                title += f" [BLOCKED: calls {printable(method, 60)}]"
+            for other in inert.other_names_in(node.code, node.record):
+                title += f", with {self._marked(other)}"
+        except SealpointError as error:
+            return self._describe(Unreadable(error.problem))[0], [("record", node.record)]
+        payload = node.payload
+        is_nested = isinstance(payload, inert.Node)
+        text, children = ("", [("value", payload)]) if is_nested else self._describe(payload)
+        if node.code == wire.JSON_ENVELOPE and node.has_fields and node.record[2].get("args"):
+            children.append(("(arguments)", node.record[2]["args"]))
+        elif node.code < wire.NUMPY_ARRAY:
+            # Planted records could hide in the elements that follow the payload.
+            children += [("(detail)", e) for e in node.record[3:] if isinstance(e, _COMPOUND) and e]
+        return f"{title} {text}".rstrip(), children
+
+    def _marked(self, name: TypeName) -> str:
+        if status_of(name, self._allowed) != "blocked":
+            return spell(name)
+        suspicious = is_suspicious(name)
+        self.has_findings |= suspicious or self._has_allowlist
+        return f"{spell(name)} [BLOCKED{': no encoder writes this name' if suspicious else ''}]"

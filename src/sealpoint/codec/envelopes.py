@@ -1,0 +1,54 @@
+"""The JSON of LangGraph's 1.0 releases, whose envelopes are read as records."""
+
+import json
+from typing import Any
+
+from sealpoint.codec.wire import JSON_ENVELOPE, Build, depth_of
+from sealpoint.errors import CorruptDataError, LimitError
+from sealpoint.limits import Limits
+from sealpoint.policy.names import TypeName, name_of
+from sealpoint.policy.safe import MESSAGES
+
+# LangChain's envelopes keep the import paths of its first release.
+_LANGCHAIN_NAMES: dict[TypeName, TypeName] = {
+    ("langchain.schema.document", "Document"): ("langchain_core.documents.base", "Document"),
+    **{
+        (module, cls.__name__): name_of(cls)
+        for cls in MESSAGES
+        for module in ("langchain.schema.messages", "langchain.schema", "langchain_core.messages")
+    },
+}
+
+
+def unpack_json(data: bytes, limits: Limits, build: Build) -> Any:
+    """Decode one value. Each envelope reaches `build` as `[module, name, envelope]`."""
+    if len(data) > limits.max_bytes:
+        raise limits.exceeded("max_bytes", "A stored record")
+
+    def revive(value: dict[str, Any]) -> Any:
+        if "lc" not in value or value.get("type") != "constructor" or value["lc"] not in (1, 2):
+            return value
+        match value.get("id"):
+            case None:
+                return value
+            case [*path, str(last)] if path and all(type(part) is str for part in path):
+                name = ".".join(path), last
+                return build([JSON_ENVELOPE], [[*_LANGCHAIN_NAMES.get(name, name), value]])[0]
+        raise CorruptDataError("A stored JSON envelope does not name a type")
+
+    # Parsed twice, so that nothing is built from a damaged record, and errors stay apart.
+    try:
+        plain = json.loads(data)
+    except RecursionError:
+        raise LimitError(
+            "A stored JSON record is nested too deeply to parse",
+            "No encoder writes that; `sealpoint scan` lists such rows.",
+        ) from None
+    except ValueError:
+        raise CorruptDataError("A stored record is not valid JSON") from None
+    if depth_of(plain) > limits.max_depth:
+        raise limits.exceeded("max_depth", "The nesting of a stored value")
+    try:
+        return json.loads(data, object_hook=revive)
+    except RecursionError:
+        raise limits.exceeded("max_depth", "The nesting of a stored JSON record") from None

@@ -1,0 +1,127 @@
+"""Stored data as a tree that names types and builds none."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from sealpoint.codec import wire
+from sealpoint.codec.envelopes import unpack_json
+from sealpoint.codec.objects.stamps import names_in_stamp
+from sealpoint.errors import Attribute, CorruptDataError
+from sealpoint.limits import Limits
+from sealpoint.policy.names import TypeName
+
+UNPACKERS = {"msgpack": wire.unpack, "json": unpack_json}
+OPAQUE_TAGS = frozenset({"null", "bytes", "bytearray", "empty"})
+
+_FIELD_CODES = (wire.KEYWORDS, wire.PYDANTIC_V1, wire.PYDANTIC_V2)
+_NAMED_CODES = (*range(wire.NUMPY_ARRAY), wire.JSON_ENVELOPE)
+_JSON_METHODS = (None, "construct", "model_construct", "fromhex", wire.ISO_METHOD)
+
+
+@dataclass(eq=False, slots=True)
+class Node:
+    """One extension record or JSON envelope, as stored."""
+
+    code: int
+    record: Any
+
+    @property
+    def name(self) -> TypeName | None:
+        return name_in(self.code, self.record)
+
+    @property
+    def payload(self) -> Any:
+        """The data that the object would be built from."""
+        if self.code not in _NAMED_CODES:
+            return self.record
+        payload = self.record[2]
+        if self.code == wire.JSON_ENVELOPE:
+            return payload.get("kwargs") or payload.get("args")
+        return payload
+
+    @property
+    def has_fields(self) -> bool:
+        return self.code in (*_FIELD_CODES, wire.JSON_ENVELOPE) and type(self.payload) is dict
+
+
+def name_in(code: int, record: Any) -> TypeName | None:
+    """The type that a record names; None for LangGraph's own markers. Raises if it is neither."""
+    if code in _NAMED_CODES:
+        if type(record) is list and len(record) > 2 and type(record[0]) is type(record[1]) is str:
+            return record[0], record[1]
+        raise CorruptDataError("A stored extension record does not name a type")
+    if code == wire.NUMPY_ARRAY:
+        return "numpy", "ndarray"
+    if code in (wire.DELTA_SNAPSHOT, wire.TRANSCRIPT_REF):
+        return None
+    raise CorruptDataError(f"A stored record has the unknown extension code {code}")
+
+
+def other_names_in(code: int, record: Any) -> tuple[TypeName, ...]:
+    """Types that a record names besides its own: inlined children, type arguments, a factory."""
+    if code in _FIELD_CODES and len(record) > 3 and type(record[3]) is bytes:
+        return names_in_stamp(record[3])
+    if code == wire.METHOD:
+        match record:
+            case [_, _, dict(), wire.OWN_METHOD, {"factory": [str(module), str(name)]}, *_]:
+                return ((module, name),)
+    return ()
+
+
+def foreign_method(code: int, record: Any) -> str | None:
+    """The method that a record asks for, if it is not one that an encoder writes."""
+    if code == wire.METHOD:
+        if len(record) < 4 or type(record[3]) is not str:
+            raise CorruptDataError("A stored method record does not name a method")
+        return None if record[3] in (wire.OWN_METHOD, wire.ISO_METHOD) else record[3]
+    if code == wire.JSON_ENVELOPE:
+        asked = record[2].get("method")
+        for method in asked if type(asked) is list else [asked]:
+            if method not in _JSON_METHODS:
+                return method if type(method) is str else "?"
+    return None
+
+
+def parse(tag: str, data: bytes, limits: Limits) -> tuple[Any, list[Node]]:
+    """The inert value, and its nodes in the order in which a load would build them."""
+    nodes: list[Node] = []
+
+    def build(codes: list[int], records: list[Any]) -> list[Any]:
+        made = list(map(Node, codes, records))
+        nodes.extend(made)
+        return made
+
+    return UNPACKERS[tag](data, limits, build), nodes
+
+
+def path_to(root: Any, target: Node) -> tuple[object, ...]:
+    stack: list[tuple[Any, Any]] = [(root, None)]
+    while stack:
+        value, trail = stack.pop()
+        if value is target:
+            steps = []
+            while trail:
+                step, trail = trail
+                steps.append(step)
+            return tuple(step for step in reversed(steps) if step is not ...)
+        stack += [(child, (step, trail)) for step, child in _children(value)]
+    return ()
+
+
+def _children(value: Any) -> Iterator[tuple[object, Any]]:
+    if type(value) is list:
+        yield from enumerate(value)
+    elif type(value) is dict:
+        yield from value.items()
+    elif type(value) is Node:
+        if value.code not in _NAMED_CODES or type(value.record) is not list:
+            yield ..., value.record
+            return
+        yield from ((..., part) for part in value.record[3:])
+        if len(value.record) < 3:
+            return
+        if value.has_fields:
+            yield from ((Attribute(key), item) for key, item in value.payload.items())
+        else:
+            yield ..., value.payload

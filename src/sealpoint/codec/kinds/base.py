@@ -1,0 +1,189 @@
+"""A kind is the cached plan for one class: how to write an instance, and how to read one."""
+
+from collections.abc import Callable, Collection, Container, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from sealpoint.codec import wire
+from sealpoint.codec.wire import Record
+from sealpoint.errors import CorruptDataError, RestoreError, SealpointError
+from sealpoint.limits import Limits
+from sealpoint.policy.names import TypeName, name_of, spell
+
+Upgrade = Callable[[Any], Any]
+
+
+class Context(Protocol):
+    """What a kind may ask of the serializer that it belongs to."""
+
+    limits: Limits
+    upgrades: dict[type, Upgrade]
+
+    def kind_of(self, cls: type) -> "Kind | None":
+        """The plan for a class that the application itself declares."""
+
+    def resolve(self, name: TypeName) -> type:
+        """The class for a stored name. Raises unless it is allowed."""
+
+    def is_allowed(self, cls: type) -> bool: ...
+
+    def name_for_writing(self, cls: type) -> TypeName:
+        """The name to store a class under. Raises if a load could not find it."""
+
+    def first_time(self, event: object) -> bool: ...
+
+
+class Kind:
+    """`write` returns a record's elements, and `read` takes them with inner records built."""
+
+    code: int
+    write: Callable[[Any], Any]
+    read: Callable[[Any], Any]
+
+    def __init__(self, cls: type, name: TypeName) -> None:
+        self.cls = cls
+        self.name = name
+
+    def reader(self, code: int) -> Callable[[Any], Any] | None:
+        """The function that reads this class's records under a code; None if none is written."""
+        if code == wire.JSON_ENVELOPE:
+            return self.read_envelope
+        return self.read if code == self.code else None
+
+    def for_value(self, obj: Any) -> "Kind":
+        """The kind for an instance that `write` has refused, where the class has two."""
+        return self
+
+    def read_envelope(self, record: Record) -> Any:
+        raise Malformed
+
+    def recognises(self, payload: Any) -> bool:
+        """Whether a payload could be this class's, when two classes share a stored name."""
+        return True
+
+    def mentions(self) -> Collection[type]:
+        """Other classes that every record of this one names."""
+        return ()
+
+
+class Malformed(Exception):
+    """A record does not have the shape that an encoder writes for its type."""
+
+
+def malformed(name: TypeName | None) -> CorruptDataError:
+    what = f"for {spell(name)} " if name else ""
+    return CorruptDataError(f"The stored record {what}does not have the shape an encoder writes")
+
+
+def expect(value: Any, *shapes: type) -> Any:
+    if type(value) not in shapes:
+        raise Malformed
+    return value
+
+
+def expect_each(values: Any, *shapes: type) -> Any:
+    for value in expect(values, list):
+        expect(value, *shapes)
+    return values
+
+
+@contextmanager
+def application_code(what: str, cls: type, fix: str) -> Iterator[None]:
+    """Report a failure by its type alone: its message may quote stored values."""
+    try:
+        yield
+    except (SealpointError, Warning, RecursionError, MemoryError):
+        raise
+    except Exception as error:
+        problem = f"{what} for {spell(name_of(cls))} raised {type(error).__name__}"
+        raise RestoreError(problem, fix) from None
+
+
+@dataclass(frozen=True)
+class Form:
+    """How a value type is stored: a payload that stock reads, then at most one element more."""
+
+    code: int
+    shape: type | tuple[type, ...]
+    dump: Callable[[Any], tuple[Any, ...]]
+    load: Callable[..., Any]
+    """Takes the class, which may be a subclass, and what `dump` returned. Runs no `__init__`."""
+    method: str = wire.OWN_METHOD
+    from_json: Callable[[list[Any], dict[str, Any]], Any] | None = None
+    """Turns an old envelope's arguments into the payload, where that is not obvious."""
+    flattened: bool = False
+    """Stock stores a subclass as this plain type, so it must not try to build one."""
+
+    @property
+    def shapes(self) -> Container[type]:
+        if self.shape is object:
+            return _AnyShape()
+        return self.shape if isinstance(self.shape, tuple) else (self.shape,)
+
+    def checked(self, payload: Any) -> Any:
+        if type(payload) not in self.shapes:
+            raise Malformed
+        return payload
+
+
+class _AnyShape:
+    def __contains__(self, _: object) -> bool:
+        return True
+
+
+class ValueKind(Kind):
+    def __init__(self, cls: type, name: TypeName, form: Form) -> None:
+        super().__init__(cls, name)
+        self.form = form
+        self.code = form.code
+        module, title = name
+        dump, load, shapes, method = form.dump, form.load, form.shapes, form.method
+
+        def write(obj: Any) -> Record:
+            return [module, title, *dump(obj)]
+
+        def read(record: Record) -> Any:
+            if type(record[2]) not in shapes:
+                raise Malformed
+            return load(cls, record[2]) if len(record) == 3 else load(cls, *record[2:])
+
+        def write_with_method(obj: Any) -> Record:
+            record = [module, title, *dump(obj)]
+            record.insert(3, method)
+            return record
+
+        def read_with_method(record: Record) -> Any:
+            if type(record[2]) not in shapes or record[3] != method:
+                raise Malformed
+            return load(cls, record[2]) if len(record) == 4 else load(cls, record[2], *record[4:])
+
+        has_method = form.code == wire.METHOD
+        self.write = write_with_method if has_method else write
+        self.read = read_with_method if has_method else read
+
+    def read_envelope(self, record: Record) -> Any:
+        args, kwargs = envelope_arguments(record)
+        if self.form.from_json:
+            payload = self.form.from_json(args, kwargs)
+        elif self.form.code == wire.POSITIONAL and not kwargs:
+            payload = args
+        elif self.form.code in (wire.KEYWORDS, wire.PYDANTIC_V1) and not args:
+            payload = kwargs
+        elif len(args) == 1 and not kwargs:
+            payload = args[0]
+        else:
+            raise Malformed
+        return self.form.load(self.cls, self.form.checked(payload))
+
+
+def envelope_arguments(record: Record) -> tuple[list[Any], dict[str, Any]]:
+    envelope = record[2]
+    return expect(envelope.get("args") or [], list), expect(envelope.get("kwargs") or {}, dict)
+
+
+def initialised(base: Any, cls: type, *args: Any, **kwargs: Any) -> Any:
+    """An instance of `cls`, made by its base's `__new__` and `__init__` and none of its own."""
+    obj = base.__new__(cls)
+    base.__init__(obj, *args, **kwargs)
+    return obj

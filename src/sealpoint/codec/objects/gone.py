@@ -1,0 +1,25 @@
+"""Enum members that no longer exist, held back until the object around them has had its say."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from sealpoint.errors import RestoreError
+
+
+@dataclass(eq=False)
+class Gone:
+    value: Any
+    error: RestoreError
+    settled: bool = False
+
+
+def take_gone(value: Any, found: list[Gone]) -> Any:
+    """The value with each gone member replaced by its stored value, and noted in `found`."""
+    if type(value) is Gone:
+        found.append(value)
+        return value.value
+    if type(value) is dict:
+        return {take_gone(key, found): take_gone(item, found) for key, item in value.items()}
+    if type(value) in (list, tuple, set, frozenset):
+        return type(value)(take_gone(item, found) for item in value)
+    return value

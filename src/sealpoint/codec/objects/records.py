@@ -1,0 +1,170 @@
+"""Dataclasses and named tuples."""
+
+import copy
+import dataclasses
+import inspect
+import types
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from typing import Any
+
+from pydantic.fields import FieldInfo
+
+from sealpoint.codec import wire
+from sealpoint.codec.kinds.attributes import Attributes
+from sealpoint.codec.kinds.base import Context, application_code, expect_each
+from sealpoint.codec.objects.base import ObjectKind, Stored, keeping
+from sealpoint.codec.objects.fields import Field
+from sealpoint.codec.objects.stamps import Stamp
+from sealpoint.codec.wire import Record
+from sealpoint.policy import hints
+from sealpoint.policy.names import TypeName
+
+_FIX = "Pass an upgrade or a Codec for the class."
+_set_attribute = object.__setattr__
+
+
+class _RecordKind(ObjectKind):
+    code = wire.KEYWORDS
+
+    def __init__(self, cls: type, name: TypeName, context: Context) -> None:
+        self._hints = {name: (hint, owner) for name, hint, owner in hints.field_hints(cls)}
+        super().__init__(cls, name, context)
+        self.stamp = Stamp(self.digests).pack()
+        self.attributes = Attributes(cls)
+
+    def field(self, name: str, default: Callable[[dict[str, Any]], Any] | None) -> Field:
+        return Field(name, *self._hints.get(name, (Any, self.cls)), default)
+
+    def other_attributes(self, obj: Any, awkward: Collection[str]) -> dict[str, Any]:
+        return self.attributes.read(obj, {*self.fields, *awkward})
+
+
+class DataclassKind(_RecordKind):
+    def __init__(self, cls: Any, name: TypeName, context: Context) -> None:
+        super().__init__(cls, name, context)
+        self._init_fields = [field.name for field in dataclasses.fields(cls) if field.init]
+        members = {name: inspect.getattr_static(cls, name, None) for name in self.fields}
+        self._managed = {
+            name
+            for name, member in members.items()
+            if inspect.isdatadescriptor(member) and type(member) is not types.MemberDescriptorType
+        }
+        if cls.__dictoffset__ and not any(map(inspect.isdatadescriptor, members.values())):
+            self._add_shortcuts()
+
+    def declared_fields(self) -> list[Field]:
+        fields = dataclasses.fields(self.cls)
+        return [self.field(field.name, _dataclass_default(field)) for field in fields]
+
+    def _add_shortcuts(self) -> None:
+        """For an instance whose `__dict__` is exactly its fields."""
+        cls, (module, title), stamp = self.cls, self.name, self.stamp
+        names, new = self.fields.keys(), object.__new__
+
+        def write(obj: Any) -> Record:
+            fields = obj.__dict__
+            if fields.keys() == names:
+                return [module, title, fields, stamp]
+            return self.write_fully(obj)
+
+        def read(record: Record) -> Any:
+            if len(record) == 4 and record[3] == stamp and record[2].keys() == names:
+                obj: Any = new(cls)
+                _set_attribute(obj, "__dict__", record[2])
+                return obj
+            return self.restore(record)
+
+        self.write, self.read = write, read
+
+    def write_fully(self, obj: Any, awkward: Collection[str] = ()) -> Record:
+        fields = {}
+        for name in self.fields:
+            with suppress(AttributeError):
+                fields[name] = getattr(obj, name)
+        return self.record(
+            fields,
+            self.stamp,
+            absent=[name for name in self.fields if name not in fields],
+            attributes=self.other_attributes(obj, awkward),
+            afresh=sorted(awkward),
+        )
+
+    def can_do_without(self, obj: Any, name: str) -> bool:
+        """A private lock or client is left out if `__post_init__` can make another."""
+        post_init = getattr(obj, "__post_init__", None)
+        if name in self.fields or not name.startswith("_") or post_init is None:
+            return False
+        return not inspect.signature(post_init).parameters
+
+    def assemble(self, stored: Stored) -> Any:
+        obj: Any = object.__new__(self.cls)
+        attributes = stored.notes.get("attributes", {})
+        self._set(obj, stored.fields, attributes)
+        if expect_each(stored.notes.get("afresh", []), str):
+            with application_code("__post_init__", self.cls, _FIX):
+                kept = keeping(stored.fields | attributes, obj.__post_init__)
+            self._set(obj, {name: kept[name] for name in stored.fields}, {})
+            self.attributes.assign(obj, {name: kept[name] for name in attributes})
+        return obj
+
+    def _set(self, obj: Any, fields: dict[str, Any], attributes: dict[str, Any]) -> None:
+        for name, value in fields.items():
+            if name not in self._managed:
+                _set_attribute(obj, name, value)
+            elif not attributes:  # Otherwise they hold what the property or descriptor keeps.
+                with application_code("A setter", self.cls, _FIX), suppress(AttributeError):
+                    _set_attribute(obj, name, value)
+        self.attributes.assign(obj, attributes)
+
+    def construct(self, fields: dict[str, Any]) -> Any:
+        if self.is_framework:
+            return self.cls(**fields)
+        fields = self.conformed(fields)
+        made = []
+
+        def initialise() -> None:
+            # For the attributes that stock left out. The fields have been through it already,
+            # so it may well refuse them.
+            with suppress(Exception):
+                made.append(self.cls(**{k: fields[k] for k in self._init_fields if k in fields}))
+
+        fields = keeping(fields, initialise)
+        if made:
+            self._set(made[0], {k: v for k, v in fields.items() if k not in self._managed}, {})
+            return made[0]
+        return self.assemble_with_defaults(fields)
+
+
+def _dataclass_default(field: "dataclasses.Field[Any]") -> Callable[[dict[str, Any]], Any] | None:
+    default, factory = field.default, field.default_factory
+    if isinstance(default, FieldInfo):  # In a pydantic dataclass.
+        if default.is_required():
+            return None
+        return lambda fields: default.get_default(call_default_factory=True, validated_data=fields)
+    if factory is not dataclasses.MISSING:
+        return lambda _: factory()
+    return None if default is dataclasses.MISSING else lambda _: default
+
+
+class NamedTupleKind(_RecordKind):
+    def declared_fields(self) -> list[Field]:
+        cls: Any = self.cls
+        defaults = getattr(cls, "_field_defaults", {})
+
+        def default(name: str) -> Callable[[dict[str, Any]], Any] | None:
+            return (lambda _: copy.copy(defaults[name])) if name in defaults else None
+
+        return [self.field(name, default(name)) for name in cls._fields]
+
+    def write_fully(self, obj: Any, awkward: Collection[str] = ()) -> Record:
+        fields = dict(zip(self.fields, tuple.__iter__(obj), strict=True))
+        return self.record(fields, self.stamp, attributes=self.other_attributes(obj, ()))
+
+    def assemble(self, stored: Stored) -> Any:
+        obj: Any = tuple.__new__(self.cls, [stored.fields[name] for name in self.fields])
+        self.attributes.assign(obj, stored.notes.get("attributes", {}))
+        return obj
+
+    def construct(self, fields: dict[str, Any]) -> Any:
+        return self.assemble_with_defaults(self.conformed(fields))

@@ -1,0 +1,184 @@
+"""Finding the kind of a class, and the class of a stored name, under one allowlist."""
+
+import dataclasses
+import enum
+import importlib
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from sealpoint.codec.kinds import containers, libraries, scalars, times
+from sealpoint.codec.kinds.base import Form, Kind, Upgrade, ValueKind
+from sealpoint.codec.kinds.custom import Codec, CodecKind
+from sealpoint.codec.kinds.enums import EnumKind
+from sealpoint.codec.kinds.subclasses import SubclassKind, is_pure_python
+from sealpoint.codec.objects.models import ModelKind
+from sealpoint.codec.objects.models_v1 import ModelV1Kind
+from sealpoint.codec.objects.records import DataclassKind, NamedTupleKind
+from sealpoint.errors import EncodeError, RestoreError
+from sealpoint.limits import Limits
+from sealpoint.policy import shapes
+from sealpoint.policy.allowed import Allowlist, preferred
+from sealpoint.policy.names import TypeName, find_loaded, name_of, spell, without_arguments
+from sealpoint.policy.safe import NAME_OF_SAFE, OPTIONAL_NAMES
+
+FORMS = {**scalars.FORMS, **containers.FORMS, **times.FORMS, **libraries.FORMS}
+_LIBRARY_MODULES = {"numpy": "arrays", "pandas": "frames"}
+# The store picks some of the events that are reported once, so their memory is bounded.
+_MOST_EVENTS = 10_000
+
+
+class NotFound(RestoreError):
+    """A name is allowed, but there is no such class."""
+
+
+class Registry:
+    """Makes each plan once. Threads may race to make one; either result serves."""
+
+    def __init__(
+        self,
+        allowlist: Allowlist,
+        *,
+        builds_everything: bool,
+        codecs: Iterable[Codec[Any]],
+        upgrades: Mapping[type, Upgrade],
+        limits: Limits,
+    ) -> None:
+        self.allowlist = allowlist
+        self.builds_everything = builds_everything
+        self.limits = limits
+        self.upgrades = dict(upgrades)
+        self.unlisted: list[TypeName] = []
+        """Written types that the next load will refuse, not yet warned about."""
+        self._codecs = {codec.cls: codec for codec in codecs}
+        self._events: set[object] = set()
+        self._kinds: dict[type, Kind | None] = {kind.cls: kind for kind in libraries.MARKERS}
+        self._forms: dict[type, Form] = {
+            **FORMS,
+            re.Pattern: scalars.pattern_form(limits),
+            defaultdict: containers.default_dict_form(self),
+        }
+
+    def first_time(self, event: object) -> bool:
+        if event in self._events or len(self._events) > _MOST_EVENTS:
+            return False
+        self._events.add(event)
+        return True
+
+    def kind_of(self, cls: type) -> Kind | None:
+        if cls not in self._kinds:
+            self._kinds[cls] = self._plan(cls)
+        return self._kinds[cls]
+
+    def _plan(self, cls: type) -> Kind | None:
+        origin = shapes.generic_parts(cls)[0]
+        natural = self._natural_kind(cls, self._name(origin))
+        # A base's codec serves a class that has no way of its own.
+        for covered in (cls, origin) if natural else cls.__mro__:
+            if covered in self._codecs:
+                return CodecKind(cls, self._name(covered), self._codecs[covered], natural)
+        return natural
+
+    def _name(self, cls: type) -> TypeName:
+        return self.allowlist.stored_name(cls) or name_of(cls)
+
+    def _natural_kind(self, cls: type, name: TypeName) -> Kind | None:
+        if form := self._forms.get(cls) or times.DATEUTIL_FORMS.get(name):
+            return ValueKind(cls, name, form)
+        if library := _LIBRARY_MODULES.get(shapes.package_of(cls)):
+            kind: Kind | None = importlib.import_module(f"sealpoint.codec.kinds.{library}").kind_of(
+                cls
+            )
+            return kind
+        if issubclass(cls, enum.Enum):
+            return EnumKind(cls, name, self)
+        if issubclass(cls, BaseException) or shapes.is_typed_dict(cls):
+            return None
+        if shapes.is_model(cls):
+            return ModelKind(cls, name, self)
+        if shapes.is_model_v1(cls):
+            return ModelV1Kind(cls, name, self)
+        if shapes.is_named_tuple(cls):
+            return NamedTupleKind(cls, name, self)
+        if base := shapes.value_base(cls):
+            is_plain = is_pure_python(cls, base) and cls is not bool
+            return SubclassKind(cls, name, base, self._forms[base]) if is_plain else None
+        if dataclasses.is_dataclass(cls) and is_pure_python(cls, object):
+            return DataclassKind(cls, name, self)
+        return None
+
+    def is_allowed(self, cls: type) -> bool:
+        origin = shapes.generic_parts(cls)[0]
+        if self.builds_everything and find_loaded(name_of(origin)) is origin:
+            return True
+        return self.allowlist.stored_name(origin) is not None
+
+    def name_for_writing(self, cls: type) -> TypeName:
+        cls = shapes.generic_parts(cls)[0]
+        if name := self.allowlist.stored_name(cls):
+            return name
+        name = name_of(cls)
+        if name in OPTIONAL_NAMES:
+            return name
+        if find_loaded(name) is not cls or self.allowlist.lists(name):
+            raise EncodeError(
+                f"The class {spell(name)} could not be found again at load: it is defined in a "
+                "function, or another class has its name",
+                "Declare it in the graph's state, pass the class itself in allow=, or move it to "
+                "the top of a module under a name of its own.",
+            )
+        if not self.builds_everything and self.first_time(("unlisted", name)):
+            self.unlisted.append(name)
+        return name
+
+    def check_writable(self, kind: Kind) -> None:
+        """Raise unless a load could find the classes that this kind's records name."""
+        is_fixed = kind in libraries.MARKERS or kind.name in OPTIONAL_NAMES
+        if not (is_fixed or isinstance(kind, CodecKind) or kind.cls in NAME_OF_SAFE):
+            self.name_for_writing(kind.cls)
+        for cls in kind.mentions():
+            self.name_for_writing(cls)
+
+    def resolve(self, name: TypeName) -> type:
+        found = self.candidates(name)
+        if isinstance(cls := preferred(found, without_arguments(name)), type):
+            return cls
+        raise self.ambiguous(name)
+
+    def candidates(self, name: TypeName) -> list[Any]:
+        """What a stored name may stand for. Only `builds_everything` goes beyond the table."""
+        found: list[Any] = []
+        if self.builds_everything and name in OPTIONAL_NAMES:
+            _import(OPTIONAL_NAMES[name])
+        if self.allowlist.lists(name):
+            found = self.allowlist.find(name)
+        elif not self.builds_everything:
+            raise self.allowlist.refusal([name])
+        if not found and self.builds_everything:
+            found = _import(without_arguments(name))
+        if not found:
+            raise NotFound(
+                f"The store names {spell(name)}, but no such class can be found",
+                f'If it was renamed or moved, pass renames={{"{spell(name)}": TodaysClass}}.',
+            )
+        return found
+
+    def ambiguous(self, name: TypeName) -> RestoreError:
+        return RestoreError(
+            f"The stored name {spell(name)} does not stand for exactly one class",
+            f'Say which with renames={{"{spell(name)}": TheClass}}.',
+        )
+
+
+def _import(name: TypeName) -> list[Any]:
+    """What stock does with a stored name, and the reason that strict mode exists."""
+    try:
+        found: Any = importlib.import_module(name[0])
+        for part in name[1].split("."):
+            found = getattr(found, part)
+    except Exception:
+        return []
+    # Stock follows no dots, so they may lead only to a nested class of that very name.
+    is_nested_class = isinstance(found, type) and name_of(found) == name
+    return [found] if callable(found) and ("." not in name[1] or is_nested_class) else []

@@ -1,0 +1,207 @@
+"""A drop-in for LangGraph's serializer."""
+
+import pickle
+import warnings
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from functools import cached_property
+from types import MappingProxyType
+from typing import Any, Literal, Self
+
+import ormsgpack
+from langgraph.checkpoint.serde import jsonplus
+
+from sealpoint._langgraph import TranscriptWrite, stock_settings
+from sealpoint.codec import settings as parse
+from sealpoint.codec import tags
+from sealpoint.codec.decoder import Decoder
+from sealpoint.codec.encoder import Encoder
+from sealpoint.codec.kinds.base import Upgrade
+from sealpoint.codec.kinds.custom import Codec
+from sealpoint.codec.settings import Settings
+from sealpoint.errors import CorruptDataError, EncodeError, ProtectionWarning, UnlistedTypeWarning
+from sealpoint.limits import DEFAULT_LIMITS, Limits
+from sealpoint.policy.allowed import allow_line
+from sealpoint.policy.names import TypeSpec, spell
+
+NOTHING: Mapping[Any, Any] = MappingProxyType({})
+_FROM_ENVIRONMENT: Any = object()
+_MOST_WIDENED = 100
+
+
+class JsonPlusSerializer(jsonplus.JsonPlusSerializer):
+    """Stores values exactly, and rebuilds only the types that are allowed.
+
+    It extends LangGraph's class only because the list derived at `compile` reaches no other, and
+    shares none of its behaviour. One instance may be used by many threads.
+    """
+
+    def __init__(
+        self,
+        *,
+        allowed_msgpack_modules: Iterable[TypeSpec] | Literal[True] | None = _FROM_ENVIRONMENT,
+        allowed_json_modules: Iterable[TypeSpec] | Literal[True] | None = None,
+        pickle_fallback: bool = False,
+        __unpack_ext_hook__: Callable[[int, bytes], Any] | None = None,
+        on_blocked: Literal["data", "raise"] = "data",
+        renames: Mapping[Any, TypeSpec] = NOTHING,
+        upgrades: Mapping[Any, Upgrade] = NOTHING,
+        codecs: Iterable[Codec[Any]] = (),
+        limits: Limits = DEFAULT_LIMITS,
+    ) -> None:
+        if allowed_msgpack_modules is _FROM_ENVIRONMENT:
+            is_strict, is_late = parse.strict_by_environment()
+            allowed_msgpack_modules = None if is_strict else True
+            on_blocked = "raise" if is_late and on_blocked == "data" else on_blocked
+        if __unpack_ext_hook__ is not None:
+            warnings.warn(
+                "A custom __unpack_ext_hook__ decides alone what is rebuilt, and so bypasses the "
+                "allowlist. A sealpoint.Codec stores a class of your own safely.",
+                ProtectionWarning,
+                stacklevel=2,
+            )
+        self._configure(
+            Settings(
+                allowed=parse.parse_entries(allowed_msgpack_modules, "allowed_msgpack_modules"),
+                builds_everything=allowed_msgpack_modules is True,
+                json_allowed=parse.parse_json_entries(allowed_json_modules),
+                json_builds_everything=allowed_json_modules is True,
+                on_blocked=on_blocked,
+                pickle_fallback=pickle_fallback,
+                hook=__unpack_ext_hook__,
+                renames=parse.parse_renames(renames),
+                upgrades=parse.parse_upgrades(upgrades),
+                codecs=parse.parse_codecs(codecs),
+                limits=limits,
+            )
+        )
+
+    @classmethod
+    def from_settings(cls, settings: Settings) -> Self:
+        serde = cls.__new__(cls)
+        serde._configure(settings)
+        return serde
+
+    def _configure(self, settings: Settings) -> None:
+        self.settings = settings
+        self.pickle_fallback = settings.pickle_fallback
+        self.registry = settings.registry()
+        self._encode = Encoder(self.registry).encode
+        self._decode = Decoder(self.registry, returns_data=settings.on_blocked == "data").decode
+        self._unlisted = self.registry.unlisted
+        self._widened: dict[frozenset[parse.Entry], Self] = {}
+
+    @cached_property
+    def _json_decoder(self) -> Decoder:
+        settings = self.settings
+        is_wider = settings.json_allowed or settings.json_builds_everything
+        registry = settings.registry(for_json=True) if is_wider else self.registry
+        return Decoder(registry, returns_data=settings.on_blocked == "data")
+
+    def with_msgpack_allowlist(self, extra_allowlist: Iterable[TypeSpec]) -> Self:
+        """A serializer that also allows these types; this one, if that changes nothing."""
+        extra = parse.parse_entries(extra_allowlist, "with_msgpack_allowlist")
+        if self.settings.builds_everything or extra <= self.settings.allowed:
+            return self
+        # LangGraph asks again at each run of a subgraph, and a new serializer has no plans.
+        if extra not in self._widened:
+            clone = object.__new__(type(self))
+            vars(clone).update({k: v for k, v in vars(self).items() if k != "_json_decoder"})
+            clone._configure(replace(self.settings, allowed=self.settings.allowed | extra))
+            if len(self._widened) >= _MOST_WIDENED:
+                return clone
+            self._widened[extra] = clone
+        return self._widened[extra]
+
+    def dumps_typed(self, obj: Any) -> tuple[str, bytes]:
+        stored = self.dumps_quietly(obj)
+        if self._unlisted:
+            self.warn_of_unlisted()
+        return stored
+
+    def dumps_quietly(self, obj: Any) -> tuple[str, bytes]:
+        """For a saver that calls `warn_of_unlisted` once the value is safely stored."""
+        cls = type(obj)
+        if obj is None:
+            return "null", b""
+        if cls is bytes or cls is bytearray:
+            if len(obj) > self.settings.limits.max_bytes:
+                raise self.settings.limits.exceeded("max_bytes", "A value")
+            return cls.__name__, bytes(obj)
+        try:
+            return "msgpack", self._encode(obj)
+        except EncodeError as error:
+            if not self.pickle_fallback or cls is TranscriptWrite:
+                raise
+            try:
+                return "pickle", pickle.dumps(obj)
+            except Exception:
+                raise error from None
+
+    def warn_of_unlisted(self) -> None:
+        names = []
+        while self._unlisted:
+            try:
+                names.append(self._unlisted.pop())
+            except IndexError:  # Another thread has taken it.
+                break
+        if names:
+            warnings.warn(
+                f"Stored whole, but not on the allowlist: {', '.join(map(spell, sorted(names)))}. "
+                "The next load will be blocked. Declare the type in the graph's state, or pass "
+                f"{allow_line(sorted(names))} to protect().",
+                UnlistedTypeWarning,
+                stacklevel=3,
+            )
+
+    def loads_typed(self, data: tuple[str, bytes]) -> Any:
+        tag, stored = data
+        if tag == "msgpack" and type(stored) is bytes and not self.settings.hook:
+            return self._decode(tag, stored)
+        if tag == "null" and not stored:
+            return None
+        if stored is None and tag in ("bytes", "bytearray"):
+            stored = b""  # Some SQLite builds store an empty blob as NULL.
+        if not isinstance(stored, bytes | bytearray | memoryview):
+            raise CorruptDataError("A stored record is not bytes")
+        stored = bytes(stored)
+        if len(stored) > self.settings.limits.max_bytes:
+            raise self.settings.limits.exceeded("max_bytes", "A stored record")
+        if tag == "msgpack":
+            return (
+                self._decode_with_hook(stored) if self.settings.hook else self._decode(tag, stored)
+            )
+        if tag == "json":
+            return self._json_decoder.decode(tag, stored)
+        if tag in ("bytes", "bytearray"):
+            return stored if tag == "bytes" else bytearray(stored)
+        if tag == "pickle" and self.pickle_fallback:
+            return pickle.loads(stored)
+        raise tags.unreadable(tag)
+
+    def _decode_with_hook(self, stored: bytes) -> Any:
+        try:
+            return ormsgpack.unpackb(
+                stored, ext_hook=self.settings.hook, option=ormsgpack.OPT_NON_STR_KEYS
+            )
+        except ValueError:
+            raise CorruptDataError(
+                "A stored record is damaged, or the custom hook failed"
+            ) from None
+
+
+def settings_of(serde: object) -> Settings | None:
+    """The settings of our serializer or LangGraph's; None for any other, subclasses included."""
+    if type(serde) is JsonPlusSerializer:
+        return serde.settings
+    if type(serde) is not jsonplus.JsonPlusSerializer:
+        return None
+    stock = stock_settings(serde)
+    return Settings(
+        allowed=parse.parse_entries(stock["allowed_msgpack_modules"], "allowed_msgpack_modules"),
+        builds_everything=stock["allowed_msgpack_modules"] is True,
+        json_allowed=parse.parse_json_entries(stock["allowed_json_modules"]),
+        json_builds_everything=stock["allowed_json_modules"] is True,
+        pickle_fallback=stock["pickle_fallback"],
+        hook=stock["__unpack_ext_hook__"],
+    )

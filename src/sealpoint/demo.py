@@ -1,0 +1,106 @@
+"""`sealpoint demo`: a real graph on a real SQLite file, and what write access to it can do."""
+
+import logging
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from decimal import Decimal
+from pathlib import Path
+from textwrap import wrap
+from typing import Any, ClassVar, TypedDict
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer as StockSerializer
+from langgraph.checkpoint.sqlite import SqliteSaver
+from langgraph.graph import START, StateGraph
+
+from sealpoint.errors import SealpointError
+from sealpoint.graphs import protect
+from sealpoint.seal.keyring import Keyring
+
+_THREAD: RunnableConfig = {"configurable": {"thread_id": "order-17"}}
+
+
+@dataclass
+class Refund:
+    customer: str
+    amount: Decimal
+
+
+@dataclass
+class Intruder:
+    """Harmless: all it does is count the times that it is built."""
+
+    times_built: ClassVar[int] = 0
+
+    def __post_init__(self) -> None:
+        Intruder.times_built += 1
+
+
+class State(TypedDict, total=False):
+    refund: Refund
+    result: str
+
+
+def _pay(state: State) -> State:
+    return {"result": f"paid {state['refund'].amount} to {state['refund'].customer}"}
+
+
+@contextmanager
+def _graph(path: Path) -> Iterator[Any]:
+    """Stock LangGraph as it comes, on a connection of its own."""
+    builder = StateGraph(State).add_node("pay", _pay).add_edge(START, "pay")
+    with SqliteSaver.from_conn_string(str(path)) as saver:
+        saver.serde = StockSerializer(allowed_msgpack_modules=True)
+        yield builder.compile(checkpointer=saver, interrupt_before=["pay"])
+
+
+def run() -> Iterator[str]:
+    logging.getLogger("langgraph").setLevel(logging.ERROR)
+    with tempfile.TemporaryDirectory() as folder:
+        yield from _allowlist(Path(folder, "plain.sqlite"))
+        yield from _sealing(Path(folder, "sealed.sqlite"))
+
+
+def _allowlist(path: Path) -> Iterator[str]:
+    yield "1. One line to adopt: graph = sealpoint.protect(graph)"
+    with _graph(path) as graph:
+        protect(graph).invoke({"refund": Refund("Ada", Decimal("49.90"))}, _THREAD)
+    with _graph(path) as graph:
+        yield f"   paused in SQLite:  {protect(graph).get_state(_THREAD).values['refund']}"
+        yield f"   resumed:           {protect(graph).invoke(None, _THREAD)['result']}"
+        yield ""
+        yield "2. Someone who can write to the store plants a class the graph never declared"
+        graph.update_state(_THREAD, {"result": Intruder()})
+        for name, loader in (("stock LangGraph:", graph), ("sealpoint:", protect(graph))):
+            Intruder.times_built = 0
+            refusal = _refusal(loader.get_state)
+            yield f"   {name:<18} {'built it' if Intruder.times_built else 'did not build it'}"
+            yield from refusal
+
+
+def _sealing(path: Path) -> Iterator[str]:
+    yield ""
+    yield "3. With keys=..., the store can neither read nor edit state"
+    with _graph(path) as graph:
+        sealed = protect(graph, keys=Keyring.generate())
+        sealed.invoke({"refund": Refund("Ada Lovelace", Decimal("49.90"))}, _THREAD)
+        connection = graph.checkpointer.conn
+        newest = "SELECT rowid, checkpoint FROM checkpoints ORDER BY checkpoint_id DESC"
+        rowid, record = connection.execute(newest).fetchone()
+        yield f"   name in the row:   {'readable' if b'Lovelace' in record else 'unreadable'}"
+        edited = record[:-20] + bytes([record[-20] ^ 1]) + record[-19:]
+        connection.execute("UPDATE checkpoints SET checkpoint = ? WHERE rowid = ?", (edited, rowid))
+        refusal = _refusal(sealed.get_state)
+        yield f"   one bit edited:    {'refused' if refusal else 'accepted'}"
+        yield from refusal
+
+
+def _refusal(load: Callable[[RunnableConfig], object]) -> list[str]:
+    try:
+        load(_THREAD)
+    except SealpointError as error:
+        text = f"{type(error).__name__}: {error.problem} (thread '{error.thread_id}')"
+        return wrap(text, 80, initial_indent="     ", subsequent_indent="     ")
+    return []

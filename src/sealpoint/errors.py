@@ -1,0 +1,167 @@
+"""Every error and warning that sealpoint raises. None holds a stored value or a key."""
+
+import re
+from collections.abc import Iterable
+from typing import Self
+
+from sealpoint.text import printable
+
+# A dict key is stored data too, so a path shows only the keys that look like field names.
+_FIELD_LIKE = re.compile(r"[A-Za-z_][A-Za-z_ -]{0,30}\d{0,2}")
+
+
+class Attribute(str):
+    """A step of a path that is written `.name`, where a plain string is written `["name"]`."""
+
+
+def format_path(steps: Iterable[object]) -> str:
+    return "".join(map(_format_step, steps))
+
+
+def _format_step(step: object) -> str:
+    if isinstance(step, Attribute):
+        return f".{printable(step, 60)}"
+    if type(step) is int and abs(step) < 10**6:
+        return f"[{step}]"
+    if type(step) is str and _FIELD_LIKE.fullmatch(step):
+        return f'["{step}"]'
+    return "[...]"
+
+
+class SealpointError(Exception):
+    """Says what happened (`problem`), where, and what to do (`fix`)."""
+
+    def __init__(self, problem: str, fix: str = "") -> None:
+        super().__init__(problem, fix)
+        self.problem = problem
+        self.fix = fix
+        self.thread_id: str | None = None
+        self.checkpoint_id: str | None = None
+        self.channel: str | None = None
+        self.steps: tuple[object, ...] = ()
+
+    def locate(
+        self, thread_id: object = None, checkpoint_id: object = None, channel: object = None
+    ) -> Self:
+        """Fill in the parts of the location that are still unknown."""
+        if self.thread_id is None and thread_id is not None:
+            self.thread_id = str(thread_id)
+        if self.checkpoint_id is None and checkpoint_id is not None:
+            self.checkpoint_id = str(checkpoint_id)
+        if self.channel is None and channel is not None:
+            self.channel = str(channel)
+        if self.channel is None and len(self.steps) > 1 and self.steps[0] == "channel_values":
+            self.channel, self.steps = str(self.steps[1]), self.steps[2:]
+        return self
+
+    @property
+    def path(self) -> str:
+        """The value's place in the state, such as `messages[3].artifact["client"]`."""
+        steps = format_path(self.steps)
+        if len(steps) > 300:
+            steps = f"{steps[:200]}...{steps[-80:]}"
+        return printable(self.channel) + steps if self.channel else steps.removeprefix(".")
+
+    def __str__(self) -> str:
+        where = [
+            f"thread '{printable(self.thread_id)}'" if self.thread_id is not None else "",
+            f"checkpoint {printable(self.checkpoint_id)}" if self.checkpoint_id else "",
+            f"at {self.path}" if self.path else "",
+        ]
+        place = ", ".join(filter(None, where))
+        return f"{self.problem}{f' ({place})' if place else ''}. {self.fix}".rstrip()
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({str(self)!r})"
+
+
+class ConfigError(SealpointError):
+    """The arguments, graph, saver, store or keyring cannot be used as given."""
+
+
+class EncodeError(SealpointError):
+    """A value cannot be stored so that it comes back exactly."""
+
+
+class BlockedTypeError(SealpointError):
+    """The store names types that are not allowed. `types` has every one of the load, and
+    `calls` every method that it asks for.
+    """
+
+    def __init__(
+        self,
+        problem: str,
+        fix: str = "",
+        types: Iterable[tuple[str, str]] = (),
+        calls: Iterable[tuple[str, str, str]] = (),
+    ) -> None:
+        super().__init__(problem, fix)
+        self.types = frozenset(types)
+        self.calls = frozenset(calls)
+
+
+class RestoreError(SealpointError):
+    """A stored object is allowed, but today's class cannot hold it."""
+
+
+class CorruptDataError(SealpointError):
+    """Stored bytes are not something that an encoder writes."""
+
+    def __init__(
+        self,
+        problem: str,
+        fix: str = "Restore the row from a backup, or resume from an earlier checkpoint; "
+        "`sealpoint scan` lists damaged rows.",
+    ) -> None:
+        super().__init__(problem, fix)
+
+
+class LimitError(SealpointError):
+    """A record is larger or deeper than `Limits` allows."""
+
+
+class TamperError(SealpointError):
+    """A sealed record was changed, forged, moved or removed."""
+
+    def __init__(
+        self,
+        problem: str,
+        fix: str = "Treat the store as compromised: `sealpoint verify` lists every such record.",
+    ) -> None:
+        super().__init__(problem, fix)
+
+
+class UnsealedError(TamperError):
+    """A record has no seal, in a store that should hold only sealed ones."""
+
+    def __init__(
+        self,
+        problem: str = "A record is not sealed",
+        fix: str = "If it was written before sealing was adopted, run `sealpoint scan` and then "
+        "`sealpoint seal`. Otherwise it was planted: treat the store as compromised.",
+    ) -> None:
+        super().__init__(problem, fix)
+
+
+class UnknownKeyError(TamperError):
+    """A record names a key that the keyring does not hold. `key_id` is the key needed."""
+
+    def __init__(self, problem: str, fix: str = "", key_id: str = "") -> None:
+        super().__init__(problem, fix)
+        self.key_id = key_id
+
+
+class SealpointWarning(UserWarning):
+    """The base of sealpoint's warnings."""
+
+
+class UnlistedTypeWarning(SealpointWarning):
+    """A value was stored whole, but its type is not allowed, so loading it will be refused."""
+
+
+class DroppedFieldWarning(SealpointWarning):
+    """A stored field is no longer in its class, and was left out."""
+
+
+class ProtectionWarning(SealpointWarning):
+    """Something is set up so that the allowlist does not cover it."""

@@ -1,0 +1,1 @@
+"""Which types may be rebuilt: the safe set, the allowlist, and deriving it from a graph."""

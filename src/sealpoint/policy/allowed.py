@@ -1,0 +1,191 @@
+"""The allowlist: a table from stored names to classes, built from the application's side."""
+
+import importlib
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from typing import TypeAlias
+
+from sealpoint.errors import BlockedTypeError, ConfigError, RestoreError
+from sealpoint.policy.names import (
+    TypeName,
+    TypeSpec,
+    find_loaded,
+    loaded_classes,
+    name_of,
+    parse_name,
+    spell,
+    without_arguments,
+)
+from sealpoint.policy.safe import NAME_OF_SAFE, OPTIONAL_NAMES, SAFE_CLASSES, SAFE_NAMES
+from sealpoint.policy.shapes import generic_parts
+from sealpoint.policy.suspicion import is_suspicious
+from sealpoint.text import printable
+
+Call: TypeAlias = tuple[str, str, str]
+"""A method that the store asks for: module, class and method."""
+
+_MOST_LISTED = 100
+
+
+class Allowlist:
+    """The safe set, plus classes, plus names that stand for classes.
+
+    With `may_import`, the module of a listed name is imported when a record first needs it, as
+    LangGraph does. `protect` resolves names at once instead, so its loads import nothing.
+    """
+
+    def __init__(
+        self,
+        specs: Iterable[TypeSpec] = (),
+        renames: Mapping[TypeName, type] | None = None,
+        *,
+        may_import: bool = True,
+    ) -> None:
+        self._renames = dict(renames or {})
+        self._may_import = may_import
+        self._unresolved: set[TypeName] = set()
+        self._classes: dict[TypeName, list[type]] = defaultdict(list)
+        for spec in (*specs, *self._renames.values()):
+            if isinstance(spec, type):
+                self._add(generic_parts(spec)[0])
+            else:
+                self._unresolved.add(parse_name(spec))
+
+    def _add(self, cls: type) -> None:
+        # LangGraph stores `__name__` alone; the full name tells two local classes apart.
+        for name in {name_of(cls)[1], cls.__name__, cls.__qualname__}:
+            known = self._classes[cls.__module__, name]
+            if cls not in known:
+                known.append(cls)
+
+    def lists(self, name: TypeName) -> bool:
+        """Whether a stored name is allowed. It imports nothing."""
+        name = without_arguments(name)
+        if name in SAFE_NAMES or name in self._renames or name in self._unresolved:
+            return True
+        if (own_name := (name[0], name[1].rpartition(".")[2])) in self._unresolved:
+            self._resolve(own_name)
+        return name in self._classes
+
+    def find(self, name: TypeName) -> list[type]:
+        """The classes that an allowed name may stand for: one, unless the name is ambiguous."""
+        name = without_arguments(name)
+        if found := self._renames.get(name) or SAFE_CLASSES.get(name):
+            return [found]
+        if name in OPTIONAL_NAMES:
+            return [_optional_class(OPTIONAL_NAMES[name])]
+        if name in self._unresolved:
+            if self._may_import and name not in self._classes:
+                with suppress(ImportError):
+                    importlib.import_module(name[0])
+            self._resolve(name)
+        return self._classes.get(name, [])
+
+    def _resolve(self, name: TypeName) -> None:
+        if name in self._classes:
+            return
+        for cls in classes_named(name):
+            self._add(cls)
+            if cls not in self._classes[name]:
+                self._classes[name].append(cls)
+
+    def stored_name(self, cls: type) -> TypeName | None:
+        """The name under which a load finds this very class, or None if the list has none."""
+        if cls in NAME_OF_SAFE:
+            return NAME_OF_SAFE[cls]
+        names = (name_of(cls), (cls.__module__, cls.__qualname__))
+        if not self._unresolved.isdisjoint((*names, (cls.__module__, cls.__name__))):
+            self._add(cls)
+        for name in names:
+            classes = [self._renames[name]] if name in self._renames else self._classes.get(name)
+            if classes and preferred(classes, name) is cls:
+                return name
+        return None
+
+    def refusal(self, names: Iterable[TypeName], calls: Iterable[Call] = ()) -> BlockedTypeError:
+        """One error for all that is blocked, with the line that allows the plausible names."""
+        types, asked = sorted(set(map(without_arguments, names))), sorted(set(calls))
+        plausible = [name for name in types if not is_suspicious(name)][:_MOST_LISTED]
+        planted = [spell(name) for name in types if is_suspicious(name)]
+        planted += [f"{spell(call[:2])}.{printable(call[2], 60)}()" for call in asked]
+        listed = [*map(spell, plausible), *planted[:_MOST_LISTED]]
+        problem = f"The store names types that are not allowed: {', '.join(listed)}"
+        if more := len(types) + len(asked) - len(listed):
+            problem += f" and {more} more"
+        fixes = []
+        if planted:
+            fixes.append(
+                f"No encoder writes {', '.join(planted[:_MOST_LISTED])}: keep such names out of "
+                "allow=, treat the store as compromised, and audit it with `sealpoint scan`."
+            )
+        if plausible:
+            fixes.append(
+                "If these are your application's classes, pass this to protect():\n"
+                f"    {allow_line(plausible)}\n"
+                f"If one was renamed or moved, pass {self._rename_hint(plausible)} instead."
+            )
+        return BlockedTypeError(problem, " ".join(fixes), types, asked)
+
+    def _rename_hint(self, names: list[TypeName]) -> str:
+        for old in names:
+            for new in self._classes:
+                if new[1] == old[1]:
+                    return f'renames={{"{spell(old)}": "{spell(new)}"}}'
+        return f'renames={{"{spell(names[0])}": TodaysClass}}'
+
+
+def allow_line(names: Iterable[TypeName]) -> str:
+    return f"allow={json.dumps([spell(name) for name in names], ensure_ascii=False)}"
+
+
+def preferred(classes: list[type], name: TypeName) -> type | None:
+    """The one class that a name means: the only candidate, or the one that its module holds."""
+    if len(classes) == 1:
+        return classes[0]
+    held = find_loaded(name)
+    return next((cls for cls in classes if cls is held), None)
+
+
+def classes_named(name: TypeName) -> list[type]:
+    """The loaded classes that a name from the application's own list stands for."""
+    held = find_loaded(name)
+    if isinstance(held, type):
+        return [held]
+    newest = {
+        cls.__qualname__: cls
+        for cls in loaded_classes(name[0], name[1].rpartition(".")[2])
+        if name[1] in (cls.__name__, cls.__qualname__, name_of(cls)[1])
+    }
+    return list(newest.values())
+
+
+def import_classes(spec: object, argument: str, declared: Iterable[type] = ()) -> list[type]:
+    """Resolve an entry now, so that a misspelt one fails here and not on a paused thread."""
+    if isinstance(spec, type):
+        return [spec]
+    name = parse_name(spec)
+    if name in SAFE_CLASSES:
+        return [SAFE_CLASSES[name]]
+    if found := [cls for cls in declared if name_of(cls) == name]:
+        return found
+    fix = "Check the spelling, or pass the class itself."
+    try:
+        module = importlib.import_module(name[0])
+    except ImportError as error:
+        raise ConfigError(f"{argument} names {spell(name)}, but: {error}", fix) from None
+    exported = getattr(module, name[1], None)
+    if found := [exported] if isinstance(exported, type) else classes_named(name):
+        return found
+    raise ConfigError(f"{argument} names {spell(name)}, which is not a class in that module", fix)
+
+
+def _optional_class(name: TypeName) -> type:
+    found = find_loaded(name)
+    if isinstance(found, type):
+        return found
+    raise RestoreError(
+        f"The store holds a {spell(name)}, and stored data may not cause an import",
+        f"Add `import {name[0]}` to the application's start-up.",
+    )

@@ -1,0 +1,158 @@
+"""Collecting the classes that annotations declare."""
+
+import dataclasses
+import enum
+import sys
+import typing
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from langchain_core.load.serializable import Serializable
+from langchain_core.runnables import Runnable
+from langgraph.func import entrypoint
+from langgraph.types import Command
+
+from sealpoint.policy import hints
+from sealpoint.policy.names import descendants, find_loaded, name_of
+from sealpoint.policy.safe import NAME_OF_SAFE, OPTIONAL_LIBRARIES
+from sealpoint.policy.shapes import (
+    generic_parts,
+    has_fields,
+    is_model,
+    is_typed_dict,
+    needs_listing,
+    package_of,
+)
+
+_BROAD_PACKAGES = (sys.stdlib_module_names - {"__main__"}) | {"pydantic", "typing_extensions"}
+_BARE_CONTAINERS = (dict, list, set, frozenset, tuple, deque)
+# These name classes or functions, never instances that could be stored.
+_NOT_VALUES = (type, Callable, typing.ClassVar)
+
+
+@dataclass
+class Declared:
+    """Classes, each with the annotation that brought it in; and what cannot be seen through."""
+
+    classes: dict[type, str] = field(default_factory=dict)
+    opaque: dict[str, str] = field(default_factory=dict)
+    _visited: dict[tuple[int, int], Any] = field(default_factory=dict)
+    _extended: set[type] = field(default_factory=set)
+
+    def add(self, hint: Any, why: str, owner: Any = None) -> None:
+        self._drain([(hint, why, owner)])
+
+    def add_class(self, cls: type, why: str) -> None:
+        """Admit a class and what its fields declare, but not its subclasses."""
+        self.classes.setdefault(generic_parts(cls)[0], why)
+        self._drain(self._contents(cls, why))
+
+    def _drain(self, start: list[tuple[Any, str, Any]]) -> None:
+        queue = deque(start)
+        while queue:
+            queue += self._visit(*queue.popleft())
+
+    def _visit(self, hint: Any, why: str, owner: Any) -> list[tuple[Any, str, Any]]:
+        if hint is str or hint is int:
+            return []
+        hint, owner, _ = hints.unwrap(hint, owner)
+        if hint is Any or hint is object or any(hint is bare for bare in _BARE_CONTAINERS):
+            self.opaque.setdefault(why, "Any")
+            return []
+        if hint is hints.Unresolved:
+            self.opaque.setdefault(why, "a name that does not resolve")
+            return []
+        origin = typing.get_origin(hint)
+        if origin is None and isinstance(hint, type):
+            return self._visit_class(hint, why)
+        # `list["Node"]` is one cached object for every module, so the owner is part of the key.
+        if (key := (id(hint), id(owner))) in self._visited:
+            return []
+        self._visited[key] = (hint, owner)
+        return [(part, why, owner) for part in _parts(hint, origin)]
+
+    def _visit_class(self, cls: type, why: str) -> list[tuple[Any, str, Any]]:
+        if cls in self._extended:
+            return []
+        self._extended.add(cls)
+        origin, arguments = generic_parts(cls)
+        if arguments:
+            return [(part, why, cls) for part in (origin, *arguments)]
+        if cls in NAME_OF_SAFE or package_of(cls) in OPTIONAL_LIBRARIES:
+            return []
+        if _is_broad(cls):
+            if cls in (Serializable, enum.Enum) or is_model(cls):
+                self.opaque.setdefault(why, f"the broad base {cls.__name__}")
+            return []
+        if needs_listing(cls):
+            self.classes.setdefault(cls, why)
+        heirs = [(heir, f"subclass of {cls.__name__} ({why})", heir) for heir in _heirs(cls)]
+        return self._contents(cls, why) + heirs
+
+    def _contents(self, cls: type, why: str) -> list[tuple[Any, str, Any]]:
+        contents: list[tuple[Any, str, Any]] = [
+            (argument, why, cls)
+            for base in (*vars(cls).get("__orig_bases__", ()), *cls.__bases__, cls)
+            for argument in (generic_parts(base)[1] if isinstance(base, type) else ())
+            or typing.get_args(base)
+        ]
+        if issubclass(cls, enum.Enum):
+            values = {type(member.value) for member in cls.__members__.values()}
+            contents += [(kind, why, cls) for kind in values if needs_listing(kind)]
+        elif has_fields(cls) or is_typed_dict(cls) or needs_listing(cls):
+            contents += [
+                (hint, f"{cls.__name__}.{name}", owner)
+                for name, hint, owner in hints.field_hints(cls)
+                if not (name.startswith("_") and is_model(cls))
+            ]
+        return contents
+
+
+def _parts(hint: Any, origin: Any) -> list[Any]:
+    """The hints inside a hint that is not a class."""
+    if isinstance(hint, typing.TypeVar):
+        default = getattr(hint, "__default__", None)
+        return [hint.__bound__, *hint.__constraints__, default]
+    if isinstance(hint, dataclasses.InitVar):
+        return [hint.type]
+    if origin in _NOT_VALUES or origin is Command:
+        return []
+    arguments = typing.get_args(hint)
+    if hints.is_literal(origin):
+        return [type(value) for value in arguments if isinstance(value, enum.Enum)]
+    if origin is entrypoint.final:
+        return list(arguments)
+    if origin is None or hints.is_union(origin) or (arguments and origin in _BARE_CONTAINERS):
+        return list(arguments)
+    return [origin, *arguments]
+
+
+def _is_broad(cls: type) -> bool:
+    """A base that says nothing about which classes the application means."""
+    package = package_of(cls)
+    if package in _BROAD_PACKAGES:
+        is_value = issubclass(cls, enum.Enum) and bool(cls.__members__)
+        return not (is_value or issubclass(cls, tuple) or _is_made_here(cls))
+    return cls is Serializable or (Runnable in cls.__mro__ and package.startswith("lang"))
+
+
+def _is_made_here(cls: type) -> bool:
+    """`make_dataclass` and `create_model` may leave their own module's name on a class."""
+    if package_of(cls) == "pydantic" and cls.__name__ == "ByteSize":
+        return True
+    return needs_listing(cls) and find_loaded(name_of(cls)) is not cls
+
+
+def _heirs(cls: type) -> list[type]:
+    """Subclasses in the class's own top-level package. Of two definitions, the newer counts."""
+    if is_typed_dict(cls) or Runnable in cls.__mro__:
+        return []
+    package = package_of(cls)
+    newest = {
+        (heir.__module__, heir.__qualname__): heir
+        for heir in descendants(cls)
+        if package_of(heir) == package and not generic_parts(heir)[1]
+    }
+    return list(newest.values())

@@ -1,0 +1,141 @@
+"""Reading annotations one at a time, so that a name that does not resolve spoils nothing else."""
+
+import builtins
+import inspect
+import sys
+import types
+import typing
+from collections.abc import Iterator
+from typing import Any
+
+from sealpoint.policy.names import loaded_classes
+from sealpoint.policy.shapes import is_model
+
+_QUALIFIERS = frozenset({"Required", "NotRequired", "ReadOnly", "Final"})
+
+
+class _UnresolvedType(type):
+    """Survives `Missing[int]` and `missing.Name`, so the rest of an annotation is evaluated."""
+
+    def __getitem__(cls, _: object) -> type:
+        return cls
+
+    def __getattr__(cls, name: str) -> type:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return cls
+
+
+class Unresolved(metaclass=_UnresolvedType):
+    """Stands for a name that exists only for a type checker."""
+
+
+class _Scope(dict[str, Any]):
+    """The names that an annotation of a class, function or alias can see."""
+
+    def __init__(self, owner: Any, module: str | None) -> None:
+        self.module = module or getattr(owner, "__module__", "")
+        self.owner = owner
+        self.globals = getattr(owner, "__globals__", None) or getattr(
+            sys.modules.get(self.module), "__dict__", {}
+        )
+        self.update({param.__name__: param for param in getattr(owner, "__type_params__", ())})
+        if isinstance(owner, type):
+            self[owner.__name__] = owner
+            self.update({k: v for k, v in vars(owner).items() if isinstance(v, type)})
+
+    def __missing__(self, name: str) -> Any:
+        if local := self._local_class(name):
+            return local
+        return self.globals.get(name, getattr(builtins, name, Unresolved))
+
+    def _local_class(self, name: str) -> type | None:
+        enclosing = str(getattr(self.owner, "__qualname__", "")).rpartition(".")[0]
+        if not enclosing or name in self.globals or hasattr(builtins, name):
+            return None
+        visible = [
+            cls
+            for cls in loaded_classes(self.module, name)
+            if f"{enclosing}.".startswith(cls.__qualname__.removesuffix(name))
+        ]
+        return visible[-1] if visible else None
+
+
+def resolve(hint: Any, owner: Any) -> Any:
+    """Evaluate a hint that is a string or forward reference; leave any other as it is."""
+    for _ in range(5):  # A quoted hint under postponed evaluation is a string in a string.
+        module = None
+        if isinstance(hint, typing.ForwardRef):
+            hint, module = hint.__forward_arg__, hint.__forward_module__
+        if not isinstance(hint, str):
+            return type(None) if hint is None else hint
+        try:
+            hint = eval(hint, {}, _Scope(owner, module))  # The application's source, never data.
+        except Exception:
+            break
+    return Unresolved
+
+
+def is_alias(hint: Any) -> bool:
+    return type(hint).__name__ == "TypeAliasType"
+
+
+def is_union(origin: Any) -> bool:
+    return origin is typing.Union or origin is types.UnionType
+
+
+def is_literal(origin: Any) -> bool:
+    return getattr(origin, "_name", None) == "Literal"
+
+
+def unwrap(hint: Any, owner: Any) -> tuple[Any, Any, list[Any]]:
+    """Strip what does not change a value's type: quotes, aliases, `Annotated`, qualifiers.
+
+    Returns the bare hint, the owner whose names its arguments see, and the metadata passed.
+    """
+    metadata: list[Any] = []
+    for _ in range(50):  # An alias may be defined as itself.
+        hint = resolve(hint, owner)
+        origin = typing.get_origin(hint)
+        if origin is typing.Annotated:
+            metadata += hint.__metadata__
+            hint = hint.__origin__
+        elif getattr(origin, "_name", None) in _QUALIFIERS:
+            hint = hint.__args__[0]
+        elif is_alias(hint):
+            hint, owner = _alias_value(hint), hint
+        elif isinstance(hint, typing.NewType):
+            hint = hint.__supertype__
+        else:
+            return hint, owner, metadata
+    return Unresolved, owner, metadata
+
+
+def _alias_value(alias: Any) -> Any:
+    try:
+        return alias.__value__
+    except Exception:
+        return Unresolved
+
+
+def own_annotations(owner: Any) -> dict[str, Any]:
+    try:
+        return inspect.get_annotations(owner)
+    except Exception:
+        return {}
+
+
+def field_hints(cls: type) -> Iterator[tuple[str, Any, type]]:
+    """Each annotated attribute of a class: its name, its hint, and the class that declares it."""
+    # pydantic has resolved its fields already, and filled in their type variables.
+    resolved = getattr(cls, "__pydantic_fields__", {}) if is_model(cls) else {}
+    seen = set()
+    for base in cls.__mro__:
+        if base.__module__.startswith(("pydantic.main", "pydantic.v1.main", "builtins")):
+            continue
+        for name, hint in own_annotations(base).items():
+            if name not in seen and not name.startswith("__pydantic_"):
+                seen.add(name)
+                yield name, resolved[name].annotation if name in resolved else hint, base
+    for name in resolved.keys() - seen:
+        yield name, resolved[name].annotation, cls

@@ -1,0 +1,107 @@
+"""How a type is named: by its class, as `(module, name)`, or as `"module:Name"`."""
+
+import os
+import re
+import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import TypeAlias
+
+from sealpoint.errors import ConfigError
+from sealpoint.text import decode_saved, printable
+
+TypeName: TypeAlias = tuple[str, str]
+TypeSpec: TypeAlias = type | tuple[str, ...] | str
+
+# A module loaded from a file may have hyphens, or digits first, in its name.
+_MODULE = re.compile(r"\w[\w-]*(\.\w[\w-]*)*")
+_SPELLING = 'Name a type by its class, as ("module", "Name"), or as "module:Name"; no prefixes.'
+
+
+def name_of(cls: type) -> TypeName:
+    """The name that a class is stored under. It leaves out any enclosing function."""
+    return cls.__module__, cls.__qualname__.partition("[")[0].rpartition("<locals>.")[2]
+
+
+def spell(name: TypeName) -> str:
+    return printable(f"{name[0]}:{name[1]}")
+
+
+def without_arguments(name: TypeName) -> TypeName:
+    """`Crate[Pet]` is allowed as `Crate`."""
+    return name[0], name[1].partition("[")[0]
+
+
+def is_well_formed(name: TypeName) -> bool:
+    parts = without_arguments(name)[1].split(".")
+    return bool(_MODULE.fullmatch(name[0])) and all(
+        part.isidentifier() or part == "<locals>" for part in parts
+    )
+
+
+def parse_name(spec: object) -> TypeName:
+    if isinstance(spec, type):
+        return name_of(spec)
+    parts = spec.split(":", 1) if isinstance(spec, str) else spec
+    match parts:
+        case [str(module), str(name)] if is_well_formed((module, name)):
+            return without_arguments((module, name))
+    raise ConfigError(f"{printable(repr(spec))} does not name a type", _SPELLING)
+
+
+def each_spec(specs: object, argument: str) -> list[TypeSpec]:
+    """The entries of a list argument. One bare entry would be read letter by letter."""
+    if isinstance(specs, str | bytes | type) or not isinstance(specs, Iterable):
+        raise ConfigError(f"{argument} takes a list of types", f"Write {argument}=[...].")
+    return list(specs)
+
+
+def read_allowlist(path: str | os.PathLike[str]) -> frozenset[TypeName]:
+    """Read a file with one `module:Name` a line, and `#` comments."""
+    try:
+        text = decode_saved(Path(path).read_bytes())
+    except OSError as error:
+        raise ConfigError(f"Cannot read {printable(path)}: {error.strerror}") from None
+    names = set()
+    for number, line in enumerate(re.split(r"\r\n|\r|\n", text.rstrip("\x1a")), start=1):
+        entry = line.partition("#")[0].replace("\ufeff", "").strip()
+        if not entry:
+            continue
+        try:
+            names.add(parse_name([part.strip() for part in entry.split(":", 1)]))
+        except ConfigError:
+            raise ConfigError(
+                f"{printable(path)}, line {number}: this does not name a type",
+                "Write one module:Name a line, such as myapp.models:Order.",
+            ) from None
+    return frozenset(names)
+
+
+def find_loaded(name: TypeName) -> object:
+    """What an already imported module holds under a name, or None. It runs no module hook."""
+    found: object = sys.modules.get(name[0])
+    for part in name[1].split("."):
+        found = getattr(found, "__dict__", {}).get(part)
+    return found
+
+
+def descendants(base: type) -> Iterator[type]:
+    """Every loaded subclass of a class; siblings come oldest first."""
+    seen: set[int] = set()
+    queue = [base]
+    for cls in queue:
+        children: list[type] = type.__subclasses__(cls)
+        for child in children:
+            if id(child) not in seen:
+                seen.add(id(child))
+                queue.append(child)
+                yield child
+
+
+def loaded_classes(module: str, name: str) -> list[type]:
+    """The classes with this `__name__`, wherever in the module they were defined."""
+    return [
+        cls
+        for cls in descendants(object)
+        if cls.__name__ == name and getattr(cls, "__module__", None) == module
+    ]

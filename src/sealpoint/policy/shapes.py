@@ -1,0 +1,58 @@
+"""What sort of class something is."""
+
+import dataclasses
+import enum
+from typing import Any
+
+import pydantic
+import pydantic.v1
+
+from sealpoint.policy.safe import NAME_OF_SAFE, OPTIONAL_LIBRARIES, VALUE_TYPES
+
+_VALUE_TYPES = frozenset(VALUE_TYPES)
+
+
+def package_of(thing: object) -> str:
+    return str(getattr(thing, "__module__", None) or "").partition(".")[0]
+
+
+def is_model(cls: type) -> bool:
+    return pydantic.BaseModel in cls.__mro__
+
+
+def is_model_v1(cls: type) -> bool:
+    return pydantic.v1.BaseModel in cls.__mro__
+
+
+def is_named_tuple(cls: type) -> bool:
+    return issubclass(cls, tuple) and isinstance(getattr(cls, "_fields", None), tuple)
+
+
+def is_typed_dict(cls: type) -> bool:
+    return issubclass(cls, dict) and hasattr(cls, "__required_keys__")
+
+
+def has_fields(cls: type) -> bool:
+    return is_model(cls) or is_model_v1(cls) or is_named_tuple(cls) or dataclasses.is_dataclass(cls)
+
+
+def value_base(cls: type) -> type | None:
+    """The nearest safe value type that a class extends."""
+    return next((base for base in cls.__mro__ if base in _VALUE_TYPES), None)
+
+
+def generic_parts(cls: type) -> tuple[type, tuple[Any, ...]]:
+    """`(Crate, (Pet,))` for the pydantic model `Crate[Pet]`; `(cls, ())` for any other class."""
+    parts = vars(cls).get("__pydantic_generic_metadata__")
+    if parts and parts["origin"]:
+        return parts["origin"], tuple(parts["args"])
+    return cls, ()
+
+
+def needs_listing(cls: type) -> bool:
+    """Whether instances can be stored without a codec, under a name outside the safe set."""
+    if cls in NAME_OF_SAFE or cls is bool or package_of(cls) in OPTIONAL_LIBRARIES:
+        return False
+    if is_typed_dict(cls) or issubclass(cls, BaseException):
+        return False
+    return issubclass(cls, enum.Enum) or has_fields(cls) or value_base(cls) is not None

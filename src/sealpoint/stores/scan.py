@@ -1,0 +1,210 @@
+"""Listing what a store names, without building any of it."""
+
+import sys
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any
+
+from sealpoint.codec import inert, tags, wire
+from sealpoint.codec.kinds.base import ValueKind, malformed
+from sealpoint.codec.settings import Settings, parse_entries
+from sealpoint.errors import ConfigError, CorruptDataError, SealpointError
+from sealpoint.limits import DEFAULT_LIMITS, Limits
+from sealpoint.policy.allowed import Call
+from sealpoint.policy.derive import derive
+from sealpoint.policy.names import TypeName, TypeSpec, name_of, spell, without_arguments
+from sealpoint.policy.safe import SAFE_CLASSES, SAFE_NAMES
+from sealpoint.policy.suspicion import is_suspicious
+from sealpoint.savers.wrapper import SaverWrapper
+from sealpoint.seal import layout
+from sealpoint.seal.keyring import Keyring
+from sealpoint.stores.opening import Location, open_store
+from sealpoint.stores.reading import Opened, RowReader, metadata_of
+from sealpoint.stores.reports import ScanReport, Status, TypeUse
+from sealpoint.stores.rows import CheckpointRow, Progress, Row, Store
+from sealpoint.text import printable
+
+# Planted names may be without number. Past this many, the rest share one entry.
+_MOST_TYPES = 50_000
+_OVERFLOW: TypeName = ("?", "too many names to list")
+
+
+def scan(
+    store: Location,
+    *,
+    graph: object = None,
+    allow: Iterable[TypeSpec] = (),
+    keys: Keyring | None = None,
+    limits: Limits = DEFAULT_LIMITS,
+    progress: Progress | None = None,
+) -> ScanReport:
+    """Report every type that a store names, and every row that is not as it should be.
+
+    It opens the store read-only, builds nothing, and imports nothing that the data names.
+    """
+    scanner = Scanner(allowed_names(graph, allow), RowReader(keys, limits), limits)
+    with open_store(store) as opened:
+        return scanner.scan(opened, progress)
+
+
+def allowed_names(graph: object, allow: Iterable[TypeSpec]) -> frozenset[TypeName]:
+    """What a load would accept: a protected graph's own `allow=` and `renames=` count too."""
+    entries: set[type | TypeName] = set(parse_entries(allow, "allow"))
+    if graph is not None:
+        entries.update(derive(graph).declared.classes)
+        saver = getattr(graph, "checkpointer", None)
+        if isinstance(saver, SaverWrapper):
+            settings = saver.coder.settings
+            entries.update(settings.allowed, settings.renames, (c.cls for c in settings.codecs))
+    names = {name_of(entry) if isinstance(entry, type) else entry for entry in entries}
+    names |= {
+        (entry.__module__, entry.__qualname__) for entry in entries if isinstance(entry, type)
+    }
+    # Stock stores a nested class under its last name alone.
+    return frozenset(names | {(module, name.rpartition(".")[2]) for module, name in names})
+
+
+def status_of(name: TypeName, allowed: frozenset[TypeName]) -> Status:
+    name = without_arguments(name)
+    return "safe" if name in SAFE_NAMES else "allowed" if name in allowed else "blocked"
+
+
+class Scanner:
+    def __init__(self, allowed: frozenset[TypeName], reader: RowReader, limits: Limits) -> None:
+        self.report = ScanReport()
+        self._allowed, self._reader, self._limits = allowed, reader, limits
+        self._safe_kinds = Settings(may_import=False).registry()
+        self._known: dict[tuple[int, str, str], tuple[TypeUse, Any]] = {}
+        self._thread = ""
+        self._calls: set[Call] = set()
+        self._fault: SealpointError | None = None
+
+    def scan(self, store: Store, progress: Progress | None) -> ScanReport:
+        report, unsealed = self.report, ScanReport()
+        with store.transaction():
+            for row in store.rows(progress=progress):
+                report.rows += 1
+                try:
+                    opened = self._reader.open(row)
+                except ConfigError:
+                    raise
+                except SealpointError as error:
+                    report.add_error(error, row)
+                    continue
+                if opened.key_id is None:
+                    unsealed.add("unsealed", "The row has no seal, though others do", row)
+                else:
+                    report.keys[opened.key_id] += 1
+                self.inspect(row, opened)
+        self._reader.check_keys(report)
+        if self._reader.sealed_rows:
+            report.findings += unsealed.findings
+            report.counts += unsealed.counts
+        return report
+
+    def inspect(self, row: Row, opened: Opened) -> Any:
+        """Note what a row names. Returns its value with a stand-in for every object."""
+        self._thread = sys.intern(str(row.thread_id))
+        tag, data, _ = opened.contents
+        value = None
+        if tag == "pickle":
+            self.report.add("pickle", "The row is a pickle, which can run any code", row)
+        elif tag == layout.PLAIN_JSON and not isinstance(row, CheckpointRow):
+            self._fault = tags.unreadable(tag)
+        else:
+            value = self._survey(tag, data)
+        if isinstance(row, CheckpointRow) and tag != "pickle":
+            metadata = self._survey(*metadata_of(row, opened))
+            is_whole = type(value) is dict and "channel_versions" in value
+            if not (is_whole and type(metadata) is dict):
+                self._fault = self._fault or CorruptDataError("The row is not a checkpoint")
+        for *name, method in self._calls:
+            call = f"{spell((name[0], name[1]))}.{printable(method, 60)}"
+            self.report.add("method-call", f"The row asks to call {call}", row)
+        if self._fault:
+            self.report.add("damaged", self._fault.problem, row)
+        self._calls.clear()
+        self._fault = None
+        return value
+
+    def _survey(self, tag: str, data: bytes) -> Any:
+        if tag == "bytes" or tag == "bytearray" or (tag == "null" and not data):
+            return None
+        found: list[tuple[int, Any]] = []
+
+        def collect(codes: list[int], records: list[Any]) -> list[Any]:
+            found.extend(zip(codes, records, strict=True))
+            return [_OBJECT] * len(codes)
+
+        value = None
+        try:
+            if tag == layout.PLAIN_JSON and b'"lc"' not in data and b"\\u" not in data:
+                return layout.load_plain(data)
+            # Today's savers revive no envelope in metadata, but earlier ones did.
+            unpack = inert.UNPACKERS.get("json" if tag == layout.PLAIN_JSON else tag)
+            if unpack is None:
+                raise tags.unreadable(tag)
+            value = unpack(data, self._limits, collect)
+        except SealpointError as error:
+            self._fault = error
+            if tag == "msgpack":
+                found = [pair for pair in wire.salvage(data, self._limits) if pair[0] >= 0]
+        for code, record in found:
+            try:
+                self._note(code, record)
+            except SealpointError as error:
+                self._fault = self._fault or error
+        return value
+
+    def _note(self, code: int, record: Any) -> None:
+        name = inert.name_in(code, record)
+        if name is None:
+            return
+        known = self._known.get((code, *name))
+        use, shapes = known or self._learn(code, name)
+        use.count += 1
+        use.threads.add(self._thread)
+        if code == wire.NUMPY_ARRAY:
+            if type(record) is not list or len(record) != 4 or record[0] in ("O", "|O", "object"):
+                raise malformed(name)
+            return
+        if code in (wire.METHOD, wire.JSON_ENVELOPE) and (
+            method := inert.foreign_method(code, record)
+        ):
+            self._calls.add((*name, method))
+        elif shapes is not None and (
+            not shapes or (type(record[2]) not in shapes and record[2] is not _OBJECT)
+        ):
+            raise malformed(name)
+        for other in inert.other_names_in(code, record):
+            use = self._use(other)
+            use.count += 1
+            use.threads.add(self._thread)
+
+    def _learn(self, code: int, name: TypeName) -> tuple[TypeUse, Any]:
+        """A name's entry, and the payload types that an encoder writes for it, if that is known."""
+        shapes: Any = None
+        if name in SAFE_CLASSES and code != wire.JSON_ENVELOPE:
+            with suppress(SealpointError):
+                kind = self._safe_kinds.kind_of(SAFE_CLASSES[name])
+                if kind is None or kind.reader(code) is None:
+                    shapes = ()
+                elif isinstance(kind, ValueKind):
+                    shapes = kind.form.shapes
+        known = self._use(name), shapes
+        if len(self._known) < _MOST_TYPES:
+            self._known[code, *name] = known
+        return known
+
+    def _use(self, name: TypeName) -> TypeUse:
+        name, types = without_arguments(name), self.report.types
+        if name not in types and len(types) >= _MOST_TYPES:
+            name = _OVERFLOW
+        if name not in types:
+            status = status_of(name, self._allowed)
+            types[name] = TypeUse(name, status, status == "blocked" and is_suspicious(name))
+        return types[name]
+
+
+# Takes the place of a nested record.
+_OBJECT = object()
