@@ -38,7 +38,7 @@ class Declared:
 
     classes: dict[type, str] = field(default_factory=dict)
     opaque: dict[str, str] = field(default_factory=dict)
-    _visited: dict[tuple[int, int], Any] = field(default_factory=dict)
+    _visited: dict[tuple[object, int], Any] = field(default_factory=dict)
     _extended: set[type] = field(default_factory=set)
 
     def add(self, hint: Any, why: str, owner: Any = None) -> None:
@@ -57,6 +57,10 @@ class Declared:
     def _visit(self, hint: Any, why: str, owner: Any) -> list[tuple[Any, str, Any]]:
         if hint is str or hint is int:
             return []
+        # Keyed on the hint as written, since evaluating a quoted one makes a new object each time.
+        # `list["Node"]` is one cached object for every module, so the owner counts too.
+        key = getattr(hint, "__forward_arg__", hint) if hints.is_quoted(hint) else id(hint), id(owner)
+        written = hint, owner
         hint, owner, _ = hints.unwrap(hint, owner)
         if hint is Any or hint is object or any(hint is bare for bare in _BARE_CONTAINERS):
             self.opaque.setdefault(why, "Any")
@@ -67,10 +71,9 @@ class Declared:
         origin = typing.get_origin(hint)
         if origin is None and isinstance(hint, type):
             return self._visit_class(hint, why)
-        # `list["Node"]` is one cached object for every module, so the owner is part of the key.
-        if (key := (id(hint), id(owner))) in self._visited:
+        if key in self._visited:
             return []
-        self._visited[key] = (hint, owner)
+        self._visited[key] = written  # Keeps the ids in the key from being reused.
         return [(part, why, owner) for part in _parts(hint, origin)]
 
     def _visit_class(self, cls: type, why: str) -> list[tuple[Any, str, Any]]:

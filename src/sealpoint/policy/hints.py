@@ -76,6 +76,10 @@ def resolve(hint: Any, owner: Any) -> Any:
     return Unresolved
 
 
+def is_quoted(hint: Any) -> bool:
+    return isinstance(hint, str | typing.ForwardRef)
+
+
 def is_alias(hint: Any) -> bool:
     return type(hint).__name__ == "TypeAliasType"
 

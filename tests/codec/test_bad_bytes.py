@@ -1,0 +1,231 @@
+import dataclasses
+import re
+import sys
+
+import ormsgpack
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from langchain_core.messages import HumanMessage
+
+from round_trips import Pet
+from sealpoint import ConfigError, CorruptDataError, EncodeError, LimitError, Limits, RestoreError
+from sealpoint.codec.objects.stamps import Stamp
+from tests.support.graphs import ext, packed, round_trip, run_python, strict
+
+GOOD = strict().dumps_typed({"a": [HumanMessage("hi"), (1, {2})]})[1]
+
+
+@dataclasses.dataclass
+class Link:
+    next: object
+
+
+def test_every_truncation_is_refused():
+    for end in range(len(GOOD)):
+        with pytest.raises(CorruptDataError):
+            strict().loads_typed(("msgpack", GOOD[:end]))
+
+
+@given(st.binary(min_size=1))
+def test_trailing_bytes_are_refused(junk):
+    inner = ormsgpack.packb(["builtins", "tuple", []]) + junk
+    for data in GOOD + junk, ormsgpack.packb([ormsgpack.Ext(0, inner)] * 2):
+        with pytest.raises(CorruptDataError):
+            strict().loads_typed(("msgpack", data))
+
+
+@pytest.mark.parametrize(
+    "stored",
+    [
+        *(("msgpack", head + b"\xff" * 4) for head in (b"\xdd", b"\xdf", b"\xdb", b"\xc6", b"\xc9")),
+        *(("msgpack", data) for data in (b"\xc1", b"\xa1\xff", b"\xd6\xff\0\0\0\0", None, "text")),
+        *(("json", data) for data in (b"{", b"1 2", b"\xff", b"9" * 5000)),
+        ("json", b'{"lc": 2, "type": "constructor", "id": "os"}'),
+        ("null", b"x"),
+        ("yaml", b""),
+        (None, b""),
+    ],
+    ids=lambda stored: repr(stored)[:40],
+)
+def test_damaged_bytes_and_unknown_tags(stored):
+    with pytest.raises(CorruptDataError):
+        strict().loads_typed(stored)
+
+
+HUGE = 10**12
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        ext(9, "a"),
+        ext(0),
+        ext(0, 1, 2, 3),
+        ext(0, "builtins", "bytearray", HUGE),
+        ext(1, "builtins", "bytes", [HUGE]),
+        ext(0, "builtins", "set", ext(1, "builtins", "range", [0, HUGE, 1])),
+        ext(0, "builtins", "tuple", "text"),
+        ext(0, "builtins", "tuple", [], "more"),
+        ext(1, "fractions", "Fraction", ["1e999999999"]),
+        ext(1, "builtins", "int", ["9" * 100, 10]),
+        ext(0, "collections", "deque", [1, 2], 1),
+        ext(0, "uuid", "UUID", "0" * 31 + " "),
+        ext(0, "decimal", "Decimal", [0, [1], HUGE]),
+        ext(1, "re", "compile", ["a", int(re.DEBUG)]),
+        ext(1, "re", "compile", ["(", 0]),
+        ext(1, "pathlib", "PosixPath", [1]),
+        ext(0, "zoneinfo", "ZoneInfo", "../../etc/passwd"),
+        ext(0, "zoneinfo", "ZoneInfo", "a.b/c"),
+        ext(3, "datetime", "datetime", "x"),
+        ext(2, "types", "SimpleNamespace", {"__class__": 1}),
+        ext(5, "langchain_core.messages.human", "HumanMessage", {"content": 1.5}),
+        ext(0, "langchain_core.messages.human", "HumanMessage", "text"),
+        ext(6, "|O", [1], "C", b"\1" * 8),
+        ext(6, "O,i4", [1], "C", b"\1" * 12),
+        ext(6, "<f8", [HUGE], "C", b""),
+        ext(6, "|S0", [HUGE], "C", b""),
+        ext(3, "numpy", "ndarray", [], "sealpoint", ["|O", [HUGE]]),
+        ext(3, "pandas", "Timestamp", "now", "fromisoformat"),
+        ext(8, 1, 2),
+    ],
+    ids=lambda record: repr(ormsgpack.packb(record))[2:50],
+)
+def test_wrong_argument_shapes(record):
+    with pytest.raises(CorruptDataError):
+        strict().loads_typed(packed([record]))
+
+
+def test_an_unknown_zone_imports_nothing():
+    before = set(sys.modules)
+    with pytest.raises(RestoreError, match="tzdata"):
+        strict().loads_typed(packed(ext(0, "zoneinfo", "ZoneInfo", "Antarctica/Nowhere")))
+    assert not [name for name in set(sys.modules) - before if "tzdata" in name]
+
+
+def test_stored_fields_cannot_hide_methods():
+    serde = strict(Pet, Link)
+    serde.loads_typed(serde.dumps_typed(Pet(name="a")))
+    stamps = {cls: Stamp(serde.registry.kind_of(cls).digests).pack() for cls in (Pet, Link)}
+    for record in (
+        ext(5, "round_trips", "Pet", {"name": "a", "model_dump": 1}, stamps[Pet]),
+        ext(2, __name__, "Link", {"next": 1}, stamps[Link], {"attributes": {"__eq__": 1}}),
+    ):
+        with pytest.raises(CorruptDataError):
+            serde.loads_typed(packed(record))
+
+
+def test_keys_that_share_a_hash_are_refused():
+    modulus = sys.hash_info.modulus
+    numbers = [ext(1, "builtins", "int", [hex(modulus * n), 16]) for n in range(2000)]
+    with pytest.raises(LimitError, match="hash"):
+        strict().loads_typed(packed(ext(0, "builtins", "set", numbers)))
+
+
+def test_nesting_ends_in_an_error_on_a_small_stack_under_a_memory_cap():
+    program = """
+        import resource, threading, sealpoint
+        from tests.codec.test_bad_bytes import Link
+        serde = sealpoint.JsonPlusSerializer(allowed_msgpack_modules=[Link])
+
+        def nested(records, arrays, core=b"\\x01"):
+            for _ in range(records):
+                body = b"\\x93\\xa8builtins\\xa5tuple" + b"\\x91" * arrays + core
+                core = b"\\xc9" + len(body).to_bytes(4) + b"\\x00" + body
+            return "msgpack", core
+
+        def linked(records, lists):
+            value = None
+            for _ in range(records):
+                for _ in range(lists):
+                    value = [value]
+                value = Link(value)
+            return value
+
+        def attempt(call, argument):
+            try:
+                call(argument)
+            except sealpoint.SealpointError as error:
+                print(type(error).__name__)
+
+        def work():
+            attempt(serde.loads_typed, nested(15, 1000))
+            attempt(serde.loads_typed, nested(5000, 1))
+            attempt(serde.loads_typed, nested(1, 100_000))
+            attempt(serde.loads_typed, nested(300, 1, b"\\xc6\\x00\\x80\\x00\\x00" + bytes(2**23)))
+            attempt(serde.loads_typed, ("json", b"[" * 100_000))
+            for shape in (100, 200), (5000, 0), (1, 300):
+                attempt(serde.dumps_typed, linked(*shape))
+
+        with open("/proc/self/statm") as file:
+            cap = int(file.read().split()[0]) * resource.getpagesize() + 2**29
+        resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
+        threading.stack_size(2**20)
+        threading.Thread(target=work).start()
+    """
+    if sys.platform != "linux":
+        pytest.skip("the memory cap is read from /proc")
+    assert run_python(program).split() == ["LimitError"] * 8
+
+
+def test_a_long_chain_within_the_limits_comes_back():
+    chain = None
+    for _ in range(350):
+        chain = Link(chain)
+    loaded, length = round_trip(chain, Link), 0
+    while loaded:
+        loaded, length = loaded.next, length + 1
+    assert length == 350
+
+
+def test_circular_values_are_refused():
+    items, link = [], Link(None)
+    items.append({"again": items})
+    link.next = (link,)
+    for value, path in (items, '[0]["again"]'), (link, "next[0]"):
+        with pytest.raises(EncodeError, match="contains itself") as caught:
+            strict(Link).dumps_typed(value)
+        assert caught.value.path == path
+
+
+@pytest.mark.parametrize(
+    ("limit", "within", "beyond"),
+    [
+        ({"max_bytes": 100}, "x" * 90, "x" * 100),
+        ({"max_bytes": 100}, b"x" * 100, b"x" * 101),
+        ({"max_depth": 3}, [[[1]]], [[[[1]]]]),
+        ({"max_depth": 4}, [([1],)], [([[1]],)]),
+        ({"max_record_depth": 2}, ((1,),), (((1,),),)),
+        ({"max_pattern_length": 3}, re.compile("abc"), re.compile("abcd")),
+    ],
+)
+def test_each_limit_holds_for_reading_and_for_writing(limit, within, beyond):
+    limited = strict(limits=Limits(**limit))
+    assert limited.loads_typed(limited.dumps_typed(within)) == within
+    (name,) = limit
+    with pytest.raises(LimitError, match=name):
+        limited.dumps_typed(beyond)
+    with pytest.raises(LimitError, match=name):
+        limited.loads_typed(strict().dumps_typed(beyond))
+
+
+@pytest.mark.parametrize("figure", [0, -1, 1.5, "10", None])
+def test_limits_are_checked(figure):
+    with pytest.raises(ConfigError, match="max_bytes"):
+        Limits(max_bytes=figure)
+
+
+def test_keyboard_interrupt_is_not_swallowed():
+    interrupts = []
+
+    class Interrupting(Pet):
+        def __getattribute__(self, name):
+            if name == "__dict__" and interrupts:
+                raise interrupts.pop()
+            return super().__getattribute__(name)
+
+    serde, value = strict(Interrupting), Interrupting(name="a")
+    serde.dumps_typed(value)
+    interrupts.append(KeyboardInterrupt())
+    with pytest.raises(KeyboardInterrupt):
+        serde.dumps_typed([value])
