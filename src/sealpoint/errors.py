@@ -7,7 +7,11 @@ from typing import Self
 from sealpoint.text import printable
 
 # A dict key is stored data too, so a path shows only the keys that look like field names.
-_FIELD_LIKE = re.compile(r"[A-Za-z_][A-Za-z_ -]{0,30}\d{0,2}")
+_FIELD_LIKE = re.compile(r"[^\W\d][\w -]{0,47}")
+
+
+def is_field_like(key: str) -> bool:
+    return bool(_FIELD_LIKE.fullmatch(key)) and sum(map(str.isdigit, key)) <= 3
 
 
 class Attribute(str):
@@ -19,11 +23,11 @@ def format_path(steps: Iterable[object]) -> str:
 
 
 def _format_step(step: object) -> str:
-    if isinstance(step, Attribute):
-        return f".{printable(step, 60)}"
+    if isinstance(step, Attribute) and is_field_like(step):
+        return f".{step}"
     if type(step) is int and abs(step) < 10**6:
         return f"[{step}]"
-    if type(step) is str and _FIELD_LIKE.fullmatch(step):
+    if type(step) is str and is_field_like(step):
         return f'["{step}"]'
     return "[...]"
 

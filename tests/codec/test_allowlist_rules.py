@@ -27,6 +27,7 @@ from sealpoint import (
     RestoreError,
 )
 from sealpoint.policy.safe import SAFE_NAMES
+
 from tests.support.graphs import Canary, ext, packed, run_python, strict
 
 
@@ -37,6 +38,11 @@ class Colour(enum.Enum):
 @dataclasses.dataclass
 class Point:
     x: int
+
+
+@dataclasses.dataclass
+class Segment:
+    start: Point
 
 
 class Inner(pydantic.BaseModel):
@@ -54,10 +60,15 @@ class Old(pydantic.v1.BaseModel):
 
 VALUES = [
     *(Colour.RED, Point(1), Old(n=1), Outer(inner=Inner(n=1), colour=Colour.RED)),
-    *(AIMessage("hi"), {dt.date(2024, 1, 2)}, dt.datetime(2024, 1, 2, tzinfo=dt.UTC)),
+    *(
+        Segment(Point(1)),
+        AIMessage("hi"),
+        {dt.date(2024, 1, 2)},
+        dt.datetime(2024, 1, 2, tzinfo=dt.UTC),
+    ),
 ]
 SETTINGS = [
-    *(True, None, [], [Point], [(__name__, "Colour"), (__name__, "Old")], [Outer]),
+    *(True, None, [], [Point], [(__name__, "Colour"), (__name__, "Old")], [Outer, Segment]),
     [("tests.codec", "Point"), (__name__, "Poin")],
 ]
 
@@ -167,7 +178,8 @@ def test_pickle_needs_pickle_fallback():
 
 
 @pytest.mark.parametrize(
-    "entry", ["app.Order", "app", "app:*", ("app",), ("app", "models", "Order"), ("app", ""), len, 3]
+    "entry",
+    ["app.Order", "app", "app:*", ("app",), ("app", "models", "Order"), ("app", ""), len, 3],
 )
 def test_misspelt_entry_is_refused(entry):
     with pytest.raises(ConfigError, match="module:Name"):
@@ -209,7 +221,7 @@ def test_unlisted_name_is_neither_imported_nor_called(form, tmp_path, monkeypatc
     assert not Canary.built
 
 
-@pytest.mark.parametrize("form", ["code 0", "code 1", "code 2", "json 2"])
+@pytest.mark.parametrize("form", ["code 0", "code 1", "code 2", "json 1"])
 def test_the_canary_does_record_being_built(form):
     serde = JsonPlusSerializer(allowed_msgpack_modules=True)
     assert serde.loads_typed(naming(Canary.__module__, "Canary")[form]).note == "x"

@@ -1,4 +1,5 @@
 import dataclasses
+import itertools
 import re
 import sys
 
@@ -7,10 +8,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from langchain_core.messages import HumanMessage
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer as Stock
 
-from round_trips import Pet
 from sealpoint import ConfigError, CorruptDataError, EncodeError, LimitError, Limits, RestoreError
 from sealpoint.codec.objects.stamps import Stamp
+
+from round_trips import Pet
 from tests.support.graphs import ext, packed, round_trip, run_python, strict
 
 GOOD = strict().dumps_typed({"a": [HumanMessage("hi"), (1, {2})]})[1]
@@ -38,7 +41,10 @@ def test_trailing_bytes_are_refused(junk):
 @pytest.mark.parametrize(
     "stored",
     [
-        *(("msgpack", head + b"\xff" * 4) for head in (b"\xdd", b"\xdf", b"\xdb", b"\xc6", b"\xc9")),
+        *(
+            ("msgpack", head + b"\xff" * 4)
+            for head in (b"\xdd", b"\xdf", b"\xdb", b"\xc6", b"\xc9")
+        ),
         *(("msgpack", data) for data in (b"\xc1", b"\xa1\xff", b"\xd6\xff\0\0\0\0", None, "text")),
         *(("json", data) for data in (b"{", b"1 2", b"\xff", b"9" * 5000)),
         ("json", b'{"lc": 2, "type": "constructor", "id": "os"}'),
@@ -88,6 +94,14 @@ HUGE = 10**12
         ext(3, "numpy", "ndarray", [], "sealpoint", ["|O", [HUGE]]),
         ext(3, "pandas", "Timestamp", "now", "fromisoformat"),
         ext(8, 1, 2),
+        *(
+            ext(5, "langchain_core.messages.human", "HumanMessage", {"content": lazy})
+            for lazy in (
+                ext(1, "builtins", "range", [0, HUGE, 1]),
+                ext(6, "<f8", [HUGE, 0], "C", b""),
+            )
+        ),
+        ext(6, "<U100000000", [0], "C", b""),
     ],
     ids=lambda record: repr(ormsgpack.packb(record))[2:50],
 )
@@ -120,6 +134,20 @@ def test_keys_that_share_a_hash_are_refused():
     numbers = [ext(1, "builtins", "int", [hex(modulus * n), 16]) for n in range(2000)]
     with pytest.raises(LimitError, match="hash"):
         strict().loads_typed(packed(ext(0, "builtins", "set", numbers)))
+    keys = [ormsgpack.packb(key) + b"\x01" for key in itertools.product((-1, -2), repeat=16)]
+    with pytest.raises(LimitError, match="hash"):
+        strict().loads_typed(("msgpack", b"\xdf" + len(keys).to_bytes(4) + b"".join(keys)))
+
+
+def test_a_large_map_of_ordinary_tuple_keys_loads():
+    grid = {(x, (y, 0.5, "a", b"b", 2**40)): {"n": [x]} for x in range(50) for y in range(50)}
+    assert strict().loads_typed(Stock().dumps_typed(grid)) == grid
+
+
+def test_stored_type_arguments_cannot_pick_a_type_that_imports():
+    stamp = Stamp(b"", arguments=[["pydantic.networks", "NameEmail"]]).pack()
+    with pytest.raises(RestoreError, match="type arguments"):
+        strict().loads_typed(packed(ext(5, "pydantic.root_model", "RootModel", 1, stamp)))
 
 
 def test_nesting_ends_in_an_error_on_a_small_stack_under_a_memory_cap():

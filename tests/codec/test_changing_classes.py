@@ -9,10 +9,22 @@ import pydantic.v1
 import pytest
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer as Stock
 
-from round_trips import Crate, Lamp, Line, Page, Pet, Price
 from sealpoint import BlockedTypeError, DroppedFieldWarning, RestoreError
+
+from round_trips import Crate, Lamp, Line, Page, Pet, Price
 from tests.support.graphs import strict
-from tests.support.values import CLASSES, Fan, Invoice, Kennel, Legacy, Loose, Slotted
+from tests.support.values import (
+    CLASSES,
+    Encoded,
+    Failure,
+    Fan,
+    Invoice,
+    Kennel,
+    Legacy,
+    Loose,
+    Picky,
+    Slotted,
+)
 
 REQUIRED = ...
 
@@ -111,6 +123,7 @@ def test_added_required_field_needs_an_upgrade(define, store_as):
     [
         (str, "private", int),
         (str, "5", int),
+        (str, "private", pydantic.AwareDatetime),
         (int | None, None, int),
         (list[str], ["private"], list[int]),
         (Literal["a", "private"], "private", Literal["a"]),
@@ -166,8 +179,51 @@ def test_change_in_a_nested_model(store_as):
         assert serde.loads_typed(stored) == new(items=[item(cents=1)])
 
 
+def test_change_in_a_member_of_a_union(store_as):
+    other = model("Other", a=(int, 0), b=(int, 0), c=(int, 0))
+    old_item = model("Item", name=(str, ""), total=(int, REQUIRED))
+    old = model("Order", item=(other | old_item, REQUIRED))
+    stored = store_as(old(item=old_item(total=1)), old_item)
+    item = model("Item", name=(str, ""), cents=(int, 0))
+    new = model("Order", item=(other | item, REQUIRED))
+    with pytest.raises(RestoreError, match=r"Item.*'total'"):
+        strict(new, item, other).loads_typed(stored)
+
+
+def test_each_link_of_a_long_chain_is_upgraded_once(store_as):
+    class Node(pydantic.BaseModel):
+        value: str
+        next: "Node | None" = None
+
+    chain = None
+    for _ in range(20):
+        chain = Node(value="x", next=chain)
+    stored, calls = store_as(chain), []
+
+    class Node(pydantic.BaseModel):
+        value: int
+        next: "Node | None" = None
+
+    upgrades = {Node: lambda old: calls.append(1) or old | {"value": 1}}
+    assert strict(Node, upgrades=upgrades).loads_typed(stored).next.next.value == 1
+    assert len(calls) == 20
+
+
+def test_member_gone_from_a_model_that_stores_values():
+    config = pydantic.ConfigDict(use_enum_values=True)
+    old, new = (
+        model("Order", status=(an_enum(*names), REQUIRED), __config__=config)
+        for names in (["OPEN", "HELD"], ["OPEN"])
+    )
+    with pytest.raises(RestoreError, match="field 'status'"):
+        strict(new).loads_typed(strict(old).dumps_typed(old(status=2)))
+
+
 def test_enum_member_gone(define, store_as):
-    old_status, status = an_enum("OPEN", "HELD", base=enum.StrEnum), an_enum("OPEN", base=enum.StrEnum)
+    old_status, status = (
+        an_enum("OPEN", "HELD", base=enum.StrEnum),
+        an_enum("OPEN", base=enum.StrEnum),
+    )
     old, new = (define("Order", status=(each, REQUIRED)) for each in (old_status, status))
     stored = store_as(old(status=old_status.HELD), old_status)
     with pytest.raises(RestoreError, match=r"Order, field 'status'.*Status"):
@@ -201,7 +257,10 @@ def test_dataclass_that_became_a_model(store_as):
     "value",
     [
         Kennel(pets=[Pet(name="a")], prices={"a": Price(cents=2)}),
+        Encoded(data=b"YWJjZA==", cents=2.5),
         Invoice(total=5, due="2024-01-02"),
+        Picky(pet={"name": "a"}),
+        [Failure(3), {Slotted(key=((1,),))}, pydantic.RootModel[list[int]]([1])],
         Crate[Pet](item=Pet(name="a")),
         Legacy(pageSize=2, tags=("a",)),
         [Page(pageSize=5), Loose(note=1), Line(2), Slotted(key=(1,)), {(1, 2)}],

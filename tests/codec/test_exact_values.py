@@ -13,8 +13,9 @@ from hypothesis import strategies as st
 from langchain_core.messages import HumanMessage, ToolMessage
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer as Stock
 
-from round_trips import Dog, Home, Hue, Line, Pet, Point, Price, same
 from sealpoint import Codec, EncodeError, RestoreError, UnlistedTypeWarning, protect
+
+from round_trips import Dog, Home, Hue, Line, Pet, Point, Price, same
 from tests.support.graphs import pausing, round_trip, strict
 from tests.support.stores import Driver
 from tests.support.values import CLASSES, Kennel, Money, Rule, Slotted, cases, exactly

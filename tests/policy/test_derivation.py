@@ -139,11 +139,14 @@ def derived(graph):
         (Literal[Rule.DENY, "x"], "Rule"),
         (NewType("Id", Leaf), "Leaf"),
         (Pair, "Pair Leaf"),
-        (Box[Leaf], "Box Leaf"),
-        (LeafBox, "LeafBox Box Leaf"),
+        (Box[Leaf], "Box LeafBox Leaf"),
+        (LeafBox, "LeafBox Leaf"),
         (round_trips.Crate[Leaf], "Crate Leaf"),
         (Limited, "Limited Leaf"),
         (Old, "Old Leaf"),
+        (pydantic.v1.conlist(Leaf), "Leaf"),
+        (pydantic.v1.HttpUrl, "HttpUrl"),
+        (TypedDict("Open", {}, extra_items=Leaf), "Leaf"),
         (Fields, "Leaf"),
         (Nested, "Leaf"),
         (Many[Leaf], "Leaf Other"),
@@ -160,10 +163,7 @@ def derived(graph):
     ids=lambda part: repr(part)[:40],
 )
 def test_annotation_forms(hint, expected):
-    found = derived(pausing(None, holding(hint)))
-    # `Box` brings its subclass, which is in the same package.
-    assert found - {"Box", "LeafBox"} == set(expected.split()) - {"Box", "LeafBox"}
-    assert found >= set(expected.split())
+    assert derived(pausing(None, holding(hint))) == set(expected.split())
 
 
 def test_includes_what_langgraph_derives():

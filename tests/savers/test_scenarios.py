@@ -12,6 +12,7 @@ from langgraph.graph import END, START, StateGraph
 from langgraph.types import Command, Overwrite, RetryPolicy, Send, interrupt
 
 from sealpoint import protect
+
 from tests.support.stores import Driver, thread
 
 SAVERS = (

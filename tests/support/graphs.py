@@ -11,6 +11,7 @@ import ormsgpack
 from langgraph.graph import START, StateGraph
 
 from sealpoint import JsonPlusSerializer
+
 from tests.support.servers import ROOT
 
 DATA = ROOT / "tests" / "data"

@@ -85,8 +85,12 @@ class Memory(Store):
         vars(saver).update(vars(self._first))
         return saver
 
+    def snapshot(self):
+        writes = {key: value for key, value in self._first.writes.items() if value}
+        return repr([self._first.storage, self._first.blobs, writes])
+
     def raw_bytes(self):
-        return repr(vars(self._first)).encode()
+        return self.snapshot().encode()
 
 
 class Sqlite(Store):
@@ -160,7 +164,9 @@ class Postgres(Store):
             for row in rows:
                 cells = [Jsonb(v) if k in ("checkpoint", "metadata") else v for k, v in row.items()]
                 marks = ", ".join(["%s"] * len(row))
-                self.db.execute(f"INSERT INTO {name} VALUES ({marks}) ON CONFLICT DO NOTHING", cells)
+                self.db.execute(
+                    f"INSERT INTO {name} VALUES ({marks}) ON CONFLICT DO NOTHING", cells
+                )
 
     def edit_metadata(self, row, key, value):
         row["metadata"] = {**row["metadata"], key: value}
@@ -182,7 +188,9 @@ class MongoDB(Store):
         return self._client[self._name]["checkpoint_writes" if table == "writes" else table]
 
     def rows(self, table):
-        order = [(key, 1) for key in ("thread_id", "checkpoint_ns", "checkpoint_id", "task_id", "idx")]
+        order = [
+            (key, 1) for key in ("thread_id", "checkpoint_ns", "checkpoint_id", "task_id", "idx")
+        ]
         return list(self._collection(table).find({}, {"_id": False}, sort=order))
 
     def replace_rows(self, table, rows):

@@ -21,6 +21,8 @@ import numpy as np
 import pandas as pd
 import pydantic
 import pydantic.v1
+import pydantic.v1.generics
+import pytz
 from langchain_core.documents import Document
 from langchain_core.messages import AIMessage, AIMessageChunk, RemoveMessage
 from langgraph.store.base import Item
@@ -83,8 +85,8 @@ class Money:
 class Invoice(pydantic.BaseModel, frozen=True):
     total: Annotated[
         Money,
-        pydantic.PlainSerializer(lambda money: money.cents),
         pydantic.PlainValidator(lambda v: v if isinstance(v, Money) else Money(v)),
+        pydantic.PlainSerializer(lambda money: money.cents),
     ]
     due: dt.date
 
@@ -132,6 +134,57 @@ class Checked:
     price: Price
 
 
+class Doubling:
+    def __get__(self, obj, _owner):
+        return 0 if obj is None else vars(obj)["n"]
+
+    def __set__(self, obj, n):
+        vars(obj)["n"] = n * 2
+
+
+@dataclasses.dataclass
+class Managed:
+    n: int = Doubling()
+
+
+@dataclasses.dataclass
+class Failure(Exception):
+    code: int
+
+
+class Encoded(pydantic.BaseModel):
+    data: pydantic.Base64Bytes
+    cents: Annotated[
+        int,
+        pydantic.PlainSerializer(lambda cents: cents / 100),
+        pydantic.BeforeValidator(lambda euros: round(euros * 100)),
+    ]
+
+
+class Picky(pydantic.BaseModel):
+    pet: Pet | None
+    note: str = None
+
+    @pydantic.field_validator("pet", mode="before")
+    @classmethod
+    def only_dicts(cls, pet):
+        return pet if isinstance(pet, dict) else None
+
+
+class LegacyCrate(pydantic.v1.generics.GenericModel, Generic[T]):
+    item: T
+
+
+class Open(enum.IntEnum):
+    UNKNOWN = -1
+
+    @classmethod
+    def _missing_(cls, value):
+        member = int.__new__(cls, value)
+        member._name_, member._value_ = "UNKNOWN", value
+        return member
+
+
 class Tagged(str):
     pass
 
@@ -155,6 +208,7 @@ CLASSES = [
     *round_trips.CLASSES,
     *(Rule, Access, Bits, Planet, Fan.Mode, Loose, Invoice, Kennel, Legacy, LegacyNames),
     *(Slotted, Scaled, Checked, Tagged, Stack, Moment, Span),
+    *(Managed, Failure, Encoded, Picky, LegacyCrate, Open),
 ]
 
 
@@ -181,6 +235,17 @@ def cases():
         "frozen slots": {Slotted(key=(1,)): frozenset({Slotted(key=())})},
         "init-only variable": Scaled[int](2, 3),
         "pydantic dataclass": Checked(Price(cents=1)),
+        "descriptor field": Managed(5),
+        "dataclass exception": Failure(3),
+        "encoded fields": Encoded(data=b"YWJjZA==", cents=2.5),
+        "validator that reads dicts": Picky(pet={"name": "a"}),
+        "v1 generic": LegacyCrate[int](item=1),
+        "member made on demand": Open(77),
+        "other zones": [
+            noon.astimezone(dateutil.tz.gettz("Europe/Paris")),
+            *(noon.astimezone(zone) for zone in (pytz.utc, pytz.timezone("Europe/Paris"))),
+            noon.astimezone(pytz.FixedOffset(90)),
+        ],
         "named tuples": Span(Point(1, 2)),
         "flags": [Access.READ | Access.WRITE, Access(0), Bits(9)],
         "enum values": [Planet.EARTH, Planet.UNKNOWN, Lamp.Mode.ON, Fan.Mode.OFF],
@@ -229,7 +294,9 @@ def cases():
             Item(value={}, key="k", namespace=("a",), created_at=noon, updated_at=noon),
             Document("text", metadata={"at": noon}),
             RemoveMessage(id="1"),
-            AIMessageChunk("a", tool_call_chunks=[{"name": "f", "args": "{", "id": "1", "index": 0}]),
+            AIMessageChunk(
+                "a", tool_call_chunks=[{"name": "f", "args": "{", "id": "1", "index": 0}]
+            ),
             AIMessage("a", custom=1),
         ],
         "arrays": [
@@ -256,7 +323,9 @@ def cases():
             }
         ),
         "repeated labels": pd.DataFrame(
-            [[1, 2.5]], columns=["a", "a"], index=pd.MultiIndex.from_tuples([("x", 1)], names="kn")
+            [[1, 2.5]],
+            columns=["a", "a"],
+            index=pd.MultiIndex.from_tuples([("x", 1)], names=["k", "n"]),
         ),
         "series": pd.Series([1.5], pd.date_range("2024-01-01", periods=1, freq="D"), name=("a", 1)),
         "pandas scalars": [

@@ -54,7 +54,9 @@ def rewrite_lines(report: RewriteReport, action: str) -> Iterator[str]:
     if report.skipped_threads:
         yield f"Left {plural(report.skipped_threads, 'thread')} unchanged, for the reasons above."
     if not report.old_bytes_erased:
-        yield "The file is busy, so old plain text may remain in it. Run the command again."
+        yield "The file is in use, so old plain text may remain. Run `seal` again when it is not."
+    if report.has_node_cache:
+        yield "The file also holds a node cache. Call graph.clear_cache(), then run `seal` again."
 
 
 def finding_lines(report: Report) -> Iterator[str]:

@@ -1,10 +1,28 @@
 """Data goes to stdout; everything else goes to stderr."""
 
+import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any, TextIO
 
 CLEAN, FINDINGS, ERROR = 0, 1, 2
+_PASSWORD = re.compile(r"(?<=://)\S*(?=@)|(?<=password=)\S+")
+
+
+class Redacting:
+    """A stream that hides passwords. A usage error quotes its arguments, URLs among them."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def write(self, text: str) -> int:
+        return self._stream.write(_PASSWORD.sub("***", text))
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "buffer":  # It would be a way around `write`.
+            raise AttributeError(name)
+        return getattr(self._stream, name)
 
 
 def tell(message: str) -> None:

@@ -194,7 +194,12 @@ class Walk:
             else:
                 record = []
                 for part in kind.write(value):
-                    record.append((yield ..., part))
+                    try:
+                        record.append((yield ..., part))
+                    except SealpointError as error:
+                        if len(record) > 2:  # Not a place that the application would know.
+                            error.steps = ()
+                        raise
         except (SealpointError, MemoryError):
             raise
         except Exception as error:
@@ -245,4 +250,12 @@ class Walk:
                     raise
                 awkward.append(name)
             else:
-                return record
+                return (yield from self._with_stock_form(record))
+
+    def _with_stock_form(self, record: Any) -> _Step:
+        if len(record) > 4 and "exact" in record[4]:
+            try:
+                record[2] = yield ..., record[2]
+            except EncodeError:  # Stock could not have stored it either.
+                record[2] = record[4].pop("exact")
+        return record

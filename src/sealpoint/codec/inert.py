@@ -122,6 +122,9 @@ def _children(value: Any) -> Iterator[tuple[object, Any]]:
         if len(value.record) < 3:
             return
         if value.has_fields:
-            yield from ((Attribute(key), item) for key, item in value.payload.items())
+            yield from (
+                (Attribute(key) if type(key) is str else key, item)
+                for key, item in value.payload.items()
+            )
         else:
             yield ..., value.payload

@@ -24,7 +24,7 @@ from sealpoint.policy.names import TypeName, find_loaded, name_of, spell, withou
 from sealpoint.policy.safe import NAME_OF_SAFE, OPTIONAL_NAMES
 
 FORMS = {**scalars.FORMS, **containers.FORMS, **times.FORMS, **libraries.FORMS}
-_LIBRARY_MODULES = {"numpy": "arrays", "pandas": "frames"}
+_LIBRARY_MODULES = {"numpy": "arrays", "pandas": "frames", "dateutil": "zones", "pytz": "zones"}
 # The store picks some of the events that are reported once, so their memory is bounded.
 _MOST_EVENTS = 10_000
 
@@ -73,7 +73,10 @@ class Registry:
 
     def _plan(self, cls: type) -> Kind | None:
         origin = shapes.generic_parts(cls)[0]
-        natural = self._natural_kind(cls, self._name(origin))
+        name = self._name(origin)
+        natural = self._natural_kind(
+            cls, name if cls is origin else self._with_arguments(cls, name)
+        )
         # A base's codec serves a class that has no way of its own.
         for covered in (cls, origin) if natural else cls.__mro__:
             if covered in self._codecs:
@@ -83,8 +86,16 @@ class Registry:
     def _name(self, cls: type) -> TypeName:
         return self.allowlist.stored_name(cls) or name_of(cls)
 
+    def _with_arguments(self, cls: type, name: TypeName) -> TypeName:
+        """Stock finds a parametrized model by its whole title, so that is used where it can be."""
+        stocks = cls.__module__, cls.__name__
+        origin = shapes.generic_parts(cls)[0]
+        if find_loaded(stocks) is cls and self.allowlist.stands_for(stocks, origin):
+            return stocks
+        return name[0], name[1] + "".join(cls.__name__.partition("[")[1:])
+
     def _natural_kind(self, cls: type, name: TypeName) -> Kind | None:
-        if form := self._forms.get(cls) or times.DATEUTIL_FORMS.get(name):
+        if form := self._forms.get(cls):
             return ValueKind(cls, name, form)
         if library := _LIBRARY_MODULES.get(shapes.package_of(cls)):
             kind: Kind | None = importlib.import_module(f"sealpoint.codec.kinds.{library}").kind_of(
@@ -93,7 +104,11 @@ class Registry:
             return kind
         if issubclass(cls, enum.Enum):
             return EnumKind(cls, name, self)
-        if issubclass(cls, BaseException) or shapes.is_typed_dict(cls):
+        if issubclass(cls, BaseException):
+            # Any error that a node raises is stored, so an undeclared one has to stay text.
+            is_value = dataclasses.is_dataclass(cls) and self.is_allowed(cls)
+            return DataclassKind(cls, name, self) if is_value else None
+        if shapes.is_typed_dict(cls):
             return None
         if shapes.is_model(cls):
             return ModelKind(cls, name, self)

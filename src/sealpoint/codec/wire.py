@@ -13,6 +13,7 @@ from typing import Any, Final, TypeAlias
 import ormsgpack
 from ormsgpack import unpackb
 
+from sealpoint.codec.collisions import check_tuple_keys
 from sealpoint.errors import CorruptDataError, LimitError
 from sealpoint.limits import Limits
 
@@ -65,7 +66,11 @@ def unpack(data: bytes, limits: Limits, build: Build) -> Any:
     root = b"".join((_PAIR, data, _GUARD_BYTES))
     levels = []
     try:
-        value, guard = unpackb(root, ext_hook=collect, option=_ANY_KEYS)
+        try:
+            value, guard = unpackb(root, ext_hook=collect)
+        except ValueError as error:
+            del codes[:], payloads[:]
+            value, guard = _unpack_any_keys(root, collect, error)
         if guard != _GUARD:
             raise _misframed()
         while codes:
@@ -77,7 +82,11 @@ def unpack(data: bytes, limits: Limits, build: Build) -> Any:
                 payloads.append(b"")
                 buffer = _GUARD_BYTES.join(payloads)
             level_payloads, codes, payloads = payloads, [], []
-            items = unpackb(buffer, ext_hook=collect, option=_ANY_KEYS)
+            try:
+                items = unpackb(buffer, ext_hook=collect)
+            except ValueError as error:
+                del codes[:], payloads[:]
+                items = _unpack_any_keys(buffer, collect, error)
             if items[1::2].count(_GUARD) != count:
                 raise _misframed()
             # A level that holds records is parsed again once they are built.
@@ -91,6 +100,14 @@ def unpack(data: bytes, limits: Limits, build: Build) -> Any:
     if not levels:
         return value
     return _assemble(value, root, levels, build)
+
+
+def _unpack_any_keys(buffer: bytes, hook: Any, error: ValueError | None = None) -> Any:
+    """The second try, for a buffer that may have failed only for a key that is not text."""
+    if "ext_hook" in str(error):
+        raise ValueError(error)
+    check_tuple_keys(buffer)
+    return unpackb(buffer, ext_hook=hook, option=_ANY_KEYS)
 
 
 _Level: TypeAlias = tuple[list[int], bytes, list[Any] | None, list[bytes]]
@@ -163,7 +180,7 @@ def depth_of(value: object) -> int:
 def unpack_flat(data: bytes) -> Any:
     """Decode one value that holds no records."""
     try:
-        value, guard = unpackb(b"".join((_PAIR, data, _GUARD_BYTES)), option=_ANY_KEYS)
+        value, guard = _unpack_any_keys(b"".join((_PAIR, data, _GUARD_BYTES)), None)
     except ValueError:
         raise _misframed() from None
     if guard != _GUARD:
@@ -179,8 +196,8 @@ def salvage(data: bytes, limits: Limits) -> Iterable[tuple[int, Any]]:
         code, payload = found.pop()
         budget -= len(payload)
         try:
-            yield code, unpackb(payload, ext_hook=lambda *ext: found.append(ext), option=_ANY_KEYS)
-        except ValueError:
+            yield code, _unpack_any_keys(payload, lambda *ext: found.append(ext))
+        except (ValueError, LimitError):
             continue
 
 

@@ -7,6 +7,8 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import TypeAlias
 
+from pydantic import RootModel
+
 from sealpoint.errors import BlockedTypeError, ConfigError, RestoreError
 from sealpoint.policy.names import (
     TypeName,
@@ -19,7 +21,7 @@ from sealpoint.policy.names import (
     without_arguments,
 )
 from sealpoint.policy.safe import NAME_OF_SAFE, OPTIONAL_NAMES, SAFE_CLASSES, SAFE_NAMES
-from sealpoint.policy.shapes import generic_parts
+from sealpoint.policy.shapes import generic_parts, is_generic_model
 from sealpoint.policy.suspicion import is_suspicious
 from sealpoint.text import printable
 
@@ -47,6 +49,8 @@ class Allowlist:
         self._may_import = may_import
         self._unresolved: set[TypeName] = set()
         self._classes: dict[TypeName, list[type]] = defaultdict(list)
+        self._generics: dict[str, set[TypeName]] = defaultdict(set)
+        self._generics["RootModel"].add(name_of(RootModel))
         for spec in (*specs, *self._renames.values()):
             if isinstance(spec, type):
                 self._add(generic_parts(spec)[0])
@@ -54,15 +58,28 @@ class Allowlist:
                 self._unresolved.add(parse_name(spec))
 
     def _add(self, cls: type) -> None:
+        if is_generic_model(cls):
+            self._generics[cls.__name__].add(name_of(cls))
         # LangGraph stores `__name__` alone; the full name tells two local classes apart.
         for name in {name_of(cls)[1], cls.__name__, cls.__qualname__}:
             known = self._classes[cls.__module__, name]
             if cls not in known:
                 known.append(cls)
 
+    def _origin(self, name: TypeName) -> TypeName:
+        """pydantic files `Crate[Pet]` under the module that first wrote it, not under `Crate`'s."""
+        bare = without_arguments(name)
+        if bare == name or bare in self._classes or bare in self._renames:
+            return bare
+        generics = self._generics.get(bare[1], ())
+        return next(iter(generics)) if len(generics) == 1 else bare
+
+    def stands_for(self, name: TypeName, cls: type) -> bool:
+        return self._origin(name) == name_of(cls)
+
     def lists(self, name: TypeName) -> bool:
         """Whether a stored name is allowed. It imports nothing."""
-        name = without_arguments(name)
+        name = self._origin(name)
         if name in SAFE_NAMES or name in self._renames or name in self._unresolved:
             return True
         if (own_name := (name[0], name[1].rpartition(".")[2])) in self._unresolved:
@@ -71,7 +88,7 @@ class Allowlist:
 
     def find(self, name: TypeName) -> list[type]:
         """The classes that an allowed name may stand for: one, unless the name is ambiguous."""
-        name = without_arguments(name)
+        name = self._origin(name)
         if found := self._renames.get(name) or SAFE_CLASSES.get(name):
             return [found]
         if name in OPTIONAL_NAMES:

@@ -59,7 +59,10 @@ class Declared:
             return []
         # Keyed on the hint as written, since evaluating a quoted one makes a new object each time.
         # `list["Node"]` is one cached object for every module, so the owner counts too.
-        key = getattr(hint, "__forward_arg__", hint) if hints.is_quoted(hint) else id(hint), id(owner)
+        key = (
+            getattr(hint, "__forward_arg__", hint) if hints.is_quoted(hint) else id(hint),
+            id(owner),
+        )
         written = hint, owner
         hint, owner, _ = hints.unwrap(hint, owner)
         if hint is Any or hint is object or any(hint is bare for bare in _BARE_CONTAINERS):
@@ -83,6 +86,11 @@ class Declared:
         origin, arguments = generic_parts(cls)
         if arguments:
             return [(part, why, cls) for part in (origin, *arguments)]
+        if (
+            cls.__name__.startswith("Constrained")
+            and cls.__mro__[1].__module__ == "pydantic.v1.types"
+        ):
+            return [(getattr(cls, "item_type", None), why, cls)]
         if cls in NAME_OF_SAFE or package_of(cls) in OPTIONAL_LIBRARIES:
             return []
         if _is_broad(cls):
@@ -110,6 +118,9 @@ class Declared:
                 for name, hint, owner in hints.field_hints(cls)
                 if not (name.startswith("_") and is_model(cls))
             ]
+            extra = hints.own_annotations(cls).get("__pydantic_extra__")
+            for hint in (extra, getattr(cls, "__extra_items__", None)):
+                contents.append((hint, f"the extra items of {cls.__name__}", cls))
         return contents
 
 
@@ -143,8 +154,8 @@ def _is_broad(cls: type) -> bool:
 
 def _is_made_here(cls: type) -> bool:
     """`make_dataclass` and `create_model` may leave their own module's name on a class."""
-    if package_of(cls) == "pydantic" and cls.__name__ == "ByteSize":
-        return True
+    if cls.__name__ == "ByteSize" or cls.__module__ == "pydantic.v1.networks":
+        return cls.__name__.endswith(("Size", "Url", "Dsn"))
     return needs_listing(cls) and find_loaded(name_of(cls)) is not cls
 
 

@@ -2,9 +2,11 @@
 
 import functools
 import inspect
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+from langchain_core.runnables.base import RunnableBindingBase
 from langgraph.checkpoint.serde.types import TASKS
 from langgraph.graph import END, START, StateGraph
 from langgraph.pregel import Pregel
@@ -23,8 +25,10 @@ AnyGraph = Pregel[Any, Any, Any, Any]
 @dataclass
 class Derivation:
     declared: Declared = field(default_factory=Declared)
-    subgraphs: list[tuple[str, AnyGraph]] = field(default_factory=list)
-    """Every graph that can be reached, with the node that leads to it."""
+    graphs: dict[int, AnyGraph] = field(default_factory=dict)
+    """Every graph that can be reached, by its id."""
+    called: list[tuple[str, AnyGraph]] = field(default_factory=list)
+    """The graphs that a node's code calls, as opposed to those that are nodes."""
     _reach: Reach = field(default_factory=Reach)
 
     @property
@@ -33,6 +37,9 @@ class Derivation:
         return messages | {name_of(cls): why for cls, why in self.declared.classes.items()}
 
     def add_graph(self, graph: AnyGraph) -> None:
+        if id(graph) in self.graphs:
+            return
+        self.graphs[id(graph)] = graph
         builder = getattr(graph, "builder", None)
         if isinstance(builder, StateGraph):
             self.add_builder(builder)
@@ -65,12 +72,14 @@ class Derivation:
 
     def _add_input(self, name: str, runnable: object) -> None:
         """LangGraph takes a node's input type only if it is a schema; a `Send` may carry any."""
-        function = getattr(runnable, "func", None) or getattr(runnable, "afunc", None)
+        function: Any = getattr(runnable, "func", None) or getattr(runnable, "afunc", None)
         if _is_framework(function):
             return
-        for parameter, hint in list(_signature(function).items())[:1]:
-            if parameter != "return" and parameter not in getattr(runnable, "func_accepts", ()):
-                self.declared.add(hint, f"the input of node {name}", _unwrapped(function))
+        with suppress(TypeError, ValueError):  # Not everything that can be called has a signature.
+            for parameter in list(inspect.signature(function).parameters.values())[:1]:
+                if parameter.annotation is not parameter.empty:
+                    why = f"the input of node {name}"
+                    self.declared.add(parameter.annotation, why, _unwrapped(function))
 
     def _add_channels(self, channels: dict[str, Any]) -> None:
         for name, channel in channels.items():
@@ -86,7 +95,8 @@ class Derivation:
     def _add_reachable(self, node: str, start: object) -> None:
         for found in self._reach.explore(start):
             if isinstance(found, Pregel):
-                self.subgraphs.append((node, found))
+                if found is not unbound(start):
+                    self.called.append((node, found))
                 self.add_graph(found)
             elif isinstance(found, ResponseSchema):
                 self.declared.add(found.schema, f"the response format of node {node}")
@@ -109,6 +119,13 @@ def derive(graph: object) -> Derivation:
             "Pass a StateGraph, what its compile() returns, an agent or an @entrypoint.",
         )
     return derivation
+
+
+def unbound(runnable: object) -> object:
+    """What `with_retry`, `bind` and their like have wrapped."""
+    while isinstance(runnable, RunnableBindingBase):
+        runnable = runnable.bound
+    return runnable
 
 
 def _unwrapped(function: Any) -> Any:

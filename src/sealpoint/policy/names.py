@@ -45,7 +45,10 @@ def parse_name(spec: object) -> TypeName:
     parts = spec.split(":", 1) if isinstance(spec, str) else spec
     match parts:
         case [str(module), str(name)] if is_well_formed((module, name)):
-            return without_arguments((module, name))
+            made = find_loaded((module, name)) if "[" in name else None
+            # pydantic files `Crate[Pet]` under the module that first wrote it.
+            origins = (base for base in getattr(made, "__mro__", ()) if "[" not in base.__name__)
+            return next(map(name_of, origins), without_arguments((module, name)))
     raise ConfigError(f"{printable(repr(spec))} does not name a type", _SPELLING)
 
 
@@ -80,7 +83,7 @@ def read_allowlist(path: str | os.PathLike[str]) -> frozenset[TypeName]:
 def find_loaded(name: TypeName) -> object:
     """What an already imported module holds under a name, or None. It runs no module hook."""
     found: object = sys.modules.get(name[0])
-    for part in name[1].split("."):
+    for part in [name[1]] if "[" in name[1] else name[1].split("."):
         found = getattr(found, "__dict__", {}).get(part)
     return found
 

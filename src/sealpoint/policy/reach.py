@@ -32,7 +32,7 @@ class ResponseSchema:
 
 
 class Reach:
-    """Visits each object once. It reads code and attributes, and calls nothing."""
+    """Visits each object once, graphs aside. It reads code and attributes, and calls nothing."""
 
     def __init__(self) -> None:
         self._seen: dict[int, object] = {}
@@ -46,10 +46,10 @@ class Reach:
             kind = type(thing)
             if kind in _LEAVES or id(thing) in self._seen:
                 continue
-            self._seen[id(thing)] = thing
             if Pregel in kind.__mro__ or kind is ResponseSchema:
                 yield thing
                 continue
+            self._seen[id(thing)] = thing
             if kind is TaskFunction:
                 yield thing
             stack += self._neighbours(thing, kind)

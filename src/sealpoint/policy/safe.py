@@ -107,13 +107,14 @@ OPTIONAL_NAMES: dict[TypeName, TypeName] = {
         ("pandas.api.typing", "NaTType"),
         ("pandas.api.typing", "NAType"),
         ("pandas.api.extensions", "ExtensionArray"),
-        *(("dateutil.tz.tz", name) for name in ("tzutc", "tzoffset", "tzlocal")),
+        *(("dateutil.tz", name) for name in ("tzutc", "tzoffset", "tzlocal", "tzfile")),
+        ("pytz.tzinfo", "BaseTzInfo"),
     )
 } | {
     ("pandas._libs.tslibs.timestamps", "Timestamp"): ("pandas", "Timestamp"),
     ("pandas._libs.tslibs.timedeltas", "Timedelta"): ("pandas", "Timedelta"),
     ("pandas._libs.tslibs.nattype", "NaTType"): ("pandas.api.typing", "NaTType"),
 }
-OPTIONAL_LIBRARIES = frozenset({"numpy", "pandas", "dateutil"})
+OPTIONAL_LIBRARIES = frozenset({"numpy", "pandas", "dateutil", "pytz"})
 
 SAFE_NAMES = frozenset(SAFE_CLASSES) | frozenset(OPTIONAL_NAMES)

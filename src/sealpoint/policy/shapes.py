@@ -2,6 +2,7 @@
 
 import dataclasses
 import enum
+import sys
 from typing import Any
 
 import pydantic
@@ -46,13 +47,25 @@ def generic_parts(cls: type) -> tuple[type, tuple[Any, ...]]:
     parts = vars(cls).get("__pydantic_generic_metadata__")
     if parts and parts["origin"]:
         return parts["origin"], tuple(parts["args"])
+    if "[" in cls.__name__ and (bound := _v1_arguments(cls)):
+        origin = next(base for base in cls.__mro__ if "[" not in base.__name__)
+        return origin, tuple(bound.values())
     return cls, ()
+
+
+def _v1_arguments(cls: type) -> Any:
+    generics = sys.modules.get("pydantic.v1.generics")
+    return generics and generics._assigned_parameters.get(cls)
+
+
+def is_generic_model(cls: type) -> bool:
+    return (is_model(cls) or is_model_v1(cls)) and bool(getattr(cls, "__parameters__", ()))
 
 
 def needs_listing(cls: type) -> bool:
     """Whether instances can be stored without a codec, under a name outside the safe set."""
     if cls in NAME_OF_SAFE or cls is bool or package_of(cls) in OPTIONAL_LIBRARIES:
         return False
-    if is_typed_dict(cls) or issubclass(cls, BaseException):
+    if is_typed_dict(cls):
         return False
     return issubclass(cls, enum.Enum) or has_fields(cls) or value_base(cls) is not None

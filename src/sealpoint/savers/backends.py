@@ -23,12 +23,20 @@ class Backend:
     stores_values_apart: bool
     has_json_metadata: bool
     has_json_checkpoint: bool = False
+    stores_calls_atomically: bool = False
+    largest_record: int | None = None
 
 
 MEMORY = Backend(stores_values_apart=True, has_json_metadata=False)
-SQLITE = Backend(stores_values_apart=False, has_json_metadata=True)
-POSTGRES = Backend(stores_values_apart=True, has_json_metadata=True, has_json_checkpoint=True)
-MONGODB = Backend(stores_values_apart=False, has_json_metadata=False)
+SQLITE = Backend(stores_values_apart=False, has_json_metadata=True, stores_calls_atomically=True)
+POSTGRES = Backend(
+    stores_values_apart=True,
+    has_json_metadata=True,
+    has_json_checkpoint=True,
+    stores_calls_atomically=True,
+)
+# A document may have 16 MiB, of which the identifiers take a little.
+MONGODB = Backend(stores_values_apart=False, has_json_metadata=False, largest_record=2**24 - 2**14)
 
 # By name, because most of these packages are optional.
 _BACKENDS = {

@@ -6,7 +6,8 @@ from typing import Any
 
 from langgraph.cache.base import BaseCache, FullKey, Namespace
 
-from sealpoint.errors import SealpointError, TamperError
+from sealpoint.codec.events import logger
+from sealpoint.errors import SealpointError, TamperError, UnknownKeyError
 from sealpoint.savers import backends
 from sealpoint.savers.coder import Coder
 from sealpoint.savers.opaque import OpaqueSerde, Raw
@@ -63,11 +64,15 @@ class ProtectedCache(BaseCache[Any]):
                 expires = (piece.facts or {}).get("expires")
                 if expires is None or time.time() < expires:
                     values[key] = self.sealing.load(piece)
+            except UnknownKeyError as error:
+                # `rotate` does not reach caches, and a miss only makes the node run again.
+                if self.coder.serializer.registry.first_time(error.key_id):
+                    logger.warning("Ignoring cache entries under the unknown key %s.", error.key_id)
             except SealpointError as error:
                 error.problem += ", in the node cache"
                 if isinstance(error, TamperError):
                     error.fix = (
-                        "If the entry is from before sealing or from a retired key, call "
+                        "If the entry is from before sealing, call "
                         "graph.clear_cache(). Otherwise treat the cache as compromised."
                     )
                 raise

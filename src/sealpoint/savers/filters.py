@@ -16,7 +16,7 @@ def split(
         for key, value in wanted.items()
         if backend is not MEMORY
         and (key in LANGGRAPH_METADATA or (key in searchable and "." not in key))
-        and isinstance(value, str | int)
+        and type(value) in (str, int)
         and can_be_shown(value)
     }
     return by_store, {key: value for key, value in wanted.items() if key not in by_store}

@@ -15,6 +15,7 @@ from langgraph.checkpoint.base import (
 from sealpoint.errors import SealpointError, TamperError
 from sealpoint.savers import filters
 from sealpoint.savers.backends import Backend
+from sealpoint.savers.opaque import GATHERED
 from sealpoint.savers.rows import Address, Authentic, Rows
 from sealpoint.savers.sealing import Piece, Sealing
 from sealpoint.savers.steps import Call, Steps
@@ -77,7 +78,9 @@ class Operations:
             return None
         if found.values:
             versions = found.row.checkpoint["channel_versions"]
-            self._remember(found.address, {name: versions.get(name) for name in found.values})
+            # Postgres makes up an old checkpoint's pending sends as it loads; they have no row.
+            stored = (name for name, piece in found.values.items() if piece.tag != GATHERED)
+            self._remember(found.address, {name: versions.get(name) for name in stored})
         return self.decode(found)
 
     def decode(self, found: Authentic) -> CheckpointTuple:
@@ -138,7 +141,10 @@ class Operations:
                 break
             found = yield from self._authenticate(row, Address.of(row.config))
             with reading(row.config):
-                if not left or filters.matches(self._rows.metadata(found), left, self._backend):
+                metadata = self._rows.metadata(found) if wanted else {}
+                if found.facts and not filters.matches(metadata, by_store, self._backend):
+                    raise layout.changed_metadata()
+                if filters.matches(metadata, left, self._backend):
                     matching.append(found)
         return matching
 

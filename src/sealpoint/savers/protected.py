@@ -20,7 +20,7 @@ from sealpoint.errors import EncodeError, LimitError, SealpointError
 from sealpoint.savers import backends
 from sealpoint.savers.backends import AnySaver
 from sealpoint.savers.coder import Coder, one_error
-from sealpoint.savers.wrapper import SaverWrapper, address, as_stock_returns, check_shape, reading
+from sealpoint.savers.wrapper import SaverWrapper, address, as_stock_returns, check_shape, keeping_byte_arrays, reading
 from sealpoint.seal.layout import RECORD_KEY, survives_jsonb
 
 _Failures = list[tuple[dict[str, Any], SealpointError]]
@@ -66,6 +66,7 @@ class ProtectedSaver(SaverWrapper):
         self.inner = backends.with_serializer(saver, self._watched)
         found = {backends.backend_of(store) for store in (saver, *backends.delegates_of(saver))}
         self._inlines_scalars = backends.POSTGRES in found
+        self._stores_whole = bool(found & {backends.SQLITE, backends.MONGODB})
         self._is_known = found != {None}
 
     def with_coder(self, coder: Coder) -> Self:
@@ -193,6 +194,8 @@ class ProtectedSaver(SaverWrapper):
             checkpoint = {**checkpoint, "channel_values": {**values, **carried}}
             # An unchanged one may have been inline so far, with no row of its own.
             new_versions = {**{channel: versions[channel] for channel in carried}, **new_versions}
+        elif self._stores_whole:
+            checkpoint = keeping_byte_arrays(checkpoint)
         return checkpoint, as_stock_returns(metadata), new_versions
 
     @contextmanager

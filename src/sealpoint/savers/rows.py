@@ -1,5 +1,6 @@
 """Sealing a checkpoint and its writes for a saver, and authenticating what the saver returns."""
 
+import os
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -9,12 +10,12 @@ from langgraph.checkpoint.base import WRITES_IDX_MAP, CheckpointTuple
 
 from sealpoint._langgraph import DeltaSnapshot, TranscriptRef, TranscriptWrite
 from sealpoint.codec.tags import SEALED
-from sealpoint.errors import ConfigError, EncodeError, SealpointError, UnsealedError
+from sealpoint.errors import ConfigError, EncodeError, LimitError, SealpointError, UnsealedError
 from sealpoint.savers.backends import Backend
 from sealpoint.savers.coder import one_error
 from sealpoint.savers.opaque import Raw, RawCheckpoint, with_raws_read
 from sealpoint.savers.sealing import Piece, Sealing
-from sealpoint.savers.wrapper import check_shape
+from sealpoint.savers.wrapper import check_shape, keeping_byte_arrays
 from sealpoint.seal import layout, places
 from sealpoint.seal.sealer import Contents
 
@@ -108,6 +109,8 @@ class Rows:
                     stored[name] = version
                     if not is_stored:
                         fresh[name] = self._seal_value(parent, name, version, values[name])
+        else:
+            checkpoint = keeping_byte_arrays(checkpoint)
         shown = layout.shown_metadata(metadata, self._sealing.options.searchable)
         facts = layout.checkpoint_facts(
             parent.checkpoint_id or None,
@@ -151,16 +154,27 @@ class Rows:
     ) -> list[tuple[str, Raw]]:
         slotted = [(WRITES_IDX_MAP.get(name, n), name, v) for n, (name, v) in enumerate(writes)]
         facts = layout.write_facts(0, [slot for slot, _, _ in slotted], task_path)
+        if self._backend.stores_calls_atomically and len(slotted) > 1:
+            facts["id"] = os.urandom(8)
         sealed = []
         for slot, channel, value in slotted:
             place = places.of_write(*at, task_id, channel)
             try:
-                sealed.append(
-                    (channel, self._sealing.seal_value(place, value, facts | {"slot": slot}))
-                )
+                raw = self._sealing.seal_value(place, value, facts | {"slot": slot})
+                self._check_size(raw)
             except SealpointError as error:
                 raise error.locate(channel=channel) from None
+            sealed.append((channel, raw))
         return sealed
+
+    def _check_size(self, raw: Raw) -> None:
+        """Refused up front: a call that the store took only part of would look tampered with."""
+        largest = self._backend.largest_record
+        if largest and len(raw.data) > largest:
+            raise LimitError(
+                f"A write is over the {largest:,} bytes that this store takes in one record",
+                "Keep large values outside the state, or pass compress=True.",
+            )
 
     def authenticate(
         self, row: CheckpointTuple, at: Address, only: Collection[str] | None = None

@@ -12,6 +12,7 @@ from typing import Any, Self
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver
 
+from sealpoint.codec.kinds.scalars import byte_array_record
 from sealpoint.errors import CorruptDataError, SealpointError
 from sealpoint.savers.backends import AnySaver
 from sealpoint.savers.coder import Coder
@@ -21,7 +22,7 @@ _OPTIONAL_METHODS = ("prune", "copy_thread", "delete_for_runs", "get_transcript"
 # What a saver's own parsing raises on a row that it did not write.
 _PARSING_ERRORS = (
     *(LookupError, TypeError, AttributeError, RecursionError),
-    *(json.JSONDecodeError, UnicodeError),
+    *(json.JSONDecodeError, UnicodeDecodeError),
 )
 
 
@@ -137,7 +138,8 @@ def reading(
 def _is_about_a_row(error: Exception) -> bool:
     if isinstance(error, sqlite3.OperationalError):
         return str(error).startswith(("Could not decode", "malformed JSON"))
-    if str(getattr(error, "sqlstate", "")).startswith("22"):  # Postgres's data exceptions.
+    # Postgres's JSON functions, or its cast to bytea, on a value of the wrong form.
+    if getattr(error, "sqlstate", None) in ("22023", "22P02"):
         return True
     if type(error) is ValueError:
         return "values to unpack" in str(error) or "integer string conversion" in str(error)
@@ -153,6 +155,15 @@ def check_shape(checkpoint: Any, metadata: Any) -> None:
         and all(isinstance(checkpoint.get(table), dict) for table in tables)
     ):
         raise CorruptDataError("A stored record is not a checkpoint")
+
+
+def keeping_byte_arrays(checkpoint: Any) -> Any:
+    """In a checkpoint that is stored whole, msgpack would turn a channel's bytearray into bytes."""
+    values = checkpoint["channel_values"]
+    if bytearray not in map(type, values.values()):
+        return checkpoint
+    kept = {k: byte_array_record(v) if type(v) is bytearray else v for k, v in values.items()}
+    return {**checkpoint, "channel_values": kept}
 
 
 def as_stock_returns(metadata: Mapping[str, Any]) -> Any:

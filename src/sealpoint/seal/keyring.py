@@ -89,8 +89,8 @@ class Keyring:
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
         text = os.fspath(path)
-        could_be_a_key = "{" in text or "=" in text
-        return cls._load(text, "the key file" if could_be_a_key else printable(text))
+        could_be_secret = any(sign in text for sign in ("{", "=", "@"))
+        return cls._load(text, "the key file" if could_be_secret else printable(text))
 
     @classmethod
     def _load(cls, path: str, source: str) -> Self:

@@ -83,6 +83,20 @@ def load_plain(data: bytes | str) -> Any:
         raise CorruptDataError("A stored record is not valid JSON") from None
 
 
+def load_shown(data: bytes) -> Any:
+    """Of a repeated key, SQLite's queries see the first value and Python the last."""
+
+    def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        if len(found := dict(pairs)) < len(pairs):
+            raise ValueError
+        return found
+
+    try:
+        return json.loads(data, object_pairs_hook=without_repeats)
+    except (ValueError, TypeError, RecursionError):
+        raise changed_metadata() from None
+
+
 def checkpoint_facts(
     parent: str | None, metadata: tuple[str, bytes], held: Iterable[str], apart: Iterable[str]
 ) -> dict[str, Any]:
@@ -108,10 +122,16 @@ def check_calls(writes: Iterable[tuple[str, Mapping[str, Any]]]) -> None:
     """Check one checkpoint's writes, given as task ids and facts: no slot twice, none missing."""
     filled: dict[str, set[int]] = defaultdict(set)
     promised: set[tuple[str, int, int]] = set()
+    call_ids: dict[tuple[str, str], bytes] = {}
     for task_id, facts in writes:
         if facts["slot"] in filled[task_id]:
             raise TamperError("A sealed write was duplicated")
         filled[task_id].add(facts["slot"])
+        # Of two calls with the same slots, a store keeps the first whole, special writes aside.
+        if "id" in facts and facts["slot"] >= 0:
+            first = call_ids.setdefault((task_id, str(facts["call"])), facts["id"])
+            if first != facts["id"]:
+                raise TamperError("A task's sealed writes are from two different runs of it")
         promised.update((task_id, start, stop) for start, stop in facts["call"])
     if not all(filled[task].issuperset(range(start, stop)) for task, start, stop in promised):
         raise IncompleteCall("One of a task's sealed writes is missing")
@@ -124,12 +144,20 @@ def check_parent(sealed: str | None, shown: str | None) -> bool:
     return bool(sealed and not shown)
 
 
+def changed_metadata() -> TamperError:
+    return TamperError("The readable part of a sealed checkpoint was changed")
+
+
 def changed_parent() -> TamperError:
     return TamperError("The parent link of a sealed checkpoint was changed")
 
 
 def missing_value() -> TamperError:
-    return TamperError("A channel value that a sealed checkpoint needs is missing")
+    return TamperError(
+        "A channel value that a sealed checkpoint needs is missing",
+        "If the thread was deleted during a run, delete it again. Otherwise treat the store as "
+        "compromised: `sealpoint verify` lists every such record.",
+    )
 
 
 def missing_ancestor() -> TamperError:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import ormsgpack
 
-from sealpoint.errors import TamperError
+from sealpoint.seal.layout import changed_metadata
 
 
 class Place(NamedTuple):
@@ -34,7 +34,7 @@ def of_checkpoint(
     try:
         shown = ormsgpack.packb([metadata, outline], option=ormsgpack.OPT_SORT_KEYS)
     except TypeError:
-        raise TamperError("The readable part of a sealed checkpoint was changed") from None
+        raise changed_metadata() from None
     return _in_thread("checkpoint", thread_id, str(namespace), str(checkpoint_id), shown)
 
 

@@ -61,10 +61,7 @@ def place_of(row: Row) -> places.Place:
         # Postgres marks a delta snapshot with `true`, which its row then replaces.
         if not isinstance(inline, dict) or not inline.keys() <= set(row.channels_apart or ()):
             raise TamperError("A value was planted in the readable part of a sealed record")
-    try:
-        return places.of_checkpoint(*at, layout.load_plain(row.metadata), outline)
-    except CorruptDataError:
-        raise TamperError("The readable part of a sealed checkpoint was changed") from None
+    return places.of_checkpoint(*at, layout.load_shown(row.metadata), outline)
 
 
 def metadata_of(row: CheckpointRow, opened: Opened) -> tuple[str, bytes]:

@@ -104,6 +104,7 @@ class RewriteReport(Report):
     skipped_threads: int = 0
     already_unsealed: int = 0
     old_bytes_erased: bool = True
+    has_node_cache: bool = False
 
     @property
     def clean(self) -> bool:

@@ -19,9 +19,9 @@ def records_needing_old_keys(
     old = {key.id for key in keys.keys} - {key.id for key in keys.retire().keys}
     needed: Counter[str] = Counter()
     for location in stores:
-        in_use, rows = _keys_in_use(location, progress)
+        in_use = _keys_in_use(location, progress)
         # A key that is dropped is gone for good, so the wrong store must not pass for an all-clear.
-        if rows and not any(key.id in in_use for key in keys.keys):
+        if old and not any(key.id in in_use for key in keys.keys):
             raise ConfigError(
                 "No record in the store is sealed with any of these keys",
                 "Check that the store and the key file belong together.",
@@ -30,13 +30,11 @@ def records_needing_old_keys(
     return needed
 
 
-def _keys_in_use(location: Location, progress: Progress | None) -> tuple[Counter[str], int]:
+def _keys_in_use(location: Location, progress: Progress | None) -> Counter[str]:
     in_use: Counter[str] = Counter()
-    rows = 0
     with open_store(location) as store, store.transaction():
         for row in store.rows(progress=progress):
-            rows += 1
             with suppress(SealpointError):  # No key opens a record that is so damaged.
                 if (record := sealed_record(row)) is not None:
                     in_use[key_id_of(record)] += 1
-    return in_use, rows
+    return in_use

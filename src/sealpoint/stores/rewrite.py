@@ -64,12 +64,15 @@ class Rewriter:
             for row, contents in conversions.PlainThread(
                 store, thread_id, self._reader, scanner
             ).rows():
-                yield conversions.sealed(row, contents, self._sealer, searchable, compress)
+                yield conversions.sealed(row, contents, self._sealer, shown, compress)
             if not force and (doubt := _doubt(scanner.report)):
                 raise NotSealed(f"The thread now holds {doubt}")
 
         with open_store(self.location, writable=not self.dry_run) as store:
-            found = self._scanner().scan(store, self.progress)
+            scanner = self._scanner()
+            found = scanner.scan(store, self.progress)
+            # What the application keeps searchable in the rows it seals has to be so in all rows.
+            shown = {*searchable, *scanner.shown_keys}
             for finding in found.findings:
                 if finding.kind == "unopened" and "LANGGRAPH_AES_KEY" in finding.detail:
                     raise ConfigError(
@@ -83,6 +86,7 @@ class Rewriter:
                     found,
                 )
             report = self._each_thread(store, convert)
+            report.has_node_cache = store.has_node_cache()
             report.old_bytes_erased = self.dry_run or store.erase_old_bytes()
         return report
 
@@ -104,10 +108,7 @@ class Rewriter:
                 yield conversions.sealed(row, contents, self._sealer, shown, was_compressed)
 
         with open_store(self.location, writable=not self.dry_run) as store:
-            report = self._each_thread(store, convert)
-            if report.rows and not self.dry_run:
-                store.erase_old_bytes()
-        return report
+            return self._each_thread(store, convert)
 
     def unseal(self, *, accept_unsealed: bool = False) -> RewriteReport:
         """Store every record as stock LangGraph reads it."""

@@ -91,6 +91,9 @@ class Store(ABC):
     def erase_old_bytes(self) -> bool:
         """Remove what rewriting has left behind in the files. False if some may remain."""
 
+    def has_node_cache(self) -> bool:
+        return False
+
     @abstractmethod
     def close(self) -> None: ...
 

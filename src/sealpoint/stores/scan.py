@@ -26,6 +26,7 @@ from sealpoint.text import printable
 
 # Planted names may be without number. Past this many, the rest share one entry.
 _MOST_TYPES = 50_000
+_ROOT_MODEL = ("pydantic.root_model", "RootModel")
 _OVERFLOW: TypeName = ("?", "too many names to list")
 
 
@@ -65,13 +66,19 @@ def allowed_names(graph: object, allow: Iterable[TypeSpec]) -> frozenset[TypeNam
 
 
 def status_of(name: TypeName, allowed: frozenset[TypeName]) -> Status:
-    name = without_arguments(name)
+    bare = without_arguments(name)
+    if bare != name and bare not in allowed:
+        # pydantic files `Crate[Pet]` under the module that first wrote it.
+        bare = next((each for each in (*allowed, _ROOT_MODEL) if each[1] == bare[1]), bare)
+    name = bare
     return "safe" if name in SAFE_NAMES else "allowed" if name in allowed else "blocked"
 
 
 class Scanner:
     def __init__(self, allowed: frozenset[TypeName], reader: RowReader, limits: Limits) -> None:
         self.report = ScanReport()
+        self.shown_keys: set[str] = set()
+        """The metadata keys that sealed rows leave readable."""
         self._allowed, self._reader, self._limits = allowed, reader, limits
         self._safe_kinds = Settings(may_import=False).registry()
         self._known: dict[tuple[int, str, str], tuple[TypeUse, Any]] = {}
@@ -95,6 +102,8 @@ class Scanner:
                     unsealed.add("unsealed", "The row has no seal, though others do", row)
                 else:
                     report.keys[opened.key_id] += 1
+                    if isinstance(row, CheckpointRow):
+                        self.shown_keys.update(layout.load_plain(row.metadata))
                 self.inspect(row, opened)
         self._reader.check_keys(report)
         if self._reader.sealed_rows:
@@ -197,12 +206,14 @@ class Scanner:
         return known
 
     def _use(self, name: TypeName) -> TypeUse:
-        name, types = without_arguments(name), self.report.types
+        status, types = status_of(name, self._allowed), self.report.types
+        name = without_arguments(name)
         if name not in types and len(types) >= _MOST_TYPES:
-            name = _OVERFLOW
+            name, status = _OVERFLOW, "blocked"
         if name not in types:
-            status = status_of(name, self._allowed)
             types[name] = TypeUse(name, status, status == "blocked" and is_suspicious(name))
+        elif status == "blocked":
+            types[name].status = status
         return types[name]
 
 

@@ -3,7 +3,7 @@
 import sqlite3
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import starmap
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,8 @@ _COLUMNS = {
     "writes": {"checkpoint_ns", "checkpoint_id", "task_id", "idx", "channel", "type", "value"},
 }
 _LOCK_WAIT = 10.0
+# About two seconds of rebuilding. A SqliteSaver waits five for the lock.
+_LARGEST_LIVE_REBUILD = 150 * 1024 * 1024
 # SQLite has no queue for its write lock, so a rewrite has to leave gaps for the application.
 _WORK_SECONDS, _GAP_SECONDS = 0.1, 0.03
 
@@ -140,12 +142,28 @@ class SqliteStore(Store):
 
     def erase_old_bytes(self) -> bool:
         """Rebuild the file, whose free pages hold whatever was ever deleted, and empty the log."""
-        try:
-            self._db.execute("VACUUM")
-            is_blocked, *_ = self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
-        except sqlite3.OperationalError:
-            return False
-        return not is_blocked
+        (pages,), (page_size,) = (
+            self._db.execute(f"PRAGMA {name}").fetchone() for name in ("page_count", "page_size")
+        )
+        if pages * page_size > _LARGEST_LIVE_REBUILD:
+            # This fails while an application has the file open, which would be locked out for long.
+            self._db.execute("PRAGMA locking_mode = EXCLUSIVE")
+        # Emptying the log holds the write lock while it waits for readers, so it waits briefly.
+        self._db.execute("PRAGMA busy_timeout = 100")
+        return self._keep_trying("VACUUM") and self._keep_trying("PRAGMA wal_checkpoint(TRUNCATE)")
+
+    def _keep_trying(self, statement: str) -> bool:
+        deadline = time.monotonic() + _LOCK_WAIT
+        while time.monotonic() < deadline:
+            with suppress(sqlite3.OperationalError):
+                is_blocked, *_ = self._db.execute(statement).fetchone() or [False]
+                if not is_blocked:
+                    return True
+            time.sleep(0.1)
+        return False
+
+    def has_node_cache(self) -> bool:
+        return any(column[1] == "val" for column in self._db.execute("PRAGMA table_info(cache)"))
 
     def close(self) -> None:
         self._db.close()

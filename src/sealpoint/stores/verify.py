@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from sealpoint.errors import SealpointError, UnsealedError
+from sealpoint.errors import SealpointError, TamperError, UnsealedError
 from sealpoint.limits import DEFAULT_LIMITS, Limits
 from sealpoint.seal import layout
 from sealpoint.seal.keyring import Keyring
@@ -42,6 +42,8 @@ def check_rows(store: Store, rows: Iterable[Row], reader: RowReader, report: Rep
             facts = contents.facts
             if isinstance(row, CheckpointRow):
                 _check_links(store, row, facts)
+            elif isinstance(row, WriteRow):
+                _check_order(row, facts)
             report.keys[str(key_id)] += 1
         except SealpointError as error:
             report.add_error(error, row)
@@ -60,6 +62,13 @@ def _check_links(store: Store, row: CheckpointRow, facts: dict[str, Any]) -> Non
             raise layout.missing_value().locate(channel=channel)
     if parent and not row.has_parent_row and _replays_ancestors(row):
         raise layout.missing_ancestor()
+
+
+def _check_order(row: WriteRow, facts: dict[str, Any]) -> None:
+    """A load goes by the sealed order, but after `unseal` stock goes by these cells."""
+    # Replacing a special write leaves the path of the one before it.
+    if row.slot != facts["slot"] or (row.slot >= 0 and row.task_path != facts["path"]):
+        raise TamperError("The index or task path of a sealed write was changed")
 
 
 def _replays_ancestors(row: CheckpointRow) -> bool:

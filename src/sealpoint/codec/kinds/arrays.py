@@ -14,6 +14,7 @@ from sealpoint.errors import EncodeError
 from sealpoint.policy.names import TypeName, name_of
 
 _PLAIN_DTYPE = re.compile(r"[<>|=][biufcSUVMm]\d{1,9}(\[([1-9]\d{0,8})?[a-zA-Z]{1,2}\])?")
+_WIDEST_EMPTY = 2**16
 _ARRAY: TypeName = ("numpy", "ndarray")
 
 
@@ -75,14 +76,19 @@ def _from_buffer(description: Any, shape: Any, order: Any, data: Any) -> Any:
     if count * dtype.itemsize != len(expect(data, bytes)) or (count > 1 and not dtype.itemsize):
         raise Malformed
     if not data:
+        if dtype.itemsize > _WIDEST_EMPTY:  # One item of it is all that a later step may make.
+            raise Malformed
         return np.zeros(shape, dtype, order=order)
     return np.frombuffer(data, dtype).reshape(shape, order=order).copy(order=order)
 
 
 def _to_buffer(array: Any) -> Record:
     order = "F" if array.flags.f_contiguous and not array.flags.c_contiguous else "C"
-    if array.size > 1 and not array.dtype.itemsize:
-        raise EncodeError("A numpy array has items of no size", "Give its dtype a size.")
+    itemsize = array.dtype.itemsize
+    if (array.size > 1 and not itemsize) or (not array.size and itemsize > _WIDEST_EMPTY):
+        raise EncodeError(
+            "A numpy array holds no data for its shape or dtype", "Store the shape instead."
+        )
     return [_describe(array.dtype), list(array.shape), order, array.tobytes(order=order)]
 
 
@@ -99,6 +105,8 @@ def _load_objects(_cls: type, items: list[Any], layout: list[Any]) -> Any:
     if not dtype.hasobject or dtype.subdtype:
         raise Malformed
     if dtype.names:
+        if not count and dtype.itemsize > _WIDEST_EMPTY:
+            raise Malformed
         # The dtype may not claim more room than its columns fill, padding aside.
         filled = sum(column.nbytes for column in expect_each(items, np.ndarray))
         if count * dtype.itemsize > 16 * filled:
@@ -162,6 +170,8 @@ def _load_scalar(_cls: type, readable: Any, exact: list[Any]) -> Any:
 
 def _load_masked(_cls: type, data: Any, rest: list[Any]) -> Any:
     mask, fill, hard = rest
+    if not (isinstance(fill, np.generic) or np.isscalar(fill) or getattr(fill, "ndim", 1) == 0):
+        raise Malformed
     mask = np.ma.nomask if mask is None else expect(mask, np.ndarray)
     return np.ma.MaskedArray(data, mask, fill_value=fill, hard_mask=expect(hard, bool))
 

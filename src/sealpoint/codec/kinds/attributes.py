@@ -7,9 +7,8 @@ from collections.abc import Container
 from typing import Any
 
 from sealpoint.codec.kinds.base import Malformed, expect
-from sealpoint.errors import EncodeError, RestoreError
+from sealpoint.errors import EncodeError, RestoreError, is_field_like
 from sealpoint.policy.names import name_of, spell
-from sealpoint.text import printable
 
 
 class Attributes:
@@ -61,7 +60,7 @@ class Attributes:
             else:
                 raise RestoreError(
                     f"{spell(name_of(self._cls))} cannot hold the stored attribute "
-                    f"'{printable(name, 60)}'",
+                    f"'{name if is_field_like(name) else '...'}'",
                     "Keep the attribute in the class until its paused threads have finished.",
                 )
 

@@ -2,21 +2,21 @@
 
 import array
 import collections
+import dataclasses
 import sys
 import types
-from collections.abc import Collection
 from typing import Any
 
 import ormsgpack
 
+from sealpoint.codec.collisions import spread
 from sealpoint.codec.kinds.base import Context, Form, Malformed, expect, expect_each, initialised
 from sealpoint.codec.wire import KEYWORDS, METHOD, POSITIONAL, SINGLE_ARG
-from sealpoint.errors import EncodeError, LimitError
+from sealpoint.errors import EncodeError
 from sealpoint.policy.safe import NAME_OF_SAFE
 from sealpoint.policy.shapes import needs_listing
 from sealpoint.text import is_utf8
 
-_MOST_COLLISIONS = 1000
 _STOCK_KEYS = ormsgpack.OPT_NON_STR_KEYS | ormsgpack.OPT_REPLACE_SURROGATES
 _BOOL = ["builtins", "bool"]
 
@@ -30,44 +30,36 @@ def is_native_key(key: object) -> bool:
     return key is None or type(key) in (bool, float, bytes)
 
 
-def _spread(keys: Collection[Any]) -> Any:
-    """Refuse keys chosen to share one hash, which would take quadratic time to insert."""
-    if (
-        len(keys) > _MOST_COLLISIONS
-        and max(collections.Counter(map(hash, keys)).values()) > _MOST_COLLISIONS
-    ):
-        raise LimitError(
-            f"More than {_MOST_COLLISIONS} keys of a set or dict share one hash",
-            "Give their class a __hash__ that tells them apart.",
-        )
-    return keys
-
-
 def _dump_dict(mapping: dict[Any, Any]) -> tuple[Any, ...]:
-    """The map that stock would store, then the exact keys; or the values, if it stores none."""
+    """The map that stock would store, then the exact keys, or the pairs if stock's has fewer."""
     plain = dict(dict.items(mapping))
     if all(map(is_native_key, plain)):
         return (plain,)
-    keys = _spread(list(plain))
+    keys = spread(list(plain))
+    values = list(plain.values())
     try:
-        packed = ormsgpack.packb(dict.fromkeys(keys), option=_STOCK_KEYS)
-        flattened = ormsgpack.unpackb(packed, option=ormsgpack.OPT_NON_STR_KEYS)
-    except (TypeError, ValueError):
-        flattened = {}
+        packed = ormsgpack.packb({key: n for n, key in enumerate(keys)}, option=_STOCK_KEYS)
+        positions = ormsgpack.unpackb(packed, option=ormsgpack.OPT_NON_STR_KEYS)
+    except (TypeError, ValueError):  # Stock cannot store these keys at all.
+        return ([[key, value] for key, value in plain.items()],)
+    flattened = StockMap({key: values[n] for key, n in positions.items()})
     if len(flattened) == len(keys):
-        return StockMap(zip(flattened, plain.values(), strict=True)), keys
-    return ([[key, value] for key, value in plain.items()],)
+        return flattened, {"keys": keys}
+    return flattened, {"pairs": [[key, value] for key, value in plain.items()]}
 
 
 class StockMap(dict[Any, Any]):
     """A map that is written with msgpack's own keys, tuples among them."""
 
 
-def _load_dict(cls: type, stored: Any, keys: list[Any] | None = None) -> Any:
-    if keys is not None:
-        stored = zip(_spread(expect(keys, list)), expect(stored, dict).values(), strict=True)
-    elif type(stored) is list:
-        _spread([key for key, _ in expect_each(stored, list)])
+def _load_dict(cls: type, stored: Any, exact: Any = None) -> Any:
+    if exact is not None and "keys" in expect(exact, dict):
+        stored = zip(
+            spread(expect(exact["keys"], list)), expect(stored, dict).values(), strict=True
+        )
+    elif exact is not None or type(stored) is list:
+        stored = stored if exact is None else exact["pairs"]
+        spread([key for key, _ in expect_each(stored, list)])
     return initialised(dict, cls, stored)
 
 
@@ -180,13 +172,13 @@ FORMS: dict[type, Form] = {
     set: Form(
         SINGLE_ARG,
         list,
-        lambda items: (_spread(list(set.__iter__(items))),),
+        lambda items: (spread(list(set.__iter__(items))),),
         lambda cls, items: initialised(set, cls, _hashable(items)),
     ),
     frozenset: Form(
         SINGLE_ARG,
         list,
-        lambda items: (_spread(list(frozenset.__iter__(items))),),
+        lambda items: (spread(list(frozenset.__iter__(items))),),
         lambda cls, items: frozenset.__new__(cls, _hashable(items)),
     ),
     collections.deque: Form(SINGLE_ARG, list, _dump_deque, _load_deque),
@@ -220,8 +212,16 @@ FORMS: dict[type, Form] = {
 
 def as_tuples(value: Any) -> Any:
     """Undo stock's flattening of tuples, where only a tuple can have been."""
-    return tuple(map(as_tuples, value)) if type(value) is list else value
+    return tuple(map(as_tuples, value)) if type(value) in (list, tuple) else value
 
 
 def _hashable(items: list[Any]) -> Any:
-    return _spread([as_tuples(item) if type(item) is list else item for item in items])
+    """A set's members were hashable, so each list in them was a tuple that stock flattened."""
+    for index, item in enumerate(items):
+        try:
+            hash(item)
+        except TypeError:
+            items[index] = as_tuples(item)
+            for field in dataclasses.fields(item) if dataclasses.is_dataclass(item) else ():
+                object.__setattr__(item, field.name, as_tuples(getattr(item, field.name)))
+    return spread(items)

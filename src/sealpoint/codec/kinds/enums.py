@@ -33,7 +33,9 @@ class EnumKind(Kind):
         module, title = name
 
         def write(member: enum.Enum) -> Record:
-            return [module, title, member._value_, member._name_]
+            if members.get(member._name_) is member:
+                return [module, title, member._value_, member._name_]
+            return [module, title, member._value_]  # Made by a `_missing_` hook.
 
         def read(record: Record) -> Any:
             if len(record) == 4 and record[3] in members:

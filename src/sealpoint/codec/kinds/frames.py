@@ -144,27 +144,38 @@ def _series(values: Any, index: Any) -> Any:
 
 
 def _load_series(_cls: type, parts: list[Any]) -> Any:
-    values, index, name, attrs = parts
+    values, index, name, settings = parts
     series = _series(values, index)
-    series.name, series.attrs = name, expect(attrs, dict)
-    return series
+    series.name = name
+    return _with_settings(series, settings)
+
+
+def _settings(table: Any) -> list[Any]:
+    return [dict(table.attrs), bool(table.flags.allows_duplicate_labels)]
+
+
+def _with_settings(table: Any, settings: list[Any]) -> Any:
+    attrs, allows_duplicates = settings
+    table.attrs = expect(attrs, dict)
+    table.flags.allows_duplicate_labels = expect(allows_duplicates, bool)
+    return table
 
 
 def _dump_frame(frame: Any) -> tuple[Any, ...]:
     data = [_values(column) for _, column in frame.items()]
-    return ([data, frame.index, frame.columns, dict(frame.attrs)],)
+    return ([data, frame.index, frame.columns, _settings(frame)],)
 
 
 def _load_frame(_cls: type, parts: list[Any]) -> Any:
-    data, index, columns, attrs = parts
+    data, index, columns, settings = parts
     if not (isinstance(index, pd.Index) and isinstance(columns, pd.Index)):
         raise Malformed
     # Built by position, because labels may repeat.
     rows = pd.RangeIndex(len(index))
     by_position = {n: _series(values, rows) for n, values in enumerate(expect(data, list))}
     frame = pd.DataFrame(by_position, index=rows)
-    frame.index, frame.columns, frame.attrs = index, columns, expect(attrs, dict)
-    return frame
+    frame.index, frame.columns = index, columns
+    return _with_settings(frame, settings)
 
 
 def _load_timestamp(_cls: type, text: str, exact: list[Any] | None = None) -> Any:
@@ -201,7 +212,7 @@ _INDEX = _own(_dump_index, _load_index)
 _EXTENSION = _own(_dump_extension, _load_extension)
 _FORMS: dict[type, Form] = {
     pd.DataFrame: _own(_dump_frame, _load_frame),
-    pd.Series: _own(lambda s: ([_values(s), s.index, s.name, dict(s.attrs)],), _load_series),
+    pd.Series: _own(lambda s: ([_values(s), s.index, s.name, _settings(s)],), _load_series),
     pd.Categorical: _own(_dump_categorical, _load_categorical),
     pd.Period: _own(lambda period: ([period.ordinal, period.freqstr],), _load_period),
     pd.Interval: _own(lambda span: ([span.left, span.right, span.closed],), _load_interval),

@@ -9,6 +9,8 @@ from fractions import Fraction
 from functools import partial
 from typing import Any
 
+import ormsgpack
+
 from sealpoint.codec.kinds.base import Form, Malformed, expect, expect_each, initialised
 from sealpoint.codec.wire import POSITIONAL, SINGLE_ARG
 from sealpoint.errors import EncodeError, RestoreError
@@ -16,9 +18,6 @@ from sealpoint.limits import Limits
 from sealpoint.policy.safe import ADDRESSES, PATHS
 from sealpoint.text import is_utf8
 
-SMALL_INTEGERS = range(-(2**63), 2**64)
-
-_SURROGATE = re.compile("[\ud800-\udfff]")
 _HEX_INTEGER = re.compile(r"-?0x[0-9a-f]+")
 # Reducing a fraction takes quadratic time.
 _FRACTION_BITS = 2**16
@@ -31,7 +30,7 @@ def _dump_text(text: str) -> tuple[Any, ...]:
     plain = str.__str__(text)
     if is_utf8(plain):
         return (plain,)
-    return _SURROGATE.sub("\ufffd", plain), plain.encode("utf-8", "surrogatepass")
+    return plain.encode("utf-8", "replace").decode(), plain.encode("utf-8", "surrogatepass")
 
 
 def _load_text(cls: type[str], text: str, exact: bytes | None = None) -> str:
@@ -102,6 +101,10 @@ def _load_path(base: Any, cls: type, parts: list[str]) -> Any:
 def _bytes_from_json(args: list[Any], _kwargs: dict[str, Any]) -> bytes:
     (digits,) = args
     return bytes.fromhex(digits)
+
+
+def byte_array_record(data: bytearray) -> ormsgpack.Ext:
+    return ormsgpack.Ext(SINGLE_ARG, ormsgpack.packb(["builtins", "bytearray", data]))
 
 
 def pattern_form(limits: Limits) -> Form:

@@ -12,7 +12,6 @@ from pydantic_core import TzInfo
 from sealpoint.codec.kinds.base import Form, Malformed, expect, expect_each
 from sealpoint.codec.wire import ISO_METHOD, KEYWORDS, METHOD, POSITIONAL, SINGLE_ARG
 from sealpoint.errors import EncodeError, RestoreError
-from sealpoint.policy.names import TypeName
 
 _ZONE_KEY = re.compile(r"[A-Za-z0-9_+-]{1,40}(/[A-Za-z0-9_+-]{1,40}){0,4}")
 _CLOCK = ("hour", "minute", "second", "microsecond", "tzinfo")
@@ -77,7 +76,11 @@ def _dump_zone(zone: zoneinfo.ZoneInfo) -> tuple[Any, ...]:
 
 
 def _load_zone(cls: type[zoneinfo.ZoneInfo], key: str) -> zoneinfo.ZoneInfo:
-    # ZoneInfo imports a `tzdata` package named by any key that it does not find on disk.
+    return zoneinfo.ZoneInfo.__new__(cls, check_zone_key(key))
+
+
+def check_zone_key(key: str) -> str:
+    """ZoneInfo imports a `tzdata` package named by any key that it does not find on disk."""
     if not _ZONE_KEY.fullmatch(key):
         raise Malformed
     if not _zone_exists(key):
@@ -85,7 +88,7 @@ def _load_zone(cls: type[zoneinfo.ZoneInfo], key: str) -> zoneinfo.ZoneInfo:
             "A stored time zone is not in this machine's database",
             "Install or update the tzdata package.",
         )
-    return zoneinfo.ZoneInfo.__new__(cls, key)
+    return key
 
 
 _known_zones: set[str] = set()
@@ -110,17 +113,6 @@ def _load_offset(cls: Any, parts: list[int]) -> Any:
     return cls(seconds)
 
 
-def _load_named_offset(cls: Any, parts: list[Any]) -> Any:
-    name, offset = parts
-    return cls(expect(name, str, type(None)), expect(offset, dt.timedelta))
-
-
-def _load_without_arguments(cls: Any, parts: list[Any]) -> Any:
-    if parts:
-        raise Malformed
-    return cls()
-
-
 FORMS: dict[type, Form] = {
     dt.datetime: Form(METHOD, str, _dump_datetime, _load_datetime, method=ISO_METHOD),
     dt.date: Form(POSITIONAL, list, lambda day: ([day.year, day.month, day.day],), _load_date),
@@ -140,16 +132,4 @@ FORMS: dict[type, Form] = {
     ),
     zoneinfo.ZoneInfo: Form(SINGLE_ARG, str, _dump_zone, _load_zone),
     TzInfo: Form(POSITIONAL, list, _dump_offset, _load_offset),
-}
-
-# The zones that boto3 and `dateutil.parser` put on their results.
-DATEUTIL_FORMS: dict[TypeName, Form] = {
-    ("dateutil.tz.tz", "tzutc"): Form(POSITIONAL, list, lambda _: ([],), _load_without_arguments),
-    ("dateutil.tz.tz", "tzlocal"): Form(POSITIONAL, list, lambda _: ([],), _load_without_arguments),
-    ("dateutil.tz.tz", "tzoffset"): Form(
-        POSITIONAL,
-        list,
-        lambda zone: ([zone.tzname(None), zone.utcoffset(None)],),
-        _load_named_offset,
-    ),
 }

@@ -4,7 +4,6 @@ A record is `[module, name, fields, stamp]`, then a dict of notes if the object 
 reads the first three. A record without a stamp was written by stock.
 """
 
-import copy
 import enum
 import warnings
 from collections.abc import Callable, Collection, Iterator
@@ -23,16 +22,17 @@ from sealpoint.codec.kinds.base import (
     expect,
     expect_each,
 )
-from sealpoint.codec.objects.conform import conform
+from sealpoint.codec.objects.conform import Conformer
 from sealpoint.codec.objects.fields import Field
-from sealpoint.codec.objects.gone import Gone, take_gone
+from sealpoint.codec.objects.gone import Gone, settle_gone, take_gone
+from sealpoint.codec.objects.setup import is_same
 from sealpoint.codec.objects.stamps import Stamp, split_digests
 from sealpoint.codec.wire import Record
-from sealpoint.errors import DroppedFieldWarning, RestoreError
+from sealpoint.errors import DroppedFieldWarning, RestoreError, is_field_like
 from sealpoint.policy.names import TypeName, spell
 from sealpoint.policy.safe import FRAMEWORK_OBJECTS
 from sealpoint.policy.shapes import generic_parts
-from sealpoint.text import is_utf8, printable
+from sealpoint.text import is_utf8
 
 FIELD_CODES = (wire.KEYWORDS, wire.PYDANTIC_V1, wire.PYDANTIC_V2)
 
@@ -58,6 +58,8 @@ class Stored:
 
 
 class ObjectKind(Kind):
+    allows_extra = False
+
     def __init__(self, cls: type, name: TypeName, context: Context) -> None:
         super().__init__(cls, name)
         self.context = context
@@ -81,7 +83,10 @@ class ObjectKind(Kind):
 
     def places(self, record: Record) -> Iterator[tuple[Any, Any, str]]:
         """Where each value sits in a record from `write_fully`: holder, key and attribute name."""
-        for holder in (record[2], record[4].get("attributes", {}) if len(record) > 4 else {}):
+        for holder in (
+            exact_payload(record),
+            record[4].get("attributes", {}) if len(record) > 4 else {},
+        ):
             for name in list(holder):
                 if type(name) is not str or not is_utf8(name):
                     raise ValueError
@@ -95,12 +100,12 @@ class ObjectKind(Kind):
         """Make the instance from what stock stored, which is less than the whole."""
         raise NotImplementedError
 
-    def assemble_with_defaults(self, fields: dict[str, Any]) -> Any:
+    def assemble_with_defaults(self, fields: dict[str, Any], **notes: Any) -> Any:
         unset = {name for name in self.fields if name not in fields}
         for name, today in self.fields.items():
             if name in unset and today.default:
                 fields[name] = today.default(fields)
-        return self.assemble(Stored(fields, unset=unset))
+        return self.assemble(Stored(fields, unset=unset, notes=notes))
 
     @cached_property
     def digests(self) -> bytes:
@@ -130,7 +135,7 @@ class ObjectKind(Kind):
                 f"{spell(self.name)} was stored as another kind of class than it is today",
                 f"If the class did change, {self._upgrade_hint}",
             )
-        fields = self.named_fields(record[2])
+        fields = self.named_fields(exact_payload(record))
         if len(record) > 3 and type(record[3]) is bytes:
             self.expand(fields, Stamp.unpack(record[3]), Repair.NONE)
         return self.assemble(self._migrate(Stored(fields)))
@@ -164,7 +169,9 @@ class ObjectKind(Kind):
             return self.from_dump(record[2], repair)
         stamp = Stamp.unpack(record[3])
         (notes,) = record[4:] or [{}]
-        fields = self.named_fields(record[2])
+        fields = self.named_fields(exact_payload(record))
+        if "exact" in notes and Repair.GONE_MEMBERS in repair:
+            settle_gone(record[2])  # Only stock reads that copy.
         if self.is_framework and stamp.digests != self.digests:
             return self.construct(fields)
         names = sorted(fields)
@@ -185,39 +192,70 @@ class ObjectKind(Kind):
         fields = self.named_fields(payload)
         if self.is_framework:
             return self.construct(fields)
-        if self._settle(fields, repair) or not self.holds_exactly(fields):
-            return self.construct(self._reconcile(self._upgraded(fields), ()))
+        has_changed = self._settle(fields, repair) or not self.holds_exactly(fields)
         if not self.upgrade:
-            return self.construct(fields)
-        if self.looks_current(fields):
+            return self.construct(self._reconcile_dump(fields) if has_changed else fields)
+        # Children are built once and first, as they are in our own records.
+        failures = {}
+        for name, value in fields.items():
+            try:
+                if _holds_dicts(value) and name in self.literal_fields:
+                    fields[name] = self._conform(name, value)
+            except RestoreError as error:
+                failures[name] = error
+        if not (has_changed or failures) and self.looks_current(fields):
             with suppress(RestoreError):
                 return self.construct(dict(fields))
-        return self.construct(self._reconcile(self._upgraded(fields), ()))
+        upgraded = self._reconcile_dump(self._upgraded(fields))
+        for name, failure in failures.items():
+            if upgraded.get(name) is fields[name]:
+                raise failure
+        return self.construct(upgraded)
+
+    def _reconcile_dump(self, fields: dict[str, Any]) -> dict[str, Any]:
+        """A dump does not tell an extra value from a removed field, so both are kept as extras."""
+        extra = {k: v for k, v in fields.items() if self.allows_extra and not self.is_known(k)}
+        return self._reconcile({k: v for k, v in fields.items() if k not in extra}, ()) | extra
+
+    @property
+    def literal_fields(self) -> Collection[str]:
+        """The fields whose dumped form is the value itself, with any children as dicts."""
+        return self.fields
 
     def holds_exactly(self, fields: dict[str, Any]) -> bool:
         return fields.keys() == self.fields.keys()
 
     def looks_current(self, fields: dict[str, Any]) -> bool:
         """Whether stock's record needs no upgrade, as far as can be told before building it."""
-        return all(
-            self.fields[name].accepts(value) for name, value in self.conformed(fields).items()
-        )
+        return self.first_misfit(self.conformed(fields)) is None
+
+    def first_misfit(self, fields: dict[str, Any]) -> str | None:
+        """A default is not validated, so `note: str = None` has always held None."""
+        for name, today in self.fields.items():
+            if name in fields and not today.accepts(value := fields[name]):
+                with application_code("A default factory", self.cls, "Make it succeed."):
+                    if not (today.default and is_same(value, today.default(fields))):
+                        return name
+        return None
+
+    def likeness(self, fields: dict[Any, Any]) -> tuple[int, int]:
+        """How well a dump matches this class, to choose among the members of a union."""
+        tags = [name for name, today in self.fields.items() if today.is_tag and name in fields]
+        wrong_tags = sum(not self.fields[name].accepts(fields[name]) for name in tags)
+        return -wrong_tags, -len(fields.keys() ^ self.fields.keys())
 
     def is_known(self, name: str) -> bool:
         """Whether the class has a place for a value of this name."""
         return name in self.fields
 
-    def conformed(self, fields: dict[str, Any]) -> dict[str, Any]:
-        return {name: self._conform(name, value) for name, value in fields.items()}
+    def conformed(self, fields: dict[str, Any], *, builds_unlisted: bool = False) -> dict[str, Any]:
+        return {name: self._conform(name, value, builds_unlisted) for name, value in fields.items()}
 
-    def _conform(self, name: str, value: Any) -> Any:
-        def build(kind: Kind | None, data: dict[str, Any]) -> Any:
-            return kind.from_dump(data) if isinstance(kind, ObjectKind) else data
-
+    def _conform(self, name: str, value: Any, builds_unlisted: bool = False) -> Any:
         known = self.fields.get(name)
         if known is None or (known.stores_enum_values and known.accepts(value)):
             return value
-        return conform(value, known.hint, known.owner, self.context, build)
+        return Conformer(self.context, builds_unlisted).conform(value, known.hint, known.owner)
 
     def _settle(self, fields: dict[str, Any], repair: Repair) -> bool:
         """Deal with what earlier records left in the fields. True if the upgrade has to run."""
@@ -231,7 +269,8 @@ class ObjectKind(Kind):
             for member in found:
                 member.settled = True
         if Repair.BLOCKED_DATA in repair and self.code != wire.KEYWORDS:
-            fields.update(self.conformed(fields))  # Stock's validation would have rebuilt them.
+            # Stock's validation would have rebuilt them.
+            fields.update(self.conformed(fields, builds_unlisted=True))
         return bool(found)
 
     def _migrate(self, stored: Stored) -> Stored:
@@ -305,27 +344,13 @@ class ObjectKind(Kind):
 
 
 def _quoted(names: list[str]) -> str:
-    return ", ".join(f"'{printable(name, 60)}'" for name in names[:10])
+    return ", ".join(f"'{name if is_field_like(name) else '...'}'" for name in names[:10])
 
 
-def keeping(fields: dict[str, Any], run: Callable[[], object]) -> dict[str, Any]:
-    """Run a class's own set-up code, and return the fields as they were before it ran."""
-    pristine = {}
-    for name, value in fields.items():
-        try:
-            pristine[name] = copy.deepcopy(value)
-        except Exception:
-            pristine[name] = value
-    run()
-    # An untouched value keeps its identity, since the set-up code may have kept a reference.
-    return {
-        name: value if _is_equal(value, pristine[name]) else pristine[name]
-        for name, value in fields.items()
-    }
+def exact_payload(record: Record) -> Any:
+    """A model with serializers has its dump as the payload, for stock, and its fields in a note."""
+    return expect(record[4], dict).get("exact", record[2]) if len(record) > 4 else record[2]
 
 
-def _is_equal(left: Any, right: Any) -> bool:
-    try:
-        return bool(left == right)
-    except Exception:
-        return False
+def _holds_dicts(value: Any) -> bool:
+    return type(value) is dict or (type(value) is list and any(map(_holds_dicts, value)))

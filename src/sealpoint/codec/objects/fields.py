@@ -1,6 +1,6 @@
 """A field of a class: its digest, and whether a stored value still fits it."""
 
-import dataclasses
+import datetime as dt
 import enum
 import hashlib
 import re
@@ -40,7 +40,13 @@ class Field:
     @cached_property
     def digest(self) -> bytes:
         text = f"{self.name}:{_describe(self.hint, self.owner, 0)}"
+        if self.stores_enum_values:  # No record will name the member, so the field has to.
+            text += repr(sorted(_members(self.hint, self.owner, 0)))
         return hashlib.sha256(text.encode("utf-8", "replace")).digest()[:DIGEST_SIZE]
+
+    @cached_property
+    def is_tag(self) -> bool:
+        return hints.is_literal(typing.get_origin(hints.unwrap(self.hint, self.owner)[0]))
 
     def accepts(self, value: Any) -> bool:
         """Whether a value has this field's type. No validator runs, and nothing is converted."""
@@ -59,8 +65,9 @@ class Field:
         if hints.is_literal(origin):
             return any(self._is_literally(value, option) for option in arguments)
         cls = origin or hint
-        if not isinstance(cls, type) or cls in (Any, hints.Unresolved) or _only_validates(cls):
+        if not isinstance(cls, type) or cls in (Any, hints.Unresolved):
             return True
+        cls = _value_class(cls)
         if is_typed_dict(cls):
             return self._fits_typed_dict(value, cls)
         if self.stores_enum_values and issubclass(cls, enum.Enum):
@@ -70,7 +77,15 @@ class Field:
                 return False
         except TypeError:  # A protocol that cannot be checked at run time.
             return True
+        declared, held = generic_parts(cls)[1], generic_parts(type(value))[1]
+        if declared and held and Any not in declared and declared != held:
+            return all(self._is_within(*pair) for pair in zip(held, declared, strict=False))
         return not arguments or self._items_fit(value, cls, arguments, owner)
+
+    def _is_within(self, held: Any, declared: Any) -> bool:
+        """Whether one type argument is covered by another, as far as two classes can tell."""
+        are_classes = isinstance(held, type) and isinstance(declared, type)
+        return not are_classes or issubclass(held, _PROMOTIONS.get(declared, declared))
 
     def _is_literally(self, value: Any, option: Any) -> bool:
         if self.stores_enum_values and isinstance(option, enum.Enum) and value is not option:
@@ -104,13 +119,26 @@ class Field:
         return not is_listable or all_fit(value, arguments[0])
 
 
-def _only_validates(cls: type) -> bool:
+def _value_class(cls: type) -> type:
     """pydantic's `EmailStr`, `AwareDatetime` and the like annotate values of some other class."""
-    if not cls.__module__.startswith("pydantic."):
-        return False
-    return cls.__name__.startswith(("Constrained", "Strict")) or (
-        cls.__init__ is object.__init__ and not dataclasses.is_dataclass(cls)  # type: ignore[misc]
+    if not (cls.__module__.startswith("pydantic.") or cls.__name__.startswith("Constrained")):
+        return cls
+    if cls.__name__.startswith(("Constrained", "Strict", "Positive", "Negative", "Non")):
+        return next(base for base in cls.__mro__[1:] if not base.__module__.startswith("pydantic"))
+    for suffix, real in (("Datetime", dt.datetime), ("Date", dt.date), ("EmailStr", str)):
+        if cls.__name__.endswith(suffix):
+            return real
+    return object if cls.__init__ is object.__init__ else cls  # type: ignore[misc]
+
+
+def _members(hint: Any, owner: Any, depth: int) -> list[str]:
+    hint, owner, _ = hints.unwrap(hint, owner)
+    if isinstance(hint, enum.EnumType):
+        return [f"{name}={member.value}" for name, member in vars(hint)["_member_map_"].items()]
+    inner = (
+        typing.get_args(hint) if depth < 6 and not hints.is_literal(typing.get_origin(hint)) else ()
     )
+    return [member for part in inner for member in _members(part, owner, depth + 1)]
 
 
 def _constraints(metadata: Iterable[Any]) -> list[tuple[str, Any]]:

@@ -13,7 +13,7 @@ from sealpoint.errors import RestoreError
 from sealpoint.policy import hints
 from sealpoint.policy.names import TypeName, name_of, spell
 from sealpoint.policy.safe import NAME_OF_SAFE
-from sealpoint.policy.shapes import generic_parts, needs_listing
+from sealpoint.policy.shapes import generic_parts, has_fields, needs_listing
 
 _BUILT_IN: dict[TypeName, Any] = {
     **{name: cls for cls, name in NAME_OF_SAFE.items() if name[0] == "builtins"},
@@ -32,6 +32,16 @@ _UNION = ["typing", "Union"]
 _UNKNOWN = ["typing", "?"]
 # Making a class is slow, so the store may ask for only so many.
 _MOST_MADE = 1000
+
+
+def arguments_of(cls: type) -> list[Any]:
+    return [express(argument) for argument in generic_parts(cls)[1]]
+
+
+def has_objects(hint: Any) -> bool:
+    """Whether a hint declares objects that a dump turns into dicts."""
+    origin, arguments = _split(hint)
+    return (isinstance(origin, type) and has_fields(origin)) or any(map(has_objects, arguments))
 
 
 def express(hint: Any) -> list[Any]:
@@ -91,7 +101,9 @@ def _evaluate(expression: list[Any], model: type, context: Context) -> Any:
     arguments = tuple(_evaluate(part, model, context) for part in rest)
     if [module, name] == _UNION:
         return functools.reduce(operator.or_, arguments)
-    if module in HINT_MODULES and (module, name) not in _BUILT_IN:
+    # Making a model over one of pydantic's own types may import a package for it.
+    is_unknown = module in HINT_MODULES and (module, name) not in _BUILT_IN
+    if is_unknown or module.startswith("pydantic.networks"):
         raise _undeclared(model)
     base: Any = (
         _BUILT_IN[module, name] if module in HINT_MODULES else context.resolve((module, name))

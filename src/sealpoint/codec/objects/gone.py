@@ -23,3 +23,10 @@ def take_gone(value: Any, found: list[Gone]) -> Any:
     if type(value) in (list, tuple, set, frozenset):
         return type(value)(take_gone(item, found) for item in value)
     return value
+
+
+def settle_gone(value: Any) -> None:
+    found: list[Gone] = []
+    take_gone(value, found)
+    for member in found:
+        member.settled = True

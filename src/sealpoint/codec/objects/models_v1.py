@@ -9,9 +9,10 @@ import pydantic.v1
 
 from sealpoint.codec import wire
 from sealpoint.codec.kinds.base import Context, Malformed, application_code
-from sealpoint.codec.objects.base import Stored
+from sealpoint.codec.objects import generics
+from sealpoint.codec.objects.base import Repair, Stored
 from sealpoint.codec.objects.fields import Field
-from sealpoint.codec.objects.models import BaseModelKind
+from sealpoint.codec.objects.models_base import BaseModelKind
 from sealpoint.codec.wire import Record
 from sealpoint.policy.names import TypeName
 
@@ -22,7 +23,7 @@ class ModelV1Kind(BaseModelKind):
     def __init__(self, cls: Any, name: TypeName, context: Context) -> None:
         self.model: type[pydantic.v1.BaseModel] = cls
         self.root = None  # Stock stores `__root__` as a field like any other.
-        self.arguments = []
+        self.arguments = generics.arguments_of(cls)
         self.allows_extra = cls.__config__.extra == "allow"
         excluded = cls.__exclude_fields__ or {}
         self.transient = {n: self._field(n) for n in excluded if excluded[n] in (True, ...)}
@@ -72,12 +73,14 @@ class ModelV1Kind(BaseModelKind):
         infos = self.model.__fields__
         return {infos[k].alias if k in infos else k: value for k, value in fields.items()}
 
-    def construct(self, fields: dict[str, Any]) -> Any:
-        fields = self.conformed(fields)
+    def from_dump(self, payload: Any, repair: Repair = Repair.NONE) -> Any:
+        # Inside another model's dump, a root model is its bare value.
+        is_bare = self.model.__custom_root_type__ and list(payload) != ["__root__"]
+        return super().from_dump({"__root__": payload} if is_bare else payload, repair)
+
+    def validated(self, fields: dict[str, Any]) -> Any:
         with application_code("Validation", self.cls, "Pass an upgrade for the class."):
             try:
-                obj = self.model(**self._by_alias(fields))
+                return self.model(**self._by_alias(fields))
             except pydantic.v1.ValidationError as error:
                 raise self.invalid([problem["loc"] for problem in error.errors()]) from None
-        self.keep_scalars(obj, fields)
-        return obj

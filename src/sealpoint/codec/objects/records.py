@@ -13,8 +13,10 @@ from pydantic.fields import FieldInfo
 from sealpoint.codec import wire
 from sealpoint.codec.kinds.attributes import Attributes
 from sealpoint.codec.kinds.base import Context, application_code, expect_each
-from sealpoint.codec.objects.base import ObjectKind, Stored, keeping
+from sealpoint.codec.objects.base import ObjectKind, Stored
 from sealpoint.codec.objects.fields import Field
+from sealpoint.codec.objects.hooks import check_expansion
+from sealpoint.codec.objects.setup import is_same, keeping
 from sealpoint.codec.objects.stamps import Stamp
 from sealpoint.codec.wire import Record
 from sealpoint.policy import hints
@@ -36,9 +38,6 @@ class _RecordKind(ObjectKind):
     def field(self, name: str, default: Callable[[dict[str, Any]], Any] | None) -> Field:
         return Field(name, *self._hints.get(name, (Any, self.cls)), default)
 
-    def other_attributes(self, obj: Any, awkward: Collection[str]) -> dict[str, Any]:
-        return self.attributes.read(obj, {*self.fields, *awkward})
-
 
 class DataclassKind(_RecordKind):
     def __init__(self, cls: Any, name: TypeName, context: Context) -> None:
@@ -50,7 +49,13 @@ class DataclassKind(_RecordKind):
             for name, member in members.items()
             if inspect.isdatadescriptor(member) and type(member) is not types.MemberDescriptorType
         }
-        if cls.__dictoffset__ and not any(map(inspect.isdatadescriptor, members.values())):
+        self._new: Any = BaseException.__new__ if issubclass(cls, BaseException) else object.__new__
+        self._is_v1 = hasattr(cls, "__pydantic_run_validation__")
+        if (
+            cls.__dictoffset__
+            and not self._is_v1
+            and not any(map(inspect.isdatadescriptor, members.values()))
+        ):
             self._add_shortcuts()
 
     def declared_fields(self) -> list[Field]:
@@ -60,7 +65,7 @@ class DataclassKind(_RecordKind):
     def _add_shortcuts(self) -> None:
         """For an instance whose `__dict__` is exactly its fields."""
         cls, (module, title), stamp = self.cls, self.name, self.stamp
-        names, new = self.fields.keys(), object.__new__
+        names, new = self.fields.keys(), self._new
 
         def write(obj: Any) -> Record:
             fields = obj.__dict__
@@ -86,7 +91,7 @@ class DataclassKind(_RecordKind):
             fields,
             self.stamp,
             absent=[name for name in self.fields if name not in fields],
-            attributes=self.other_attributes(obj, awkward),
+            attributes=self.attributes.read(obj, {*self.fields, *awkward} - self._managed),
             afresh=sorted(awkward),
         )
 
@@ -95,32 +100,46 @@ class DataclassKind(_RecordKind):
         post_init = getattr(obj, "__post_init__", None)
         if name in self.fields or not name.startswith("_") or post_init is None:
             return False
-        return not inspect.signature(post_init).parameters
+        is_handle = self.context.kind_of(type(getattr(obj, name))) is None
+        return is_handle and not inspect.signature(post_init).parameters
 
     def assemble(self, stored: Stored) -> Any:
-        obj: Any = object.__new__(self.cls)
+        obj = self._new(self.cls)
+        if self._is_v1:
+            _set_attribute(obj, "__pydantic_initialised__", True)
         attributes = stored.notes.get("attributes", {})
         self._set(obj, stored.fields, attributes)
         if expect_each(stored.notes.get("afresh", []), str):
             with application_code("__post_init__", self.cls, _FIX):
-                kept = keeping(stored.fields | attributes, obj.__post_init__)
-            self._set(obj, {name: kept[name] for name in stored.fields}, {})
-            self.attributes.assign(obj, {name: kept[name] for name in attributes})
+                kept = keeping(attributes | stored.fields, obj.__post_init__)
+            fields = {name: kept[name] for name in stored.fields}
+            self._set(
+                obj, fields, {n: v if n in fields else kept[n] for n, v in attributes.items()}
+            )
         return obj
 
     def _set(self, obj: Any, fields: dict[str, Any], attributes: dict[str, Any]) -> None:
+        self.attributes.assign(obj, attributes)
         for name, value in fields.items():
             if name not in self._managed:
                 _set_attribute(obj, name, value)
-            elif not attributes:  # Otherwise they hold what the property or descriptor keeps.
-                with application_code("A setter", self.cls, _FIX), suppress(AttributeError):
-                    _set_attribute(obj, name, value)
-        self.attributes.assign(obj, attributes)
+        # A property or descriptor most often keeps its value in the attributes.
+        for name in self._managed & fields.keys():
+            with application_code("A property", self.cls, _FIX):
+                if not is_same(getattr(obj, name, ...), fields[name]):
+                    _set_attribute(obj, name, fields[name])
+                if not is_same(getattr(obj, name), fields[name]):
+                    raise self.misfit(name)
 
     def construct(self, fields: dict[str, Any]) -> Any:
         if self.is_framework:
             return self.cls(**fields)
+        check_expansion(fields)
         fields = self.conformed(fields)
+        # A plain dataclass never held its values to their annotations, so nothing can be told.
+        is_validated = self._is_v1 or hasattr(self.cls, "__pydantic_validator__")
+        if is_validated and (name := self.first_misfit(fields)):
+            raise self.misfit(name)
         made = []
 
         def initialise() -> None:
@@ -159,7 +178,7 @@ class NamedTupleKind(_RecordKind):
 
     def write_fully(self, obj: Any, awkward: Collection[str] = ()) -> Record:
         fields = dict(zip(self.fields, tuple.__iter__(obj), strict=True))
-        return self.record(fields, self.stamp, attributes=self.other_attributes(obj, ()))
+        return self.record(fields, self.stamp, attributes=self.attributes.read(obj, ()))
 
     def assemble(self, stored: Stored) -> Any:
         obj: Any = tuple.__new__(self.cls, [stored.fields[name] for name in self.fields])

@@ -1,0 +1,94 @@
+"""`make bench-stores`: the commands on stores of 10,000 and 100,000 checkpoints."""
+
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import closing
+from pathlib import Path
+
+import psycopg
+from langgraph.checkpoint.postgres import PostgresSaver
+from langgraph.checkpoint.sqlite import SqliteSaver
+
+import sealpoint
+
+from benchmarks import workloads
+from benchmarks.measure import print_machine, print_table
+from tests.support import servers
+
+CHECKPOINTS_IN_THREAD = 20
+COMMANDS = ("scan", "seal", "verify", "rotate", "unseal")
+# The child reports its own peak: what `wait4` reports would include the parent's, from the fork.
+RUN_COMMAND = """
+import atexit, re, sys
+from sealpoint.cli import main
+peak = lambda: re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]
+atexit.register(lambda: print(peak()))
+main()
+"""
+
+
+def fill(saver, execute, tables, checkpoints):
+    """Run the agent on one thread, and copy that thread's rows under other ids."""
+    turns = [workloads.turn(n) for n in range(CHECKPOINTS_IN_THREAD // 5)]
+    workloads.converse(workloads.agent(saver, turns), turns, "0")
+    numbers = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < {last})"
+    for table in tables:
+        columns = [column[0] for column in execute(f"SELECT * FROM {table} LIMIT 0").description]
+        execute(
+            f"INSERT INTO {table} {numbers.format(last=checkpoints // CHECKPOINTS_IN_THREAD - 1)} "
+            f"SELECT CAST(i AS TEXT), {', '.join(columns[1:])} FROM n CROSS JOIN {table}"
+        )
+
+
+def seconds_and_peak(*arguments):
+    start = time.perf_counter()
+    command = [sys.executable, "-c", RUN_COMMAND, *map(str, arguments)]
+    output = subprocess.run(command, check=True, capture_output=True, text=True).stdout
+    return time.perf_counter() - start, int(output.split()[-1]) / 1024
+
+
+def measure(name, location, saver, checkpoints, key_file):
+    start = time.perf_counter()
+    for thread_id in range(checkpoints // CHECKPOINTS_IN_THREAD):
+        list(saver.list({"configurable": {"thread_id": str(thread_id)}}))
+    row = [name, f"{checkpoints:,}", f"{time.perf_counter() - start:.1f}"]
+    saver.conn.close()
+    keys, peaks = sealpoint.Keyring.generate(), []
+    for command in COMMANDS:
+        keys = keys.add().promote() if command == "rotate" else keys
+        keys.save(key_file)
+        seconds, peak = seconds_and_peak(command, location, "--keys", key_file)
+        row.append(f"{seconds:.1f}")
+        peaks.append(peak)
+    return [*row, f"{max(peaks):.0f}"]
+
+
+def rows(folder):
+    key_file = folder / "keys.json"
+    for checkpoints in 10_000, 100_000:
+        path = folder / f"{checkpoints}.sqlite"
+        with SqliteSaver.from_conn_string(str(path)) as saver:
+            fill(saver, saver.conn.execute, ("checkpoints", "writes"), checkpoints)
+            saver.conn.commit()
+            yield measure("SQLite", path, saver, checkpoints, key_file)
+    if not servers.find_postgres():
+        print(f"The rest {servers.GET_POSTGRES}")
+        return
+    with servers.postgres_server() as server:
+        for checkpoints in 10_000, 100_000:
+            url = servers.new_postgres_store(server)
+            with PostgresSaver.from_conn_string(url) as saver:
+                with closing(psycopg.connect(url, autocommit=True)) as db:
+                    tables = ("checkpoints", "checkpoint_blobs", "checkpoint_writes")
+                    fill(saver, db.execute, tables, checkpoints)
+                    db.execute("ANALYZE")
+                yield measure("Postgres", url, saver, checkpoints, key_file)
+
+
+if __name__ == "__main__":
+    print_machine()
+    with tempfile.TemporaryDirectory() as scratch:
+        header = ["store", "checkpoints", "stock's load", *COMMANDS, "peak MB"]
+        print_table("Commands (seconds, start-up included)", header, rows(Path(scratch)))

@@ -1,0 +1,92 @@
+"""Where a model's own code stands between its fields and their dumped form."""
+
+import collections
+import decimal
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from sealpoint.codec.kinds.base import Malformed
+
+_INPUT_HOOKS = ("function-before", "function-wrap", "function-plain")
+_CONTAINERS = (list, tuple, set, frozenset, collections.deque, collections.UserList)
+_LONGEST_LAZY = 100
+
+
+def hooked_fields(model: Any) -> tuple[set[str], set[str]]:
+    """The fields that are dumped in a form of their own, and those whose validators read input."""
+    serialized, parsed = set(), set()
+    for name, schema in _field_schemas(model).items():
+        for node in _nodes(schema):
+            if _is_custom(node.get("serialization")):
+                serialized.add(name)
+            if node.get("type") in _INPUT_HOOKS and _is_custom(node):
+                parsed.add(name)
+    decorators, everything = model.__pydantic_decorators__, set(model.__pydantic_fields__)
+    if decorators.model_serializers:
+        serialized = everything
+    if any(validator.info.mode != "after" for validator in decorators.model_validators.values()):
+        parsed = everything
+    return serialized, parsed
+
+
+def _field_schemas(model: Any) -> dict[str, Any]:
+    schema = model.__pydantic_core_schema__ if model.__pydantic_complete__ else {}
+    for node in _nodes(schema, into_models=True):
+        if node.get("type") == "model" and node.get("cls") is model:
+            inner = node["schema"]
+            if node.get("root_model"):
+                return {"root": inner}
+            while "fields" not in inner and "schema" in inner:
+                inner = inner["schema"]
+            return dict(inner.get("fields", {}))
+    return {}
+
+
+def _nodes(schema: Any, *, into_models: bool = False) -> Iterator[dict[str, Any]]:
+    pending = [schema]
+    while pending:
+        node = pending.pop()
+        if type(node) in (list, tuple):
+            pending += node
+        elif type(node) is dict and (into_models or node.get("type") != "model"):
+            yield node
+            pending += (part for key, part in node.items() if key not in ("default", "metadata"))
+
+
+def _is_custom(node: Any) -> bool:
+    """pydantic's own functions leave a Python value as it is, except those that encode it."""
+    function = node.get("function") if type(node) is dict else None
+    function = function.get("function") if type(function) is dict else function
+    if function is None:
+        return False
+    function = getattr(function, "func", function)
+    module = str(getattr(function, "__module__", ""))
+    return not module.startswith("pydantic") or "Encoded" in repr(function)
+
+
+def check_expansion(value: Any) -> None:
+    """Refuse, ahead of validation, a few bytes that it would expand to any size."""
+    pending = [value]
+    while pending:
+        item = pending.pop()
+        cls = type(item)
+        if cls is str or item is None:
+            continue
+        if cls is dict or isinstance(item, Mapping):
+            pending += item.values()
+            pending += item
+        elif isinstance(item, _CONTAINERS):
+            pending += item
+        elif _is_lazy(item):
+            raise Malformed
+
+
+def _is_lazy(item: Any) -> bool:
+    if isinstance(item, decimal.Decimal):
+        return item.is_finite() and abs(item.adjusted()) > 10_000
+    if isinstance(item, range):
+        return bool(item[_LONGEST_LAZY:])
+    if type(item).__module__.startswith(("numpy", "pandas")) and getattr(item, "shape", None):
+        is_hollow = not item.size or type(item).__name__ == "RangeIndex"
+        return is_hollow and item.shape[0] * max(item.shape[1:-1], default=1) > _LONGEST_LAZY
+    return False

@@ -1,0 +1,128 @@
+"""What the models of pydantic's two major versions share."""
+
+from collections.abc import Collection, Iterator
+from typing import Any
+
+from sealpoint.codec.kinds.base import application_code, expect_each
+from sealpoint.codec.objects import generics
+from sealpoint.codec.objects.base import ObjectKind, Repair, Stored
+from sealpoint.codec.objects.fields import Field
+from sealpoint.codec.objects.hooks import check_expansion
+from sealpoint.codec.objects.stamps import Stamp
+from sealpoint.codec.wire import Record
+from sealpoint.errors import RestoreError
+from sealpoint.policy.names import spell
+from sealpoint.policy.shapes import is_generic_model
+
+_SCALARS = (str, int, float, bool, bytes)
+_FIX = "Pass an upgrade or a Codec for the class."
+
+
+class BaseModelKind(ObjectKind):
+    root: str | None
+    """The one field of a root model, which is stored bare, as stock stores it."""
+    transient: dict[str, Field]
+    """Fields that are kept out of dumps, and so are never stored."""
+    arguments: list[Any]
+    serialized: Collection[str] = ()
+    """Fields that are dumped in a form of their own."""
+
+    def stamp_for(
+        self, names: Collection[str], given: Collection[str], inlined: Any = None
+    ) -> bytes:
+        unset = tuple(at for at, name in enumerate(sorted(names)) if name not in given)
+        return Stamp(self.digests, unset, inlined or {}, self.arguments).pack()
+
+    def model_record(
+        self, fields: dict[str, Any], extra: dict[str, Any], given: set[str], **notes: Any
+    ) -> Record:
+        absent = [name for name in self.fields if name not in fields]
+        extra = {name: value for name, value in extra.items() if name not in fields}
+        stamp = self.stamp_for(fields | extra, given)
+        payload = fields[self.root] if self.root else fields | extra
+        return self.record(payload, stamp, absent=absent, extra=list(extra), **notes)
+
+    def named_fields(self, payload: Any) -> dict[str, Any]:
+        return {self.root: payload} if self.root else super().named_fields(payload)
+
+    def places(self, record: Record) -> Iterator[tuple[Any, Any, str]]:
+        if not self.root:
+            return super().places(record)
+        is_noted = len(record) > 4 and "exact" in record[4]
+        return iter([(record[4], "exact", self.root) if is_noted else (record, 2, self.root)])
+
+    def restore_stored(self, stored: Stored, repair: Repair) -> Any:
+        """Extra values are not fields, so they take no part in telling how the class changed."""
+        names = expect_each(stored.notes.get("extra", []), str)
+        if self.allows_extra:
+            names = [name for name in names if name not in self.fields]
+            stored.notes = stored.notes | {"extra": {n: stored.fields.pop(n) for n in names}}
+        else:
+            stored.notes = stored.notes | {"extra": {}}
+        return super().restore_stored(stored, repair)
+
+    def is_known(self, name: str) -> bool:
+        return name in self.fields or name in self.transient
+
+    def holds_exactly(self, fields: dict[str, Any]) -> bool:
+        if self.allows_extra:
+            return fields.keys() >= self.fields.keys()
+        return super().holds_exactly(fields)
+
+    def from_dump(self, payload: Any, repair: Repair = Repair.NONE) -> Any:
+        check_expansion(payload)
+        return super().from_dump(payload, repair)
+
+    def looks_current(self, fields: dict[str, Any]) -> bool:
+        return True  # Validation will tell.
+
+    def restore(self, record: Record, repair: Repair = Repair.NONE) -> Any:
+        stamped = len(record) > 3 and type(record[3]) is bytes
+        arguments = Stamp.unpack(record[3]).arguments if stamped else None
+        names_arguments = arguments or (not stamped and "[" in record[1])
+        if names_arguments and is_generic_model(self.cls) and not self.arguments:
+            cls = generics.parametrized(self.cls, record[1], arguments, self.context)
+            kind = self.context.kind_of(cls)
+            if isinstance(kind, BaseModelKind) and kind is not self:
+                return kind.restore(record, repair)
+        return super().restore(record, repair)
+
+    def mentions(self) -> Collection[type]:
+        return list(generics.listed_classes(self.cls))
+
+    def construct(self, fields: dict[str, Any]) -> Any:
+        literal = {name: fields[name] for name in self.literal_fields if name in fields}
+        fields = fields | self.conformed(literal)
+        try:
+            obj = self.validated(fields)
+        except RestoreError as error:
+            failure = error
+        else:
+            for name, value in literal.items():
+                # A validator has converted this value once already.
+                is_scalar = type(value) in _SCALARS and name not in self.serialized
+                if is_scalar and type(obj.__dict__.get(name)) is type(value):
+                    obj.__dict__[name] = value
+            return obj
+        # Validators are written for input, and may refuse what they have converted already.
+        fields |= self.conformed({k: v for k, v in fields.items() if k not in literal})
+        if self.first_misfit(fields):
+            raise failure
+        extra = {name: fields.pop(name) for name in list(fields) if not self.is_known(name)}
+        return self.assemble_with_defaults(fields, extra=extra)
+
+    def validated(self, fields: dict[str, Any]) -> Any:
+        raise NotImplementedError
+
+    def invalid(self, locations: list[Any]) -> RestoreError:
+        for location in locations:
+            if location and location[0] in self.fields:
+                return self.misfit(location[0])
+        return RestoreError(f"A stored {spell(self.name)} does not pass validation today", _FIX)
+
+    def with_transient(self, fields: dict[str, Any]) -> dict[str, Any]:
+        for name, field in self.transient.items():
+            if name not in fields and field.default:
+                with application_code("A default factory", self.cls, "Make it succeed."):
+                    fields[name] = field.default(fields)
+        return fields

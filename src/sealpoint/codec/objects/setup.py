@@ -1,0 +1,35 @@
+"""Running a class's own set-up code again without letting it change the stored values."""
+
+import copy
+from collections.abc import Callable
+from typing import Any
+
+
+def keeping(fields: dict[str, Any], run: Callable[[], object]) -> dict[str, Any]:
+    """Run a class's own set-up code, and return the fields as they were before it ran."""
+    pristine = {}
+    for name, value in fields.items():
+        try:
+            pristine[name] = copy.deepcopy(value)
+        except Exception:
+            pristine[name] = value
+    run()
+    # An untouched value keeps its identity, since the set-up code may have kept a reference.
+    return {
+        name: value if is_same(value, pristine[name]) else pristine[name]
+        for name, value in fields.items()
+    }
+
+
+def is_same(left: Any, right: Any) -> bool:
+    """Equal, and of the same types through lists, tuples and dicts. False if it cannot be told."""
+    if type(left) is not type(right):
+        return False
+    if type(left) is dict:
+        return is_same(list(left.items()), list(right.items()))
+    if type(left) in (list, tuple):
+        return len(left) == len(right) and all(map(is_same, left, right))
+    try:
+        return left is right or bool(left == right)
+    except Exception:
+        return False

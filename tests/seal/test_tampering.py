@@ -1,0 +1,292 @@
+"""Edits to real sealed stores. Each is refused by `get_state`, by history and by a resume."""
+
+import copy
+import random
+
+import pytest
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer as Stock
+from langgraph.types import Command
+
+from sealpoint import Keyring, SealpointError, TamperError, UnsealedError, protect, verify
+
+from tests.support.graphs import Canary
+from tests.support.shop import pause, shop, summary
+from tests.support.stores import thread
+
+pytestmark = pytest.mark.stores("sqlite", "postgres", "mongodb")
+
+
+class Rows:
+    """A store's rows, with the ones that thread "a" is paused at picked out."""
+
+    def __init__(self, store):
+        self.store, self.tables = store, store.snapshot()
+        self.checkpoints, self.writes = self.tables["checkpoints"], self.tables["writes"]
+        *self.earlier, self.head = self.of("checkpoints", "a")
+        self.pending = self.pending_of(self.head)
+        self.write = next(row for row in self.pending if row["channel"] == "notes")
+        self.cell = store.payload["writes"]
+
+    def of(self, table, thread_id):
+        return [row for row in self.tables[table] if row["thread_id"] == thread_id]
+
+    def pending_of(self, checkpoint):
+        return [row for row in self.writes if row["checkpoint_id"] == checkpoint["checkpoint_id"]]
+
+    def value(self, channel, thread_id="a"):
+        """The row and cell that hold a channel's newest value."""
+        if "values" not in self.tables:
+            return self.of("checkpoints", thread_id)[-1], "checkpoint"
+        return [row for row in self.of("values", thread_id) if row["channel"] == channel][
+            -1
+        ], "blob"
+
+
+def flipped(data, at=-1):
+    changed = bytearray(data)
+    changed[at] ^= 1
+    return bytes(changed)
+
+
+def value_changed(rows):
+    row, cell = rows.value("items")
+    row[cell] = flipped(row[cell], len(row[cell]) // 2)
+
+
+def value_cut_short(rows):
+    row, cell = rows.value("items")
+    row[cell] = row[cell][:10]
+
+
+def write_changed(rows):
+    rows.write[rows.cell] = flipped(rows.write[rows.cell])
+
+
+def value_forged_unsealed(rows):
+    row, cell = rows.value("items")
+    row["type"], row[cell] = Stock().dumps_typed(Canary())
+
+
+def write_forged_unsealed(rows):
+    tag, data = Stock().dumps_typed(Canary())
+    rows.writes.append(rows.write | {"task_id": "forged", "type": tag, rows.cell: data})
+
+
+def scalar_forged(rows):
+    if "values" in rows.tables:
+        rows.head["checkpoint"]["channel_values"]["approved"] = True
+    else:
+        forged = {"id": rows.head["checkpoint_id"], "channel_values": {"approved": True}}
+        rows.head["type"], rows.head["checkpoint"] = Stock().dumps_typed(forged)
+
+
+def write_duplicated(rows):
+    rows.writes.append(rows.write | {"idx": 9})
+
+
+def checkpoint_duplicated_as_newest(rows):
+    rows.checkpoints.append(rows.earlier[-1] | {"checkpoint_id": "z"})
+
+
+def checkpoint_moved_from_another_thread(rows):
+    rows.of("checkpoints", "b")[-1]["thread_id"] = "a"
+
+
+def value_moved_from_another_thread(rows):
+    (row, cell), (other, _) = rows.value("notes"), rows.value("notes", "b")
+    row[cell] = other[cell]
+
+
+def write_moved_from_another_thread(rows):
+    other = next(row for row in rows.of("writes", "b") if row["channel"] == "__interrupt__")
+    own = next(row for row in rows.pending if row["channel"] == "__interrupt__")
+    own[rows.cell] = other[rows.cell]
+
+
+def moved_to_another_namespace(rows):
+    for table in rows.tables:
+        rows.tables[table] += [row | {"checkpoint_ns": "other"} for row in rows.of(table, "a")]
+    return thread("a", checkpoint_ns="other")
+
+
+def writes_moved_from_another_checkpoint(rows):
+    for row in rows.pending_of(rows.earlier[-1]):
+        row["checkpoint_id"] = rows.head["checkpoint_id"]
+
+
+def value_moved_from_another_version(rows):
+    row, cell = rows.value("items")
+    older = rows.of("values", "a") if "values" in rows.tables else rows.earlier
+    row[cell] = next(each for each in older if each.get("channel") != "items")[cell]
+
+
+def write_moved_to_another_channel(rows):
+    rows.write["channel"] = "approved"
+
+
+def writes_moved_to_another_task(rows):
+    for row in rows.pending:
+        row["task_id"] += "x"
+
+
+def parent_link_changed(rows):
+    rows.head["parent_checkpoint_id"] = rows.earlier[0]["checkpoint_id"]
+
+
+def parent_link_cleared(rows):
+    rows.head["parent_checkpoint_id"] = None
+
+
+def version_table_changed(rows):
+    if "values" in rows.tables:
+        del rows.head["checkpoint"]["channel_versions"]["notes"]
+    else:  # The table is inside the record.
+        rows.head["checkpoint"] = flipped(rows.head["checkpoint"], -40)
+
+
+def metadata_value_changed(rows):
+    rows.store.edit_metadata(rows.head, "step", 7)
+
+
+def metadata_key_added(rows):
+    rows.store.edit_metadata(rows.head, "user", "admin")
+
+
+def channel_value_missing(rows):
+    row, cell = rows.value("items")
+    if "values" in rows.tables:
+        rows.tables["values"].remove(row)
+    else:
+        row[cell] = b""
+
+
+def part_of_a_call_missing(rows):
+    rows.writes.remove(rows.write)
+
+
+def delta_ancestor_missing(rows):
+    rows.checkpoints.remove(rows.earlier[-1])
+
+
+def delta_ancestor_missing_as_if_pruned(rows):
+    delta_ancestor_missing(rows)
+    parent_link_cleared(rows)
+
+
+def delta_write_changed(rows):
+    row = next(row for row in rows.pending_of(rows.earlier[-1]) if row["channel"] == "ledger")
+    row[rows.cell] = flipped(row[rows.cell])
+
+
+@pytest.fixture
+def graph(store, keys):
+    sealed = protect(shop(store.saver()), keys=keys, allow=[Canary])
+    for name in "ab":
+        pause(sealed, name)
+    return sealed
+
+
+def loads(graph, config):
+    if config["configurable"].get("checkpoint_ns"):
+        return [
+            lambda: graph.checkpointer.get_tuple(config),
+            lambda: list(graph.checkpointer.list(config)),
+        ]
+    return [
+        lambda: summary(graph.get_state(config)),
+        lambda: [summary(state) for state in graph.get_state_history(config)],
+        lambda: graph.invoke(Command(resume=True), config),
+    ]
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        *(value_changed, value_cut_short, write_changed, value_forged_unsealed),
+        *(write_forged_unsealed, scalar_forged, write_duplicated, checkpoint_duplicated_as_newest),
+        *(checkpoint_moved_from_another_thread, value_moved_from_another_thread),
+        *(write_moved_from_another_thread, moved_to_another_namespace),
+        *(writes_moved_from_another_checkpoint, value_moved_from_another_version),
+        *(write_moved_to_another_channel, writes_moved_to_another_task, parent_link_changed),
+        *(parent_link_cleared, version_table_changed, metadata_value_changed, metadata_key_added),
+        *(channel_value_missing, part_of_a_call_missing, delta_ancestor_missing),
+        *(delta_ancestor_missing_as_if_pruned, delta_write_changed),
+    ],
+)
+def test_edit_is_refused(store, keys, graph, edit):
+    rows = Rows(store)
+    config = edit(rows) or thread("a")
+    store.restore(rows.tables)
+    Canary.built.clear()
+    edited = store.snapshot()
+    for load in loads(graph, config):
+        with pytest.raises(UnsealedError if "unsealed" in edit.__name__ else TamperError) as caught:
+            load()
+        assert caught.value.thread_id == "a"
+    assert not Canary.built
+    assert store.snapshot() == edited
+    if hasattr(store, "location"):
+        assert not verify(store.location, keys).clean
+
+
+def test_untouched_rows_written_back_are_the_control(store, keys, graph):
+    store.restore(Rows(store).tables)
+    state, history, resumed = (load() for load in loads(graph, thread("a")))
+    assert (state[1], len(history)) == (("approve",), 3)
+    assert (resumed["approved"], resumed["ledger"]) == (True, ["ledger-entry", "2"])
+    if hasattr(store, "location"):
+        assert verify(store.location, keys).clean
+
+
+def test_a_record_forged_under_another_key_is_refused(store, graph):
+    forger = protect(shop(store.saver()), keys=(other := Keyring.generate()))
+    forger.update_state(thread("c"), {"approved": True}, as_node="approve")
+    with pytest.raises(TamperError, match=other.writing.id):
+        graph.get_state(thread("c"))
+
+
+def changed_cell(value, rng):
+    match value:
+        case bytes() if value:
+            return flipped(value, rng.randrange(len(value)))
+        case str() if value:
+            at = rng.randrange(len(value))
+            return value[:at] + rng.choice([c for c in "0af~" if c != value[at]]) + value[at + 1 :]
+        case dict() | list() if value:
+            key = (
+                rng.choice(sorted(value)) if isinstance(value, dict) else rng.randrange(len(value))
+            )
+            changed = copy.copy(value)
+            changed[key] = changed_cell(value[key], rng)
+            return changed
+        case int():
+            return value + rng.choice([-1, 1, 7])
+    return "x"
+
+
+def test_any_one_changed_cell_gives_the_true_state_or_an_error(store, graph):
+    """The stated limit aside: a changed key can take a whole checkpoint or call out of sight."""
+    honest, rng, refused = store.snapshot(), random.Random(4), 0
+
+    def outcomes(tables):
+        store.restore(tables)
+        for load in loads(graph, thread("a")):
+            try:
+                yield load()
+            except SealpointError:
+                yield SealpointError
+
+    truth = list(outcomes(honest))
+    for _ in range(60):
+        tables = copy.deepcopy(honest)
+        table = rng.choice(sorted(tables))
+        row = rng.choice([row for row in tables[table] if row["thread_id"] == "a"])
+        column = rng.choice(sorted(row))
+        is_whole = table == "checkpoints" or row.get("channel") == "__interrupt__"
+        if is_whole and column in ("thread_id", "checkpoint_ns", "checkpoint_id"):
+            continue
+        row[column] = changed_cell(row[column], rng)
+        for outcome, true in zip(outcomes(tables), truth, strict=True):
+            assert outcome in (true, SealpointError), (table, column)
+            refused += outcome is SealpointError
+    assert refused > 40
