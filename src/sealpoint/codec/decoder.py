@@ -50,7 +50,8 @@ class Decoder:
     def _build(self, codes: list[int], records: list[Any]) -> list[Any]:
         readers = self._readers
         built = []
-        for code, record in zip(codes, records):  # noqa: B905  Equal by construction, and hot.
+        for at, record in enumerate(records):
+            code = codes[at]
             try:
                 read = readers[code, record[0], record[1]]
             except (LookupError, TypeError):

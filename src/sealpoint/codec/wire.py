@@ -48,14 +48,86 @@ _ANY_KEYS = ormsgpack.OPT_NON_STR_KEYS
 _GUARD = 2**29 + secrets.randbits(29)
 _GUARD_BYTES = ormsgpack.packb(_GUARD)
 _PAIR = b"\x92"
+_FRAME = _PAIR + b"%b" + _GUARD_BYTES.replace(b"%", b"%%")
+# By the size of the whole: the marker and length of an extension record that fills it.
+_SMALL_RECORD_HEADS = {
+    **{size + 3: b"\xc7" + size.to_bytes(1) for size in range(256)},
+    **{size + 4: b"\xc8" + size.to_bytes(2) for size in range(256, 4096)},
+}
+_BATCH = 100
 _NOT_NESTING = bytes(set(range(256)) - {*range(0x80, 0xA0), *range(0xC7, 0xCA), *range(0xD4, 0xE0)})
 
 
 def unpack(data: bytes, limits: Limits, build: Build) -> Any:
-    """Decode one value. `build` turns each level's records into objects, innermost level first."""
-    size = len(data)
-    if size > limits.max_bytes:
+    """Decode one value. `build` turns records into objects, the innermost first."""
+    if len(data) > limits.max_bytes:
         raise limits.exceeded("max_bytes", "A stored record")
+    if limits.max_depth < 2 * READ_DEPTH:
+        _check_depth(data, limits)
+    # A lone record with none inside it, such as one message, takes a single call.
+    head = _SMALL_RECORD_HEADS.get(len(data))
+    if head and data.startswith(head) and (code := data[len(head)]) < 128:
+        try:
+            record, guard = unpackb(_FRAME % data[len(head) + 1 :])
+        except ValueError:
+            guard = None
+        if guard == _GUARD:
+            return build([code], [record])[0]
+    return _Unpacking(data, limits, build).value()
+
+
+class _Unpacking:
+    __slots__ = ("_build", "_copied", "_data", "_is_measured", "_limits")
+
+    def __init__(self, data: bytes, limits: Limits, build: Build, is_measured: bool = False) -> None:
+        self._data, self._limits, self._build = data, limits, build
+        self._is_measured = is_measured
+        self._copied = 0
+
+    def value(self) -> Any:
+        buffer, (value, _), codes, payloads = _parse([self._data])
+        if not codes:
+            return value
+        built: list[Any] = []
+        # In batches, so that what is parsed along the way is freed while it is still in the cache.
+        for at in range(0, len(codes), _BATCH):
+            built += self._records(codes[at : at + _BATCH], payloads[at : at + _BATCH])
+        if value is None:
+            return built[0]
+        if type(value) is list and len(value) == len(built) == value.count(None):
+            return built
+        return _fill(buffer, built)[0]
+
+    def _records(self, codes: list[int], payloads: list[bytes]) -> list[Any]:
+        limits, levels, depth = self._limits, [], READ_DEPTH
+        while True:
+            # The first levels fit by ormsgpack's own limit. For the others, counting the bytes
+            # that could open a container is quick, and nearly always settles it.
+            depth += READ_DEPTH if len(levels) < 2 else _depth_bound(payloads)
+            buffer, items, inner_codes, payloads = _parse(payloads)
+            if not inner_codes:
+                break
+            levels.append((codes, buffer))
+            codes = inner_codes
+            if len(levels) >= limits.max_record_depth:
+                raise limits.exceeded("max_record_depth", "The nesting of records")
+            self._copied += len(buffer)  # Each level copies all that is inside it.
+            if self._copied > 8 * len(self._data) + limits.max_bytes // 4:
+                raise limits.exceeded("max_bytes", "The memory that these nested records need")
+        if depth > limits.max_depth and not self._is_measured:
+            _check_depth(self._data, limits)
+            self._is_measured = True
+        built = self._build(codes, items[::2])
+        for codes, buffer in reversed(levels):
+            built = self._build(codes, _fill(buffer, built)[::2])
+        return built
+
+
+def _parse(values: list[bytes]) -> tuple[bytes, list[Any], list[int], list[bytes]]:
+    """Parse encoded values in one call, with None in place of each record inside them.
+
+    Returns the buffer, the values with a guard after each, and the records' codes and payloads.
+    """
     codes: list[int] = []
     payloads: list[bytes] = []
 
@@ -63,68 +135,34 @@ def unpack(data: bytes, limits: Limits, build: Build) -> Any:
         codes.append(code)
         payloads.append(payload)
 
-    root = b"".join((_PAIR, data, _GUARD_BYTES))
-    levels = []
+    count = len(values)
+    if count == 1:
+        buffer = b"".join((_PAIR, values[0], _GUARD_BYTES))
+    else:
+        first = b"\xdd%b%b" % ((2 * count).to_bytes(4), values[0])
+        buffer = _GUARD_BYTES.join((first, *values[1:], b""))
     try:
         try:
-            value, guard = unpackb(root, ext_hook=collect)
+            items = unpackb(buffer, ext_hook=collect)
         except ValueError as error:
-            del codes[:], payloads[:]
-            value, guard = _unpack_any_keys(root, collect, error)
-        if guard != _GUARD:
-            raise _misframed()
-        while codes:
-            level_codes, count = codes, len(codes)
-            if count == 1:
-                buffer = b"".join((_PAIR, payloads[0], _GUARD_BYTES))
-            else:
-                payloads[0] = b"\xdd%b%b" % ((2 * count).to_bytes(4), payloads[0])
-                payloads.append(b"")
-                buffer = _GUARD_BYTES.join(payloads)
-            level_payloads, codes, payloads = payloads, [], []
-            try:
-                items = unpackb(buffer, ext_hook=collect)
-            except ValueError as error:
-                del codes[:], payloads[:]
-                items = _unpack_any_keys(buffer, collect, error)
-            if items[1::2].count(_GUARD) != count:
-                raise _misframed()
-            # A level that holds records is parsed again once they are built.
-            levels.append((level_codes, buffer, None if codes else items, level_payloads))
-            if codes:
-                _check_levels(levels, size, limits)
+            if "ext_hook" in str(error):
+                raise
+            del codes[:], payloads[:]  # It may have failed only for a key that is not text.
+            items = _unpack_any_keys(buffer, collect)
     except ValueError as error:
         raise _translate(error) from None
-    if (len(levels) + 1) * READ_DEPTH > limits.max_depth:
-        _check_depth(root, levels, limits)
-    if not levels:
-        return value
-    return _assemble(value, root, levels, build)
+    if items[1::2].count(_GUARD) != count:
+        raise _misframed()
+    return buffer, items, codes, payloads
 
 
-def _unpack_any_keys(buffer: bytes, hook: Any, error: ValueError | None = None) -> Any:
-    """The second try, for a buffer that may have failed only for a key that is not text."""
-    if "ext_hook" in str(error):
-        raise ValueError(error)
+def _unpack_any_keys(buffer: bytes, hook: Any) -> Any:
     check_tuple_keys(buffer)
     return unpackb(buffer, ext_hook=hook, option=_ANY_KEYS)
 
 
-_Level: TypeAlias = tuple[list[int], bytes, list[Any] | None, list[bytes]]
-
-
-def _assemble(value: Any, root: bytes, levels: list[_Level], build: Build) -> Any:
-    built: list[Any] = []
-    for codes, buffer, items, _ in reversed(levels):
-        built = build(codes, (items or _fill(buffer, built))[::2])
-    if value is None:
-        return built[0]
-    if type(value) is list and len(value) == len(built) == value.count(None):
-        return built
-    return _fill(root, built)[0]
-
-
 def _fill(buffer: bytes, built: list[Any]) -> Any:
+    """Parse a buffer again, now that the records inside it are built."""
     take = iter(built).__next__
     try:
         return unpackb(buffer, ext_hook=lambda _code, _payload: take(), option=_ANY_KEYS)
@@ -132,32 +170,19 @@ def _fill(buffer: bytes, built: list[Any]) -> Any:
         raise _translate(error) from None
 
 
-def _check_levels(levels: list[_Level], size: int, limits: Limits) -> None:
-    if len(levels) >= limits.max_record_depth:
-        raise limits.exceeded("max_record_depth", "The nesting of records")
-    # Each level copies all that is inside it.
-    if len(levels) > 6 and sum(len(level[1]) for level in levels) > 8 * size + limits.max_bytes / 4:
-        raise limits.exceeded("max_bytes", "The memory that these nested records need")
+def _depth_bound(payloads: list[bytes]) -> int:
+    return min(READ_DEPTH, max(len(data.translate(None, _NOT_NESTING)) for data in payloads))
 
 
 class _Nested(int):
     """Stands for a record, and says how deep it goes."""
 
 
-def _check_depth(root: bytes, levels: list[_Level], limits: Limits) -> None:
-    # Counting the bytes that could open a container is quick, and nearly always settles it.
-    bound = sum(
-        min(READ_DEPTH, max(len(payload.translate(None, _NOT_NESTING)) for payload in payloads))
-        for payloads in ([root], *(level[3] for level in levels))
-    )
-    if bound <= limits.max_depth:
-        return
-
+def _check_depth(data: bytes, limits: Limits) -> None:
     def measure(_codes: list[int], records: list[Any]) -> list[Any]:
         return [_Nested(depth_of(record)) for record in records]
 
-    value = _assemble(..., root, levels, measure)
-    if depth_of(value) > limits.max_depth:
+    if depth_of(_Unpacking(data, limits, measure, is_measured=True).value()) > limits.max_depth:
         raise limits.exceeded("max_depth", "The nesting of a stored value")
 
 

@@ -55,7 +55,9 @@ class Declared:
             queue += self._visit(*queue.popleft())
 
     def _visit(self, hint: Any, why: str, owner: Any) -> list[tuple[Any, str, Any]]:
-        if hint is str or hint is int:
+        if hint is None or hint is str or hint is int:
+            return []
+        if isinstance(hint, type) and hint in self._extended:
             return []
         # Keyed on the hint as written, since evaluating a quoted one makes a new object each time.
         # `list["Node"]` is one cached object for every module, so the owner counts too.
@@ -65,7 +67,7 @@ class Declared:
         )
         written = hint, owner
         hint, owner, _ = hints.unwrap(hint, owner)
-        if hint is Any or hint is object or any(hint is bare for bare in _BARE_CONTAINERS):
+        if hint is Any or hint is object or (type(hint) is type and hint in _BARE_CONTAINERS):
             self.opaque.setdefault(why, "Any")
             return []
         if hint is hints.Unresolved:

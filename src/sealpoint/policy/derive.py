@@ -73,7 +73,7 @@ class Derivation:
     def _add_input(self, name: str, runnable: object) -> None:
         """LangGraph takes a node's input type only if it is a schema; a `Send` may carry any."""
         function: Any = getattr(runnable, "func", None) or getattr(runnable, "afunc", None)
-        if _is_framework(function):
+        if _is_framework(function) or not _signature(function):
             return
         with suppress(TypeError, ValueError):  # Not everything that can be called has a signature.
             for parameter in list(inspect.signature(function).parameters.values())[:1]:

@@ -100,6 +100,8 @@ def unwrap(hint: Any, owner: Any) -> tuple[Any, Any, list[Any]]:
     metadata: list[Any] = []
     for _ in range(50):  # An alias may be defined as itself.
         hint = resolve(hint, owner)
+        if isinstance(hint, type):
+            return hint, owner, metadata
         origin = typing.get_origin(hint)
         if origin is typing.Annotated:
             metadata += hint.__metadata__
@@ -123,6 +125,9 @@ def _alias_value(alias: Any) -> Any:
 
 
 def own_annotations(owner: Any) -> dict[str, Any]:
+    # Before Python 3.14, a class holds them as a plain dict.
+    if isinstance(owner, type) and type(held := vars(owner).get("__annotations__")) is dict:
+        return held
     try:
         return inspect.get_annotations(owner)
     except Exception:

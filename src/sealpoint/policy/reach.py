@@ -52,7 +52,7 @@ class Reach:
             self._seen[id(thing)] = thing
             if kind is TaskFunction:
                 yield thing
-            stack += self._neighbours(thing, kind)
+            stack += [part for part in self._neighbours(thing, kind) if type(part) not in _LEAVES]
 
     def _neighbours(self, thing: Any, kind: type) -> Iterable[object]:
         if kind is types.FunctionType:

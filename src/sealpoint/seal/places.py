@@ -1,6 +1,7 @@
 """Where a record belongs. A record opens only in the place that it was sealed for."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import ormsgpack
@@ -14,17 +15,21 @@ class Place(NamedTuple):
     address: bytes
 
 
+def _prefixed(part: bytes) -> bytes:
+    return len(part).to_bytes(4) + part
+
+
+@lru_cache(maxsize=4096)
+def _text(part: str) -> bytes:
+    return _prefixed(part.encode("utf-8", "surrogatepass"))
+
+
 def _joined(*parts: object) -> bytes:
-    encoded = [
-        part if type(part) is bytes else str(part).encode("utf-8", "surrogatepass")
-        for part in parts
-    ]
-    return b"".join([len(part).to_bytes(4) + part for part in encoded])
+    return b"".join(map(_text, map(str, parts)))
 
 
-def _in_thread(kind: str, thread_id: object, *rest: object) -> Place:
-    thread = str(thread_id)
-    return Place(_joined("thread", thread), _joined(kind, thread, *rest))
+def _in_thread(kind: str, thread_id: object, *rest: object, shown: bytes = b"") -> Place:
+    return Place(_joined("thread", thread_id), _joined(kind, thread_id, *rest) + shown)
 
 
 def of_checkpoint(
@@ -35,17 +40,17 @@ def of_checkpoint(
         shown = ormsgpack.packb([metadata, outline], option=ormsgpack.OPT_SORT_KEYS)
     except TypeError:
         raise changed_metadata() from None
-    return _in_thread("checkpoint", thread_id, str(namespace), str(checkpoint_id), shown)
+    return _in_thread("checkpoint", thread_id, namespace, checkpoint_id, shown=_prefixed(shown))
 
 
 def of_value(thread_id: object, namespace: str, channel: str, version: object) -> Place:
-    return _in_thread("value", thread_id, str(namespace), str(channel), str(version))
+    return _in_thread("value", thread_id, namespace, channel, version)
 
 
 def of_write(
     thread_id: object, namespace: str, checkpoint_id: str, task_id: str, channel: str
 ) -> Place:
-    return _in_thread("write", thread_id, *map(str, (namespace, checkpoint_id, task_id, channel)))
+    return _in_thread("write", thread_id, namespace, checkpoint_id, task_id, channel)
 
 
 def of_cache_entry(namespace: Sequence[str], key: str) -> Place:

@@ -1,7 +1,7 @@
 """Sealing and opening one record with AES-256-GCM."""
 
 import os
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import ormsgpack
@@ -65,7 +65,7 @@ class Sealer:
         self._writing_id = bytes.fromhex(keys.writing.id)
         self._compress = compress
         self._limits = limits
-        self._cipher = lru_cache(maxsize=1024)(_cipher)
+        self._cipher = lru_cache(maxsize=1024)(partial(_cipher, self._keys))
 
     def seal(self, place: Place, contents: Contents, *, compress: bool = False) -> bytes:
         header = ormsgpack.packb({"tag": contents.tag, **contents.facts})
@@ -80,7 +80,7 @@ class Sealer:
                 plain, encoding = smaller, _ZSTD
         prefix = bytes((_VERSION, encoding)) + self._writing_id
         nonce = os.urandom(12)
-        cipher = self._cipher(self.keyring.writing, place.scope)
+        cipher = self._cipher(self.keyring.writing.id, place.scope)
         sealed = cipher.encrypt(nonce, plain, _DOMAIN + prefix + place.address)
         return b"".join((prefix, nonce, sealed))
 
@@ -93,7 +93,7 @@ class Sealer:
                 key_id,
             )
         try:
-            plain = self._cipher(self._keys[key_id], place.scope).decrypt(
+            plain = self._cipher(key_id, place.scope).decrypt(
                 record[_PREFIX_SIZE:_NONCE_END],
                 memoryview(record)[_NONCE_END:],
                 _DOMAIN + record[:_PREFIX_SIZE] + place.address,
@@ -122,10 +122,10 @@ class Sealer:
         return b"".join(chunks)
 
 
-def _cipher(key: Key, scope: bytes) -> AESGCM:
+def _cipher(keys: dict[str, Key], key_id: str, scope: bytes) -> AESGCM:
     digest = Hash(SHA256())
     digest.update(scope)  # OpenSSL bounds HKDF's info, and nothing bounds a thread id.
-    return AESGCM(key.derive(b"sealpoint/1 subkey" + digest.finalize(), 32))
+    return AESGCM(keys[key_id].derive(b"sealpoint/1 subkey" + digest.finalize(), 32))
 
 
 def _split(plain: bytes) -> Contents:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel
 
+from sealpoint.codec.kinds.base import Malformed
 from sealpoint.codec.objects.stamps import Stamp
 from sealpoint.codec.wire import Record
 from sealpoint.errors import SealpointError
@@ -19,10 +20,11 @@ from sealpoint.policy.shapes import is_model
 if TYPE_CHECKING:
     from sealpoint.codec.objects.models import ModelKind
 
-Builder = Callable[[dict[str, Any]], Any]
+# A field, its children's class, that class's field names, and a maker of their set.
+_Inlined = tuple[str, type, Any, Callable[[], set[str]]]
 
 # The store picks the stamps, so their cache is bounded.
-_MOST_STAMPS = 512
+_MOST_STAMPS, _LONGEST_STAMP = 512, 10_000
 _new = object.__new__
 _set_fields, _set_given, _set_extra, _set_private = (
     vars(BaseModel)[slot].__set__
@@ -140,41 +142,40 @@ def _is_simple(cls: type[BaseModel]) -> bool:
 
 
 def reader(kind: "ModelKind") -> Callable[[Record], Any]:
-    names, restore = kind.fields.keys(), kind.restore
-    builders: dict[bytes, Builder] = {}
+    cls, names, restore = kind.cls, kind.fields.keys(), kind.restore
+    allows_extra = kind.allows_extra
+    # For each stamp of the class as it is today: its set fields, and how to expand its children.
+    known: dict[bytes, tuple[Callable[[], set[str]], list[_Inlined]]] = {}
 
     def read(record: Record) -> Any:
-        if len(record) == 4:
-            build = builders.get(record[3])
-            if build is not None and record[2].keys() == names:
-                return build(record[2])
+        if len(record) == 4 and record[3] in known and (fields := record[2]).keys() == names:
+            given, inlined = known[record[3]]
+            if inlined:
+                _expand(fields, inlined)
+            obj: Any = _new(cls)
+            _set_fields(obj, fields)
+            _set_given(obj, given())
+            _set_extra(obj, {} if allows_extra else None)
+            _set_private(obj, None)
+            return obj
         obj = restore(record)
-        is_stamped = len(record) == 4 and type(record[3]) is bytes
-        if is_stamped and len(builders) < _MOST_STAMPS and len(record[3]) < 10_000:
-            build = _builder(kind, Stamp.unpack(record[3]))
-            if build is not None:
-                builders[record[3]] = build
+        if len(record) == 4 and type(record[3]) is bytes and len(known) < _MOST_STAMPS:
+            learn(record[3])
         return obj
+
+    def learn(data: bytes) -> None:
+        stamp = Stamp.unpack(data)
+        inlined = _unchanged_children(kind, stamp)
+        is_current = stamp.digests == kind.digests and stamp.arguments == kind.arguments
+        if is_current and inlined is not None and len(data) < _LONGEST_STAMP:
+            given = {name for at, name in enumerate(sorted(names)) if at not in stamp.unset}
+            known[data] = given.copy, inlined
 
     return read
 
 
-def _builder(kind: "ModelKind", stamp: Stamp) -> Builder | None:
-    """Builds the instances of one stamp; None if the class or a child has changed."""
-    if stamp.digests != kind.digests or stamp.arguments != kind.arguments:
-        return None
-    cls, allows_extra = kind.cls, kind.allows_extra
-    given = {name for at, name in enumerate(sorted(kind.fields)) if at not in stamp.unset}.copy
-
-    def build(fields: dict[str, Any]) -> Any:
-        obj: Any = _new(cls)
-        _set_fields(obj, fields)
-        _set_given(obj, given())
-        _set_extra(obj, {} if allows_extra else None)
-        _set_private(obj, None)
-        return obj
-
-    plan = []
+def _unchanged_children(kind: "ModelKind", stamp: Stamp) -> list[_Inlined] | None:
+    inlined = []
     for name, (child_name, digests) in stamp.inlined.items():
         try:
             child: Any = kind.context.kind_of(kind.context.resolve(child_name))
@@ -182,27 +183,23 @@ def _builder(kind: "ModelKind", stamp: Stamp) -> Builder | None:
             return None
         if not getattr(child, "is_plain", False) or child.digests != digests or child.allows_extra:
             return None
-        plan.append((name, child.cls, child.fields.keys(), set(child.fields).copy))
-    return _inlining_builder(plan, build) if plan else build
+        inlined.append((name, child.cls, child.fields.keys(), set(child.fields).copy))
+    return inlined
 
 
-def _inlining_builder(plan: list[tuple[str, type, Any, Any]], build: Builder) -> Builder:
-    def build_with_children(fields: dict[str, Any]) -> Any:
-        for name, cls, names, given in plan:
-            value = fields[name]
-            if value is None:
-                continue
-            children = []
-            for held in value if type(value) is list else (value,):
-                if held.keys() != names:
-                    raise ValueError
-                child: Any = _new(cls)
-                _set_fields(child, held)
-                _set_given(child, given())
-                _set_extra(child, None)
-                _set_private(child, None)
-                children.append(child)
-            fields[name] = children if type(value) is list else children[0]
-        return build(fields)
-
-    return build_with_children
+def _expand(fields: dict[str, Any], inlined: list[_Inlined]) -> None:
+    for name, cls, names, given in inlined:
+        value = fields[name]
+        if value is None:
+            continue
+        children = []
+        for held in value if type(value) is list else (value,):
+            if held.keys() != names:
+                raise Malformed
+            child: Any = _new(cls)
+            _set_fields(child, held)
+            _set_given(child, given())
+            _set_extra(child, None)
+            _set_private(child, None)
+            children.append(child)
+        fields[name] = children if type(value) is list else children[0]

@@ -1,0 +1,151 @@
+"""What is fuzzed. Each target takes bytes; only sealpoint's own errors may come out of it,
+nothing may be imported, and no unlisted class may be built.
+"""
+
+import logging
+import os
+import sqlite3
+import sys
+import tempfile
+import warnings
+from collections.abc import Callable
+from contextlib import closing, suppress
+from typing import NamedTuple
+
+import ormsgpack
+import zstandard
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer as Stock
+
+from sealpoint import Keyring, Limits, SealpointError
+from sealpoint.cli.tree import ThreadView
+from sealpoint.codec import inert
+from sealpoint.seal import places
+from sealpoint.seal.sealer import Contents, Sealer
+from sealpoint.stores.history import History
+from sealpoint.stores.reading import RowReader
+from sealpoint.stores.rows import CheckpointRow, WriteRow
+from sealpoint.stores.scan import Scanner
+
+import refund_app
+from fuzz import mutations
+from tests.support.graphs import DATA, Canary, strict
+from tests.support.values import CLASSES, cases
+
+ALLOWED = [*CLASSES, refund_app.Customer, refund_app.Address, refund_app.Refund, refund_app.Reason]
+SERIALIZERS = [strict(*ALLOWED), strict(*ALLOWED, on_blocked="data")]
+LIMITS = Limits(max_decompressed_bytes=2**20)
+KEYS = Keyring.generate()
+SEALER = Sealer(KEYS, compress=True, limits=LIMITS)
+PLACE = places.of_value("thread", "", "channel", 1)
+
+
+def msgpack_seeds():
+    seeds = [Stock().dumps_typed([Canary()])[1]]
+    for value in cases().values():
+        for part in value if type(value) is list else [value]:
+            for serde in SERIALIZERS[0], Stock():
+                with suppress(TypeError):
+                    seeds.append(serde.dumps_typed([part])[1])
+    return seeds
+
+
+def json_seeds():
+    uri = f"{(DATA / 'stores/checkpoint-1.0.6.sqlite').as_uri()}?immutable=1"
+    with closing(sqlite3.connect(uri, uri=True)) as db:
+        query = "SELECT value FROM writes UNION SELECT checkpoint FROM checkpoints"
+        return [data for (data,) in db.execute(query)]
+
+
+def decode(tag):
+    def run(data):
+        for serde in SERIALIZERS:
+            with suppress(SealpointError):
+                serde.loads_typed((tag, data))
+
+    return run
+
+
+def sealed_seeds():
+    contents = Contents("msgpack", b"\xa1a" * 200, {"slot": 0})
+    header = ormsgpack.packb({"tag": "null"})
+    plain = len(header).to_bytes(4) + header
+    return [SEALER.seal(PLACE, contents), plain, zstandard.compress(plain + bytes(999))]
+
+
+def open_sealed(data):
+    """As a record, and as the plain text of an authentic one, to get past the cipher."""
+    records = [data]
+    for encoding in 0, 1:
+        prefix, nonce = bytes((1, encoding)) + bytes.fromhex(KEYS.writing.id), os.urandom(12)
+        cipher = SEALER._cipher(KEYS.writing.id, PLACE.scope)
+        associated = b"sealpoint/1" + prefix + PLACE.address
+        records.append(prefix + nonce + cipher.encrypt(nonce, data, associated))
+    for record in records:
+        with suppress(SealpointError):
+            SEALER.open(PLACE, record)
+
+
+READER = RowReader(KEYS, LIMITS)
+SCANNER = Scanner(frozenset(), READER, LIMITS)
+
+
+def scan_rows(data):
+    for tag in "msgpack", "json", "plain", "sealpoint":
+        for row in (
+            CheckpointRow("t", "", "1", None, tag, data, data, False),
+            WriteRow("t", "", "1", "task", 0, "", "channel", tag, data),
+        ):
+            try:
+                opened = READER.open(row)
+            except SealpointError:
+                continue
+            SCANNER.inspect(row, opened)  # A scan goes on, so this may raise nothing at all.
+    for tag in inert.UNPACKERS:
+        with suppress(SealpointError):
+            history = History(state=inert.parse(tag, data, LIMITS)[0])
+            view = ThreadView(frozenset(), has_allowlist=False, full=False)
+            assert all(line.isprintable() for line in view.lines("t", history))
+
+
+def keyring_seeds():
+    with tempfile.NamedTemporaryFile() as file:
+        KEYS.add().save(file.name)
+        with open(file.name, "rb") as saved:
+            return [saved.read()]
+
+
+class Target(NamedTuple):
+    run: Callable
+    seeds: Callable
+    mutate: Callable
+
+
+TARGETS = {
+    "msgpack": Target(decode("msgpack"), msgpack_seeds, mutations.of_msgpack),
+    "json": Target(decode("json"), json_seeds, mutations.of_json),
+    "sealed": Target(open_sealed, sealed_seeds, mutations.of_bytes),
+    "scanner": Target(scan_rows, lambda: msgpack_seeds() + json_seeds(), mutations.of_either),
+    "keyring": Target(Keyring.parse, keyring_seeds, mutations.of_json),
+}
+
+
+def warmed_up(target):
+    """The target's seeds, once it has run on them and imported all that honest data needs."""
+    seeds = target.seeds()
+    for seed in seeds:
+        check(target, seed, may_import=True)
+    return seeds
+
+
+def check(target, data, may_import=False):
+    Canary.built.clear()
+    modules = len(sys.modules)
+    logging.disable()
+    try:
+        with warnings.catch_warnings(action="ignore"), suppress(SealpointError):
+            target.run(data)
+    finally:
+        logging.disable(logging.NOTSET)
+    imported = [name for name in list(sys.modules)[modules:] if not name.startswith("encodings.")]
+    assert may_import or not imported, imported
+    assert not Canary.built
