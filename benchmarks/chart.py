@@ -17,12 +17,15 @@ def bars(speedups):
     for (workload, action), ratio in speedups.items():
         top = 38 + _ROW * names.index(workload) + (18 if action == "load" else 0)
         length = round(_UNIT * ratio)
+        label = _LEFT + max(length, _UNIT) + 6
         parts += [
             f'<rect x="{_LEFT}" y="{top}" width="{length}" height="16" fill="{_COLOURS[action]}"/>',
-            f'<text x="{_LEFT + max(length, _UNIT) + 6}" y="{top + 13}">{action} {ratio:.1f}</text>',
+            f'<text x="{label}" y="{top + 13}">{action} {ratio:.1f}</text>',
         ]
         if action == "save":
-            parts.append(f'<text x="{_LEFT - 8}" y="{top + 22}" text-anchor="end">{workload}</text>')
+            parts.append(
+                f'<text x="{_LEFT - 8}" y="{top + 22}" text-anchor="end">{workload}</text>'
+            )
     head = (
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{width:.0f}" height="{height}" '
         'font-family="sans-serif" font-size="13">'

@@ -76,7 +76,9 @@ def scaling():
                 scale: saves_and_loads(values[workload])[action]
                 for scale, values in ((1, small), (10, large))
             }
-            times = interleaved({(s, n): runs[s][n] for s in runs for n in ("sealpoint", "stock")}, 15)
+            times = interleaved(
+                {(s, n): runs[s][n] for s in runs for n in ("sealpoint", "stock")}, 15
+            )
             ratios = [times[10, name] / times[1, name] / 10 for name in ("sealpoint", "stock")]
             memory = peak_bytes(runs[10]["sealpoint"]) / peak_bytes(runs[1]["sealpoint"]) / 10
             rows.append([workload, action, *(f"{r:.2f}" for r in (ratios[0], memory, ratios[1]))])
@@ -158,10 +160,15 @@ def protecting():
     builder = large_builder()
     graph = builder.compile(InMemorySaver())
     times = interleaved(
-        {"compile": partial(builder.compile, InMemorySaver()), "protect": partial(sealpoint.protect, graph)},
+        {
+            "compile": partial(builder.compile, InMemorySaver()),
+            "protect": partial(sealpoint.protect, graph),
+        },
         rounds=9,
     )
-    row = [f"{t * 1e3:.1f}" for t in times.values()] + [f"{times['protect'] / times['compile']:.2f}"]
+    row = [f"{t * 1e3:.1f}" for t in times.values()] + [
+        f"{times['protect'] / times['compile']:.2f}"
+    ]
     print_table("100 nodes and 200 classes", ["compile, ms", "protect, ms", "ratio"], [row])
 
 

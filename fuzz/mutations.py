@@ -48,7 +48,9 @@ def _unpack(data, depth):
 
 def _pack(value):
     options = ormsgpack.OPT_NON_STR_KEYS | ormsgpack.OPT_PASSTHROUGH_SUBCLASS
-    return ormsgpack.packb(value, lambda record: ormsgpack.Ext(record[0], _pack(record[1])), options)
+    return ormsgpack.packb(
+        value, lambda record: ormsgpack.Ext(record[0], _pack(record[1])), options
+    )
 
 
 def _changed(value, rng, records):

@@ -4,6 +4,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from sealpoint import Keyring
+
 from tests.support import servers, stores
 from tests.support.graphs import Canary
 

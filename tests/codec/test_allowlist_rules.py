@@ -1,5 +1,6 @@
 """LangGraph's allowlist rules, on our serializer and on the installed one, side by side."""
 
+import copy
 import dataclasses
 import datetime as dt
 import enum
@@ -150,6 +151,11 @@ def test_widening_returns_a_copy_and_leaves_the_original():
         narrow.loads_typed(stored)
 
 
+def test_can_be_copied_and_pickled():
+    for twin in copy.deepcopy(strict(Point)), pickle.loads(pickle.dumps(strict(Point))):
+        assert twin.loads_typed(Stock().dumps_typed(Point(1))) == Point(1)
+
+
 def test_works_inside_the_encrypted_serializer():
     serde = EncryptedSerializer.from_pycryptodome_aes(strict(), key=b"k" * 16)
     wide = InMemorySaver(serde=serde).with_allowlist([(__name__, "Point")]).serde
@@ -267,6 +273,17 @@ def test_a_name_that_no_encoder_writes_is_not_offered_for_allowing():
     with pytest.raises(BlockedTypeError, match="compromised") as caught:
         strict().loads_typed(packed(ext(1, "os", "getcwd", [])))
     assert 'allow=["os' not in str(caught.value)
+
+
+def test_an_array_imports_nothing_where_numpy_is_loaded():
+    program = """
+        import sys, numpy, ormsgpack, sealpoint
+        array = ormsgpack.Ext(6, ormsgpack.packb(["|u1", [1], "C", b"a"]))
+        serde = sealpoint.JsonPlusSerializer(allowed_msgpack_modules=None)
+        before = set(sys.modules)
+        print(serde.loads_typed(("msgpack", ormsgpack.packb(array))), set(sys.modules) - before)
+    """
+    assert run_python(program) == "[97] set()"
 
 
 def test_an_array_does_not_import_numpy():

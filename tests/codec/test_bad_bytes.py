@@ -17,6 +17,7 @@ from round_trips import Pet
 from tests.support.graphs import ext, packed, round_trip, run_python, strict
 
 GOOD = strict().dumps_typed({"a": [HumanMessage("hi"), (1, {2})]})[1]
+BUILT_TWO = b'{"lc": 2, "type": "constructor", "id": ["builtins", "int"], "args": ["0x2", 16]}'
 
 
 @dataclasses.dataclass
@@ -48,6 +49,7 @@ def test_trailing_bytes_are_refused(junk):
         *(("msgpack", data) for data in (b"\xc1", b"\xa1\xff", b"\xd6\xff\0\0\0\0", None, "text")),
         *(("json", data) for data in (b"{", b"1 2", b"\xff", b"9" * 5000)),
         ("json", b'{"lc": 2, "type": "constructor", "id": "os"}'),
+        ("json", b'{"lc": %b, "type": "constructor", "id": ["os", "getcwd"]}' % BUILT_TWO),
         ("null", b"x"),
         ("yaml", b""),
         (None, b""),

@@ -160,7 +160,7 @@ def test_validators_do_not_convert_again_when_the_class_changes(store_as):
 
     stored = store_as(Price(cents=1))
 
-    class Price(globals()["Price"]):  # noqa: F811
+    class Price(globals()["Price"]):
         currency: str = "EUR"
 
     assert strict(Price).loads_typed(stored) == Price(cents=1)

@@ -32,9 +32,10 @@ from langgraph.prebuilt import ToolNode
 from langgraph.pregel import NodeBuilder, Pregel
 from typing_extensions import ReadOnly, TypeAliasType, TypedDict
 
+from sealpoint import ConfigError, allowlist
+
 import refund_app
 import round_trips
-from sealpoint import ConfigError, allowlist
 from tests.support.graphs import holding, pausing
 
 if TYPE_CHECKING:
@@ -173,20 +174,25 @@ def test_includes_what_langgraph_derives():
 
 
 def test_every_schema_node_branch_and_reducer():
-    classes = {name: dataclasses.make_dataclass(name, []) for name in "ABCDEFGH"}
-    schemas = {name: TypedDict(name, {name.lower(): cls}) for name, cls in classes.items()}
+    a, b, c, d, e, f, g, h = (dataclasses.make_dataclass(name, []) for name in "ABCDEFGH")
 
-    def merge(held: list, new: classes["H"]) -> list:
+    def merge(held: list, new: h) -> list:
         return held
 
-    def node(state: schemas["E"]): ...
-    def branch(state: schemas["F"]): ...
-    def worker(job: list[classes["G"]]): ...
+    class State(TypedDict):
+        plain: a
+        merged: Annotated[list, merge]
 
-    state = TypedDict("State", {"a": classes["A"], "merged": Annotated[list, merge]})
-    builder = StateGraph(state, schemas["B"], input_schema=schemas["C"], output_schema=schemas["D"])
+    def schema(cls):
+        return TypedDict("Schema", {cls.__name__.lower(): cls})
+
+    def node(state: schema(e)): ...
+    def branch(state: schema(f)): ...
+    def worker(job: list[g]): ...
+
+    builder = StateGraph(State, schema(b), input_schema=schema(c), output_schema=schema(d))
     builder.add_node(node).add_node(worker).add_conditional_edges(START, branch)
-    assert derived(builder) == set(classes)
+    assert derived(builder) == set("ABCDEFGH")
 
 
 def test_forward_reference_between_local_classes():

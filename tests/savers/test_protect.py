@@ -38,6 +38,7 @@ from sealpoint import (
 import refund_app
 from round_trips import Home, Hue, Pet
 from tests.support.graphs import DATA, Anything, Canary, holding, pausing, run_python
+from tests.support.shop import extend
 from tests.support.stores import Driver, thread
 
 EVERY = ("memory", "sqlite", "sqlite-async", "postgres", "postgres-async", "mongodb")
@@ -134,7 +135,7 @@ def test_damaged_rows_raise_and_the_thread_resumes_once_repaired(store):
 @pytest.mark.stores("memory", "sqlite", "postgres", "mongodb")
 def test_one_policy_covers_pending_writes_and_delta_history(store):
     class State(TypedDict):
-        log: Annotated[list, DeltaChannel(lambda log, new: log + sum(new, []))]
+        log: Annotated[list, DeltaChannel(extend)]
 
     builder = StateGraph(State).add_node("ask", lambda state: interrupt(state["log"][-1]))
     graph = builder.add_edge(START, "ask").compile(store.saver())

@@ -262,7 +262,8 @@ def test_cache_entries_cannot_be_swapped_forged_or_kept_alive(keys, monkeypatch)
         with pytest.raises(error, match="node cache"):
             graph.invoke({"value": 1}, thread(error.__name__))
     entries[key] = (*honest[:2], None)
-    monkeypatch.setattr(time, "time", lambda later=time.time() + 61: later)
+    later = time.time() + 61
+    monkeypatch.setattr(time, "time", lambda: later)
     graph.invoke({"value": 1}, thread("expired"))
     assert len(runs) == 3
 

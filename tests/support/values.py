@@ -24,7 +24,7 @@ import pydantic.v1
 import pydantic.v1.generics
 import pytz
 from langchain_core.documents import Document
-from langchain_core.messages import AIMessage, AIMessageChunk, RemoveMessage
+from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, RemoveMessage
 from langgraph.store.base import Item
 from langgraph.types import Command, Interrupt, Overwrite, Send
 
@@ -220,7 +220,11 @@ def with_cached_lock():
 
 def cases():
     noon = dt.datetime(2024, 1, 2, 12, tzinfo=dt.UTC)
-    return round_trips.cases() | {
+    given = round_trips.cases()
+    for value in given.values():
+        if isinstance(value, BaseMessage):
+            value.id = "1"  # Some releases make one up, and fixtures need the same each time.
+    return given | {
         "extra and unset fields": Loose(note=(1, Hue.RED)),
         "cached property": with_cached_lock(),
         "custom serializers": Invoice(total=5, due=dt.date(2024, 1, 2)),
@@ -295,9 +299,9 @@ def cases():
             Document("text", metadata={"at": noon}),
             RemoveMessage(id="1"),
             AIMessageChunk(
-                "a", tool_call_chunks=[{"name": "f", "args": "{", "id": "1", "index": 0}]
+                "a", id="1", tool_call_chunks=[{"name": "f", "args": "{", "id": "1", "index": 0}]
             ),
-            AIMessage("a", custom=1),
+            AIMessage("a", id="1", custom=1),
         ],
         "arrays": [
             np.asfortranarray(np.arange(6.0).reshape(2, 3)),

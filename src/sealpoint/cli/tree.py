@@ -14,7 +14,7 @@ from sealpoint.stores.scan import status_of
 from sealpoint.text import printable
 
 _MARKERS = {wire.DELTA_SNAPSHOT: "delta snapshot", wire.TRANSCRIPT_REF: "transcript reference"}
-_COMPOUND = (list, dict, inert.Node)
+_METHODS = (wire.OWN_METHOD, wire.ISO_METHOD, "model_validate_json")
 _DEEPEST_INDENT = 40
 
 
@@ -83,8 +83,11 @@ class ThreadView:
         if node.code == wire.JSON_ENVELOPE and node.has_fields and node.record[2].get("args"):
             children.append(("(arguments)", node.record[2]["args"]))
         elif node.code < wire.NUMPY_ARRAY:
-            # Planted records could hide in the elements that follow the payload.
-            children += [("(detail)", e) for e in node.record[3:] if isinstance(e, _COMPOUND) and e]
+            # These can change what the payload means, and records could hide in them.
+            details = [
+                e for e in node.record[3:] if e and type(e) is not bytes and e not in _METHODS
+            ]
+            children += [("(detail)", detail) for detail in details]
         return f"{title} {text}".rstrip(), children
 
     def _marked(self, name: TypeName) -> str:

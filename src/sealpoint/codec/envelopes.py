@@ -26,19 +26,15 @@ def unpack_json(data: bytes, limits: Limits, build: Build) -> Any:
         raise limits.exceeded("max_bytes", "A stored record")
 
     def revive(value: dict[str, Any]) -> Any:
-        if "lc" not in value or value.get("type") != "constructor" or value["lc"] not in (1, 2):
+        if not _is_envelope(value):
             return value
-        match value.get("id"):
-            case None:
-                return value
-            case [*path, str(last)] if path and all(type(part) is str for part in path):
-                name = ".".join(path), last
-                return build([JSON_ENVELOPE], [[*_LANGCHAIN_NAMES.get(name, name), value]])[0]
-        raise CorruptDataError("A stored JSON envelope does not name a type")
+        *path, last = value["id"]
+        name = ".".join(path), last
+        return build([JSON_ENVELOPE], [[*_LANGCHAIN_NAMES.get(name, name), value]])[0]
 
     # Parsed twice, so that nothing is built from a damaged record, and errors stay apart.
     try:
-        plain = json.loads(data)
+        plain = json.loads(data, object_hook=_checked)
     except RecursionError:
         raise LimitError(
             "A stored JSON record is nested too deeply to parse",
@@ -52,3 +48,26 @@ def unpack_json(data: bytes, limits: Limits, build: Build) -> Any:
         return json.loads(data, object_hook=revive)
     except RecursionError:
         raise limits.exceeded("max_depth", "The nesting of a stored JSON record") from None
+
+
+def _is_envelope(value: dict[str, Any]) -> bool:
+    return (
+        type(value.get("lc")) is int
+        and value["lc"] in (1, 2)
+        and value.get("type") == "constructor"
+        and value.get("id") is not None
+    )
+
+
+def _checked(value: dict[str, Any]) -> dict[str, Any]:
+    """What makes an envelope one may not itself be built, or a scan and a load would disagree."""
+    if value.get("lc") is None or value.get("id") is None:
+        return value
+    version, kind, path = value["lc"], value.get("type"), value["id"]
+    could_be_one = (version in (1, 2) or type(version) is dict) and (
+        kind == "constructor" or type(kind) is dict
+    )
+    is_named = type(path) is list and len(path) > 1 and all(type(part) is str for part in path)
+    if could_be_one and not (is_named and _is_envelope(value)):
+        raise CorruptDataError("A stored JSON envelope does not name a type")
+    return value

@@ -4,6 +4,7 @@ import dataclasses
 import enum
 import importlib
 import re
+import sys
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -45,6 +46,8 @@ class Registry:
         upgrades: Mapping[type, Upgrade],
         limits: Limits,
     ) -> None:
+        for library in _LIBRARY_MODULES.keys() & sys.modules.keys():
+            _support_for(library)  # Now, so that no stored record has to.
         self.allowlist = allowlist
         self.builds_everything = builds_everything
         self.limits = limits
@@ -97,10 +100,8 @@ class Registry:
     def _natural_kind(self, cls: type, name: TypeName) -> Kind | None:
         if form := self._forms.get(cls):
             return ValueKind(cls, name, form)
-        if library := _LIBRARY_MODULES.get(shapes.package_of(cls)):
-            kind: Kind | None = importlib.import_module(f"sealpoint.codec.kinds.{library}").kind_of(
-                cls
-            )
+        if (library := shapes.package_of(cls)) in _LIBRARY_MODULES:
+            kind: Kind | None = _support_for(library).kind_of(cls)
             return kind
         if issubclass(cls, enum.Enum):
             return EnumKind(cls, name, self)
@@ -184,6 +185,10 @@ class Registry:
             f"The stored name {spell(name)} does not stand for exactly one class",
             f'Say which with renames={{"{spell(name)}": TheClass}}.',
         )
+
+
+def _support_for(library: str) -> Any:
+    return importlib.import_module(f"sealpoint.codec.kinds.{_LIBRARY_MODULES[library]}")
 
 
 def _import(name: TypeName) -> list[Any]:

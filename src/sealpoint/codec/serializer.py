@@ -82,6 +82,10 @@ class JsonPlusSerializer(jsonplus.JsonPlusSerializer):
         serde._configure(settings)
         return serde
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Its plans are closures, which a copy makes anew."""
+        return self.from_settings, (self.settings,)
+
     def _configure(self, settings: Settings) -> None:
         self.settings = settings
         self.pickle_fallback = settings.pickle_fallback

@@ -79,7 +79,9 @@ def unpack(data: bytes, limits: Limits, build: Build) -> Any:
 class _Unpacking:
     __slots__ = ("_build", "_copied", "_data", "_is_measured", "_limits")
 
-    def __init__(self, data: bytes, limits: Limits, build: Build, is_measured: bool = False) -> None:
+    def __init__(
+        self, data: bytes, limits: Limits, build: Build, is_measured: bool = False
+    ) -> None:
         self._data, self._limits, self._build = data, limits, build
         self._is_measured = is_measured
         self._copied = 0
@@ -99,7 +101,8 @@ class _Unpacking:
         return _fill(buffer, built)[0]
 
     def _records(self, codes: list[int], payloads: list[bytes]) -> list[Any]:
-        limits, levels, depth = self._limits, [], READ_DEPTH
+        limits, depth = self._limits, READ_DEPTH
+        levels: list[tuple[list[int], bytes]] = []
         while True:
             # The first levels fit by ormsgpack's own limit. For the others, counting the bytes
             # that could open a container is quick, and nearly always settles it.

@@ -20,7 +20,14 @@ from sealpoint.errors import EncodeError, LimitError, SealpointError
 from sealpoint.savers import backends
 from sealpoint.savers.backends import AnySaver
 from sealpoint.savers.coder import Coder, one_error
-from sealpoint.savers.wrapper import SaverWrapper, address, as_stock_returns, check_shape, keeping_byte_arrays, reading
+from sealpoint.savers.wrapper import (
+    SaverWrapper,
+    address,
+    as_stock_returns,
+    check_shape,
+    keeping_byte_arrays,
+    reading,
+)
 from sealpoint.seal.layout import RECORD_KEY, survives_jsonb
 
 _Failures = list[tuple[dict[str, Any], SealpointError]]

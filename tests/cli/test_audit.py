@@ -1,0 +1,283 @@
+"""scan, allowlist, show and verify."""
+
+import json
+import os
+import pickle
+import pty
+import shutil
+import sqlite3
+import sys
+from contextlib import closing, suppress
+
+import jsonschema
+import pytest
+
+import sealpoint as library
+
+import refund_app
+from round_trips import Crate, Home, Pet
+from tests.support.cli import sealpoint, start, succeeds
+from tests.support.graphs import DATA, Canary, ext, packed, pausing, run_python
+from tests.support.shop import pause, shop
+from tests.support.stores import thread
+
+BOTH = pytest.mark.stores("sqlite", "postgres")
+GRAPH = ("--graph", "refund_app:graph")
+HOSTILE = "\x1b]0;title\x07\x9b2J\u202e[bold red]x[/]\r\n[link](https://example.com)"
+
+
+def plant(store, *records, thread_id="planted"):
+    template, cell = store.rows("writes")[0], store.payload["writes"]
+    planted = [
+        template | {"thread_id": thread_id, "idx": n, "type": tag, cell: data}
+        for n, (tag, data) in enumerate(records)
+    ]
+    store.replace_rows("writes", store.rows("writes") + planted)
+
+
+@pytest.fixture
+def desk(store):
+    refund_app.ask(refund_app.build(store.saver()), "honest")
+    return store
+
+
+def scanned(*arguments):
+    result = sealpoint("scan", *arguments, "--format", "json")
+    report = json.loads(result.out)
+    assert result.status == (0 if report["clean"] else 1)
+    return report, {use["type"]: use for use in report["types"]}
+
+
+@BOTH
+def test_types_are_safe_allowed_or_blocked(desk, tmp_path):
+    report, types = scanned(desk.location, *GRAPH)
+    assert report["clean"]
+    assert (types["uuid:UUID"]["status"], types["refund_app:Refund"]["status"]) == (
+        "safe",
+        "allowed",
+    )
+    assert (types["refund_app:Refund"]["count"], types["uuid:UUID"]["threads"]) == (2, ["honest"])
+    (tmp_path / "allow").write_bytes("refund_app:Refund\r\n".encode("utf-16"))
+    _, types = scanned(desk.location, "--allow-file", tmp_path / "allow")
+    blocked = {name for name, use in types.items() if use["status"] == "blocked"}
+    assert blocked == {"refund_app:Customer", "refund_app:Reason"}
+
+
+@BOTH
+def test_finds_what_was_planted_and_builds_nothing(desk, tmp_path, monkeypatch):
+    (tmp_path / "planted.py").write_text("class Thing: pass\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    deep = ext(7, [ext(0, "builtins", "set", [ext(2, Canary.__module__, "Canary", {})])])
+    envelope = {"lc": 2, "type": "constructor", "id": ["planted", "Thing"]}
+    plant(
+        desk,
+        ("msgpack", b"\x92" + packed(ext(1, "os", "getcwd", []))[1]),
+        packed({"a": deep}),
+        ("json", json.dumps([envelope]).encode()),
+        ("pickle", pickle.dumps(1)),
+        packed(ext(3, "datetime", "datetime", "x", "strptime")),
+        packed(ext(0, "builtins", "bytearray", 10**9)),
+        ("msgpack+aes", b"opaque"),
+    )
+    before = desk.snapshot()
+    report, types = scanned(desk.location, *GRAPH)
+    assert {
+        name: use["suspicious"] for name, use in types.items() if use["status"] == "blocked"
+    } == {
+        "os:getcwd": True,
+        "planted:Thing": False,
+        "tests.support.graphs:Canary": False,
+    }
+    assert report["finding_counts"] == {"damaged": 2, "pickle": 1, "method-call": 1, "unopened": 1}
+    assert {finding["thread_id"] for finding in report["findings"]} == {"planted"}
+    assert (Canary.built, "planted" in sys.modules, desk.snapshot()) == ([], False, before)
+
+    sarif = json.loads(sealpoint("scan", desk.location, *GRAPH, "--format", "sarif").out)
+    jsonschema.validate(sarif, json.loads((DATA / "sarif-2.1.0.schema.json").read_text()))
+    assert len(sarif["runs"][0]["results"]) == 8
+
+
+def test_names_in_our_own_records_are_listed(store):
+    graph = library.protect(pausing(store.saver()), allow=[Home, Crate])
+    graph.invoke(
+        {"value": Home(pet=Pet(name="a")), "other": Crate[Pet | None](item=None)}, thread()
+    )
+    assert library.scan(store.location, graph=graph).clean
+    report = library.scan(store.location, allow=[Home, "round_trips:Crate"])
+    assert [use.name for use in report.blocked] == [("round_trips", "Pet")]
+
+
+@BOTH
+def test_sealed_rows_are_opened_or_reported(store, keys, key_file, monkeypatch):
+    pause(library.protect(shop(store.saver()), keys=keys), "a")
+    report, _ = scanned(store.location)
+    assert report["finding_counts"] == {"unopened": report["rows"]}
+    monkeypatch.setenv("SEALPOINT_KEYS", key_file.read_text())
+    monkeypatch.setenv("SEALPOINT_STORE", store.location)
+    assert scanned()[0]["clean"]
+    assert f"key {keys.writing.id}: {report['rows']} records" in succeeds("verify")
+    plant(store, packed(1))
+    assert scanned()[0]["finding_counts"] == {"unsealed": 1}
+    result = sealpoint("verify")
+    assert (result.status, "unsealed: thread 'planted'" in result.out) == (1, True)
+
+
+def test_any_cell_of_a_sqlite_row_may_be_of_the_wrong_type(desk, key_file):
+    sound = desk.snapshot()
+    for table, rows in sound.items():
+        for column in rows[0]:
+            for junk in b"\xff", 1.5:
+                desk.restore(sound | {table: [*rows[:-1], rows[-1] | {column: junk}]})
+                for command in ("scan",), ("verify",), ("seal", "--dry-run", "--force"):
+                    result = sealpoint(*command, desk.location, "--keys", key_file)
+                    assert result.status in (0, 1), (column, junk, result)
+
+
+def test_scan_leaves_the_file_as_it_was(tmp_path):
+    path = shutil.copy(DATA / "stores/checkpoint-2.0.9.sqlite", tmp_path)
+    succeeds("scan", path, *GRAPH)
+    assert [file.read_bytes() for file in tmp_path.iterdir()] == [
+        (DATA / "stores/checkpoint-2.0.9.sqlite").read_bytes()
+    ]
+
+
+@pytest.mark.parametrize("command", ["scan", "verify", "seal", "rotate", "unseal", "show"])
+def test_errors_are_one_line_without_a_password(command, store, keys, key_file, tmp_path):
+    pause(library.protect(shop(store.saver()), keys=keys.generate()), "a")
+    (tmp_path / "text").write_text("not a database, but long enough to have a header" * 3)
+    with closing(sqlite3.connect(tmp_path / "other.db")) as db:
+        db.execute("CREATE TABLE users (name)")
+    for location, cause in {
+        tmp_path / "missing.db": "no file",
+        tmp_path / "text": "not a database",
+        tmp_path / "other.db": "checkpoint tables",
+        f"postgresql://me:hunter2@/db?host={tmp_path}": "Cannot connect",
+        f"postgresql://me:hunter2%zz@/db?host={tmp_path}": "malformed",
+        f"host={tmp_path} password=hunter2": "Cannot connect",
+        "mysql://me:hunter2@/db": "SQLite and Postgres",
+        store.location: "open nothing",
+    }.items():
+        extra = ["--thread", "a"] if command == "show" else []
+        status, out, err = sealpoint(command, location, "--keys", key_file, *extra)
+        assert (status, out, err.count("\n"), cause in err) == (2, "", 1, True), err
+        assert "hunter2" not in err
+    assert not (tmp_path / "missing.db").exists()
+
+
+def test_a_postgres_database_without_the_tables(postgres_url):
+    status, _, err = sealpoint("scan", postgres_url)
+    assert (status, "checkpoint tables" in err) == (2, True)
+
+
+def test_a_usage_error_hides_the_password(key_file):
+    process = start("-m", "sealpoint", "keys", "list", key_file, "postgresql://me:hunter2@/db")
+    _, err = process.communicate()
+    assert (process.returncode, "hunter2" in err, "postgresql://" in err) == (2, False, True)
+
+
+def test_stored_text_stays_text(store, key_file):
+    pausing(store.saver()).invoke({"value": {HOSTILE: HOSTILE}}, thread(HOSTILE))
+    plant(store, packed(ext(3, HOSTILE, HOSTILE, HOSTILE, HOSTILE)), thread_id=HOSTILE)
+    for arguments in (
+        *(("scan", "--format", form) for form in ("text", "json", "sarif")),
+        *(
+            ("show", "--thread", HOSTILE),
+            ("show", "--thread", HOSTILE + "x"),
+            ("verify",),
+            ("seal",),
+        ),
+    ):
+        _, out, err = sealpoint(*arguments, store.location, "--keys", key_file)
+        assert "bold red" in out + err
+        assert (out + err).replace("\n", "").isprintable()
+
+
+@BOTH
+def test_show(desk, key_file):
+    out = succeeds("show", desk.location, "--thread", "honest", *GRAPH)
+    assert "refund: refund_app:Refund\n" in out
+    assert "city: 'Kraków'" in out
+    first = out.splitlines()[1].split()[0]
+    assert "Kraków" not in succeeds(
+        "show", desk.location, "--thread", "honest", "--checkpoint", first
+    )
+    pausing(desk.saver()).invoke({"value": [Canary("hi")]}, thread())
+    Canary.built.clear()
+    succeeds("seal", desk.location, "--keys", key_file)
+    status, out, _ = sealpoint("show", desk.location, "--thread", "t", *GRAPH, "--keys", key_file)
+    assert (status, "graphs:Canary [BLOCKED]" in out, Canary.built) == (1, True, [])
+    assert sealpoint("show", desk.location, "--thread", "t").status == 2
+
+
+def test_allowlist_prints_explains_and_checks(tmp_path):
+    listed = succeeds("allowlist", "refund_app:graph")
+    (path := tmp_path / "allow.txt").write_text(listed)
+    assert library.read_allowlist(path) == library.allowlist(refund_app.graph)
+    assert succeeds("allowlist", f"{DATA / 'refund_app.py'}:build", "--check", path) == ""
+    assert succeeds("allowlist", "refund_app:graph.builder") == listed
+    path.write_text(listed.replace("refund_app:Reason", "app:Gone"))
+    drift = sealpoint("allowlist", "refund_app:graph", "--check", path)
+    assert (drift.status, drift.out) == (1, "- app:Gone\n+ refund_app:Reason\n")
+    assert "refund_app:Address  # Customer.address" in succeeds(
+        "allowlist", "refund_app:graph", "--why"
+    )
+
+
+def test_a_graph_file_in_a_package_keeps_its_module_name(tmp_path):
+    (package := tmp_path / "src" / "desk").mkdir(parents=True)
+    (package / "__init__.py").touch()
+    (package / "agent.py").write_text(
+        "import dataclasses, typing\nfrom langgraph.graph import StateGraph\nprint('noise')\n"
+        "@dataclasses.dataclass\nclass State:\n    extra: typing.Any\nbuilder = StateGraph(State)\n"
+    )
+    process = start(
+        "-m", "sealpoint", "allowlist", "./src/desk/agent.py:builder", "--why", cwd=tmp_path
+    )
+    out, err = process.communicate()
+    assert out.startswith("desk.agent:State  # the state schema\n"), err
+    assert out.endswith("# cannot see through Any: State.extra\n")
+
+
+@pytest.mark.parametrize(
+    "spec",
+    ["refund_app", "refund_app:nope", "no_such_app:graph", "no/file.py:graph", "refund_app:NOTE"],
+)
+def test_a_graph_that_cannot_be_had(spec):
+    status, out, err = sealpoint("allowlist", spec)
+    assert (status, out, err.count("\n")) == (2, "", 1)
+
+
+def test_help_has_examples_and_does_not_import_langgraph():
+    program = """
+        import sys
+        from sealpoint.cli import app
+        for command in "", *"scan allowlist show verify seal rotate unseal keys".split():
+            app([*command.split(), "--help"], standalone_mode=False)
+        assert not [name for name in sys.modules if name.startswith("lang")]
+    """
+    assert run_python(program).count("Example") == 9
+
+
+def test_progress_goes_to_a_terminal_and_data_to_stdout(desk, monkeypatch):
+    monkeypatch.setenv("TERM", "xterm")
+    terminal, device = pty.openpty()
+    process = start("-m", "sealpoint", "scan", desk.location, "--format", "json", stderr=device)
+    os.close(device)
+    shown = b""
+    with suppress(OSError):
+        while chunk := os.read(terminal, 4096):
+            shown += chunk
+    os.close(terminal)
+    assert json.loads(process.communicate()[0])["rows"]
+    assert b"Scanning" in shown
+
+
+def test_demo_fits_one_screen():
+    process = start("-m", "sealpoint", "demo")
+    out, err = process.communicate()
+    assert (process.returncode, err) == (0, "")
+    assert len(out.splitlines()) <= 24
+    assert max(map(len, out.splitlines())) <= 80
+    words = " ".join(out.split())
+    for claim in ("paid 49.90", "stock LangGraph: built it", "did not build it", "TamperError"):
+        assert claim in words

@@ -1,0 +1,250 @@
+"""seal, rotate, unseal and the key commands."""
+
+import pickle
+import shutil
+import stat
+import time
+
+import pytest
+from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
+from langgraph.graph import START, StateGraph
+from langgraph.types import Command, Send
+
+from sealpoint import Keyring, TamperError, protect, scan, verify
+
+import refund_app
+from tests.cli.test_audit import BOTH, plant
+from tests.support.cli import sealpoint, start, succeeds
+from tests.support.graphs import DATA, ext, packed, pausing
+from tests.support.shop import SECRETS, Order, pause, shop, summary
+from tests.support.stores import thread
+
+PAID = "Paid 49.90 to Kraków (damaged)"
+
+
+def rotate_keys(store, key_file):
+    succeeds("keys", "add", key_file)
+    succeeds("keys", "promote", key_file)
+    assert sealpoint("keys", "retire", key_file, "--store", store.location).status == 1
+    succeeds("rotate", store.location, "--keys", key_file)
+    succeeds("keys", "retire", key_file, "--store", store.location)
+    (only,) = Keyring.load(key_file).keys
+    assert verify(store.location, Keyring.load(key_file)).keys.keys() == {only.id}
+
+
+def go_through_everything(store, key_file, stock_can_resume=True):
+    where = store.location, "--keys", key_file
+    succeeds("scan", *where, "--graph", "refund_app:graph")
+    succeeds("seal", *where)
+    assert refund_app.NOTE.encode() not in store.raw_bytes()
+    sealed = protect(refund_app.build(store.saver()), keys=Keyring.load(key_file))
+    paused = sealed.get_state(thread("paused")).config
+    assert sealed.invoke(None, thread("paused"))["messages"][-1].content == PAID
+    refund_app.ask(sealed, "new")
+    rotate_keys(store, key_file)
+    succeeds("verify", *where)
+    succeeds("unseal", *where)
+    stock = refund_app.build(store.saver())
+    assert stock.invoke(None, thread("new"))["messages"][-1].content == PAID
+    reader = stock if stock_can_resume else protect(stock)
+    assert reader.invoke(None, paused)["messages"][-1].content == PAID
+
+
+@pytest.mark.parametrize("path", sorted(DATA.glob("stores/checkpoint-*")), ids=lambda p: p.stem)
+def test_stores_of_real_releases(store, key_file, path):
+    shutil.copy(path, store.path)
+    go_through_everything(store, key_file, stock_can_resume="1.0.6" not in path.name)
+
+
+@pytest.mark.stores("postgres")
+def test_a_postgres_store(store, key_file):
+    refund_app.ask(refund_app.build(store.saver()), "paused")
+    go_through_everything(store, key_file)
+
+
+def history(graph, name):
+    return [summary(state) for state in graph.get_state_history(thread(name))]
+
+
+@BOTH
+def test_nothing_changes_but_the_seal(store, keys, key_file):
+    stock, where = shop(store.saver()), (store.location, "--keys", key_file)
+    pause(stock, "a")
+    expected, before = history(stock, "a"), store.snapshot()
+    assert "Would seal" in succeeds("seal", *where, "--dry-run")
+    assert store.snapshot() == before
+    succeeds("seal", *where, "--compress")
+    assert not [secret for secret in SECRETS if secret.encode() in store.raw_bytes()]
+    assert history(protect(stock, keys=keys), "a") == expected
+    sealed = store.snapshot()
+    for command in "seal", "rotate":
+        assert " 0 rows" in succeeds(command, *where)
+    succeeds("unseal", *where, "--dry-run")
+    assert store.snapshot() == sealed
+    for _ in range(2):
+        succeeds("unseal", *where)
+        assert history(stock, "a") == expected
+
+
+def test_deleted_threads_leave_no_plain_text(store, key_file):
+    saver = store.saver()
+    saver.conn.execute("PRAGMA secure_delete = OFF")
+    for name in "gone", "kept":
+        pausing(saver).invoke({"value": f"{name}-secret " * 5000}, thread(name))
+    saver.delete_thread("gone")
+    assert b"gone-secret" in store.raw_bytes()
+    succeeds("seal", store.location, "--keys", key_file)
+    assert b"-secret" not in store.raw_bytes()
+
+
+@BOTH
+def test_finishes_a_migration(store, keys, key_file):
+    stock = shop(store.saver())
+    pause(stock, "a")
+    migrating = protect(stock, keys=keys, accept_unsealed=True, searchable=["user"])
+    migrating.invoke(Command(resume=True), thread("a", user="a"))
+    expected = history(migrating, "a")
+    succeeds("seal", store.location, "--keys", key_file)
+    done = protect(stock, keys=keys, searchable=["user"])
+    assert history(done, "a") == expected
+    assert len(list(done.checkpointer.list(None, filter={"user": "a"}))) == len(expected)
+
+
+@BOTH
+def test_rotate_can_make_a_key_searchable(store, keys, key_file):
+    pause(protect(shop(store.saver()), keys=keys), "a")
+    succeeds("rotate", store.location, "--keys", key_file, "--searchable", "user")
+    saver = protect(shop(store.saver()), keys=keys, searchable=["user"]).checkpointer
+    assert len(list(saver.list(None, filter={"user": "a"}))) == 3
+
+
+@BOTH
+def test_seals_a_store_under_langgraphs_encryption(store, keys, key_file, monkeypatch):
+    pause(shop(store.saver(EncryptedSerializer.from_pycryptodome_aes(key=b"k" * 16))), "a")
+    before = store.snapshot()
+    for wrong in "", "x" * 16:
+        monkeypatch.setenv("LANGGRAPH_AES_KEY", wrong)
+        status, _, err = sealpoint("seal", store.location, "--keys", key_file, "--force")
+        assert (status, "LANGGRAPH_AES_KEY" in err, store.snapshot()) == (2, True, before)
+    monkeypatch.setenv("LANGGRAPH_AES_KEY", "k" * 16)
+    succeeds("seal", store.location, "--keys", key_file)
+    assert protect(shop(store.saver()), keys=keys).invoke(Command(resume=1), thread("a"))[
+        "approved"
+    ]
+
+
+@pytest.mark.stores("postgres")
+def test_pending_sends_of_an_old_postgres_checkpoint_survive(store, keys, key_file):
+    builder = StateGraph(Order).add_node("work", lambda item: {"items": [item]})
+    builder.add_conditional_edges(START, lambda _: [Send("work", "x"), Send("work", "y")])
+    stock = builder.compile(store.saver(), interrupt_before=["work"])
+    for name in "sealed", "forked", "unsealed":
+        stock.invoke({"card": "c"}, thread(name))
+    # Before version 4, a checkpoint had no channel for them: they were its parent's writes.
+    store.db.execute("DELETE FROM checkpoint_blobs WHERE channel = '__pregel_tasks'")
+    store.db.execute(
+        "UPDATE checkpoints SET checkpoint = "
+        "jsonb_set(checkpoint #- '{channel_versions,__pregel_tasks}', '{v}', '3')"
+    )
+    migrating = protect(stock, keys=keys, accept_unsealed=True)
+    migrating.update_state(thread("forked"), None, as_node="__copy__")
+    assert migrating.get_state(thread("forked")).next == ("work", "work")
+    succeeds("seal", store.location, "--keys", key_file)
+    for name in "sealed", "forked":
+        assert protect(stock, keys=keys).invoke(None, thread(name))["items"] == ["x", "y"]
+    succeeds("unseal", store.location, "--keys", key_file)
+    assert stock.invoke(None, thread("unsealed"))["items"] == ["x", "y"]
+
+
+@BOTH
+@pytest.mark.parametrize(
+    "record", [("pickle", pickle.dumps(1)), packed(ext(1, "os", "getcwd", []))]
+)
+def test_seal_stops_at_what_it_should_not_vouch_for(store, keys, key_file, record):
+    pause(shop(store.saver()), "a")
+    plant(store, record)
+    before = store.snapshot()
+    status, out, err = sealpoint("seal", store.location, "--keys", key_file)
+    assert (status, "planted" in out, "--force" in err, store.snapshot()) == (1, True, True, before)
+    succeeds("seal", store.location, "--keys", key_file, "--force")
+    assert verify(store.location, keys).clean
+    assert not scan(store.location, keys=keys).clean
+
+
+@BOTH
+@pytest.mark.parametrize("command", ["rotate", "unseal"])
+@pytest.mark.parametrize("edit", ["changed", "missing", "reordered"])
+def test_a_thread_that_fails_authentication_is_left_as_it_is(store, keys, key_file, command, edit):
+    for name in "bad", "good":
+        pause(protect(shop(store.saver()), keys=keys), name)
+    rows = store.rows("writes")
+    victim = next(row for row in rows if row["thread_id"] == "bad" and row["channel"] == "ledger")
+    if edit == "missing":
+        rows.remove(victim)
+    else:
+        victim |= {store.payload["writes"]: b"\1" * 60} if edit == "changed" else {"task_path": "z"}
+    store.replace_rows("writes", rows)
+    (rotated := keys.add().promote()).save(key_file)
+    status, out, _ = sealpoint(command, store.location, "--keys", key_file)
+    assert (status, "thread 'bad'" in out, "in 1 thread" in out) == (1, True, True)
+    assert [r for r in store.rows("writes") if r["thread_id"] == "bad"] == [
+        row for row in rows if row["thread_id"] == "bad"
+    ]
+    if edit != "reordered":  # A load goes by the sealed order.
+        with pytest.raises(TamperError):
+            history(protect(shop(store.saver()), keys=rotated), "bad")
+
+
+def test_a_planted_row_is_not_laundered(store, keys, key_file):
+    pause(protect(shop(store.saver()), keys=keys), "a")
+    plant(store, packed(1), thread_id="a")
+    keys.add().promote().save(key_file)
+    for command in "rotate", "unseal":
+        assert sealpoint(command, store.location, "--keys", key_file).status == 1
+        assert verify(store.location, Keyring.load(key_file)).counts["unsealed"] == 1
+    succeeds("unseal", store.location, "--keys", key_file, "--accept-unsealed")
+
+
+@BOTH
+@pytest.mark.parametrize("command", ["seal", "rotate", "unseal"])
+def test_sigkill_loses_nothing(store, keys, key_file, command):
+    stock, where = shop(store.saver()), (store.location, "--keys", key_file)
+    pause(stock, "0")
+    names = [str(n) for n in range(150)]
+    for table, rows in store.snapshot().items():
+        store.replace_rows(table, [row | {"thread_id": name} for name in names for row in rows])
+    expected = stock.get_state(thread("0")).values
+    if command != "seal":
+        succeeds("seal", *where)
+    (keys := keys.add().promote()).save(key_file)
+    reader = protect(stock, keys=keys, accept_unsealed=True)
+    first = store.rows("checkpoints")
+    for _ in range(2):
+        before, process = store.rows("checkpoints"), start("-m", "sealpoint", command, *where)
+        while process.poll() is None and store.rows("checkpoints") == before:
+            time.sleep(0.002)
+        process.kill()
+        process.communicate()
+        assert all(reader.get_state(thread(name)).values == expected for name in names)
+    assert store.rows("checkpoints") != first
+    succeeds(command, *where)
+    counts = verify(store.location, keys)
+    assert counts.keys.keys() == (set() if command == "unseal" else {keys.writing.id})
+    assert counts.clean == (command != "unseal")
+
+
+def test_key_commands(tmp_path, store):
+    path = tmp_path / "new.json"
+    made = succeeds("keys", "new", path)
+    text = path.read_text()
+    assert stat.S_IMODE(path.stat().st_mode) == 0o600
+    assert (sealpoint("keys", "new", path).status, path.read_text()) == (2, text)
+    assert succeeds("keys", "list", path) == made
+    assert [line.split()[1] for line in succeeds("keys", "add", path).splitlines()] == [
+        "writes",
+        "reads",
+    ]
+    assert succeeds("keys", "promote", path).split()[1] == "reads"
+    store.saver().setup()  # Empty, as the wrong store might be.
+    assert sealpoint("keys", "retire", path, "--store", store.location).status == 2
+    assert len(Keyring.load(path).keys) == 2

@@ -1,0 +1,44 @@
+"""Running the command: in this process where only its behaviour matters, or in one of its own."""
+
+import contextlib
+import io
+import subprocess
+import sys
+from typing import NamedTuple
+from unittest import mock
+
+from sealpoint.cli import main
+
+from tests.support.graphs import python_command
+
+
+class Result(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+
+def sealpoint(*arguments):
+    out, err = io.StringIO(), io.StringIO()
+    with (
+        mock.patch.object(sys, "argv", ["sealpoint", *map(str, arguments)]),
+        mock.patch.object(sys, "path", list(sys.path)),
+        contextlib.redirect_stdout(out),
+        contextlib.redirect_stderr(err),
+    ):
+        try:
+            main()
+        except SystemExit as end:
+            return Result(end.code or 0, out.getvalue(), err.getvalue())
+
+
+def succeeds(*arguments):
+    result = sealpoint(*arguments)
+    assert result.status == 0, result
+    return result.out
+
+
+def start(*arguments, **options):
+    command, defaults = python_command(*arguments)
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    return subprocess.Popen(command, **(defaults | pipes | options))

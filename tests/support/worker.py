@@ -1,0 +1,41 @@
+"""A worker process: `python -m tests.support.worker STORE KEY_FILE NAME`.
+
+It adds turns to its threads until a line arrives on stdin. After each turn it prints the turn and
+the keys that it used. Like a real deployment, it takes up a changed key file between runs.
+"""
+
+import select
+import sys
+from itertools import count
+
+from langgraph.checkpoint.postgres import PostgresSaver
+from langgraph.checkpoint.sqlite import SqliteSaver
+from langgraph.graph import START, StateGraph
+
+import sealpoint
+
+from tests.support.apps import Tally
+from tests.support.stores import thread
+
+
+def tally(saver):
+    def step(name):
+        return lambda state: {"turns": [name], "padding": name * 100}
+
+    builder = StateGraph(Tally).add_sequence([("a", step("a")), ("b", step("b"))])
+    return builder.add_edge(START, "a").compile(saver)
+
+
+def work(location, key_file, name, *flags):
+    with (PostgresSaver if "://" in location else SqliteSaver).from_conn_string(location) as saver:
+        for turn in count():
+            if select.select([sys.stdin], [], [], 0.02)[0]:
+                return
+            keys = sealpoint.Keyring.load(key_file)
+            graph = sealpoint.protect(tally(saver), keys=keys, accept_unsealed=bool(flags))
+            graph.invoke({"turns": [str(turn)]}, thread(name))
+            print(turn, len(keys.keys), keys.writing.id, flush=True)
+
+
+if __name__ == "__main__":
+    work(*sys.argv[1:])
