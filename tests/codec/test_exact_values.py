@@ -278,11 +278,11 @@ def test_nothing_is_stale_or_shared():
 def test_one_serializer_serves_many_threads():
     serde, failures = strict(*CLASSES), []
     values = [Kennel(pets=[Pet(name=str(n))]) for n in range(8)]
-    barrier = threading.Barrier(len(values))
+    shared, barrier = list(cases().values()), threading.Barrier(len(values))
 
     def work(kennel):
         barrier.wait()
-        for value in [*cases().values(), *[kennel] * 200]:
+        for value in [*shared, *[kennel] * 200]:
             if not exactly(value, serde.loads_typed(serde.dumps_typed(value))):
                 failures.append(value)
         finished.append(kennel)

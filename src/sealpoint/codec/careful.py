@@ -6,7 +6,8 @@ from sealpoint.codec import inert, wire
 from sealpoint.codec.events import emit, logger
 from sealpoint.codec.kinds.base import malformed
 from sealpoint.codec.kinds.enums import MemberGone
-from sealpoint.codec.objects.base import ObjectKind, Repair
+from sealpoint.codec.objects.base import ObjectKind
+from sealpoint.codec.objects.changes import Repair
 from sealpoint.codec.objects.gone import Gone
 from sealpoint.codec.registry import NotFound
 from sealpoint.errors import BlockedTypeError, SealpointError

@@ -76,6 +76,30 @@ def unpack(data: bytes, limits: Limits, build: Build) -> Any:
     return _Unpacking(data, limits, build).value()
 
 
+def survey(data: bytes, limits: Limits) -> tuple[Any, list[tuple[int, Any]]]:
+    """The value and each record in it, all with None in place of the records that they hold."""
+    if len(data) > limits.max_bytes:
+        raise limits.exceeded("max_bytes", "A stored record")
+    _, (value, _), codes, payloads = _parse([data])
+    found: list[tuple[int, Any]] = []
+    for level in range(4):
+        if not codes and (level + 1) * READ_DEPTH <= limits.max_depth:
+            return value, found
+        if not codes or level >= limits.max_record_depth:
+            break
+        _, items, inner_codes, payloads = _parse(payloads)
+        found += zip(codes, items[::2], strict=True)
+        codes = inner_codes
+
+    # Deep enough to be near a limit, so it is read as a load would read it.
+    def collect(codes: list[int], records: list[Any]) -> list[Any]:
+        found.extend(zip(codes, records, strict=True))
+        return [None] * len(codes)
+
+    found.clear()
+    return unpack(data, limits, collect), found
+
+
 class _Unpacking:
     __slots__ = ("_build", "_copied", "_data", "_is_measured", "_limits")
 

@@ -76,9 +76,9 @@ def dump_plain(value: object) -> bytes:
     return json.dumps(value, separators=(",", ":")).encode()
 
 
-def load_plain(data: bytes | str) -> Any:
+def load_plain(data: bytes) -> Any:
     try:
-        return json.loads(data)
+        return json.loads(str(data, "utf-8", "surrogatepass"))
     except (ValueError, TypeError, RecursionError):
         raise CorruptDataError("A stored record is not valid JSON") from None
 

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterator
 from contextlib import contextmanager
+from operator import itemgetter
 from typing import Any
 
 import psycopg
@@ -79,7 +80,9 @@ class PostgresStore(Store):
         query = " UNION ALL ".join(f"SELECT count(*) FROM {table}" for table in _TABLES)
         return sum(count for (count,) in self._db.execute(query))
 
-    def _stream(self, query: str, thread_id: str | None, order: str) -> Iterator[Any]:
+    def _stream(
+        self, query: str, thread_id: str | None, order: str, data_at: int = -1
+    ) -> Iterator[Any]:
         where, arguments = ("", ()) if thread_id is None else ("AND thread_id = %s", (thread_id,))
         name = f"sealpoint_{next(self._cursor_numbers)}"
         with self._db.cursor(name, binary=True) as cursor:
@@ -89,9 +92,7 @@ class PostgresStore(Store):
                 yield from batch
                 if len(batch) < size:
                     return
-                largest = max(
-                    len(cell) for row in batch for cell in row if type(cell) in (str, bytes)
-                )
+                largest = max(map(len, filter(None, map(itemgetter(data_at), batch))), default=0)
                 size = max(1, min(2 * size, _MOST_IN_BATCH, _BATCH_BYTES // (largest + 1)))
 
     def checkpoints(self, thread_id: str | None = None) -> Iterator[CheckpointRow]:
@@ -110,7 +111,9 @@ class PostgresStore(Store):
                         AND b.version = v.value AND b.type <> 'empty' OFFSET 0))
                 END
             FROM checkpoints c WHERE true"""
-        return itertools.starmap(CheckpointRow, self._stream(query, thread_id, "checkpoint_id"))
+        return itertools.starmap(
+            CheckpointRow, self._stream(query, thread_id, "checkpoint_id", data_at=5)
+        )
 
     def values(self, thread_id: str | None = None) -> Iterator[ValueRow]:
         # Older savers wrote an "empty" row, with no content, for a channel without a value.

@@ -16,7 +16,6 @@ from sealpoint.seal.keyring import Keyring
 from sealpoint.seal.sealer import Contents, Sealer, is_compressed, key_id_of
 from sealpoint.stores.reports import Report, Unopened
 from sealpoint.stores.rows import CheckpointRow, Row, ValueRow
-from sealpoint.text import is_utf8
 
 _AES_VARIABLE = "LANGGRAPH_AES_KEY"
 
@@ -80,9 +79,10 @@ class RowReader:
     def open(self, row: Row) -> Opened:
         if (record := sealed_record(row)) is not None:
             return self._unseal(row, record)
-        names = (row.thread_id, row.namespace, getattr(row, "checkpoint_id", ""), row.tag)
-        if not all(type(name) is str and is_utf8(name) for name in names):
-            raise CorruptDataError("A row's identifiers or type tag are not text")
+        try:
+            (row.thread_id + row.namespace + getattr(row, "checkpoint_id", "") + row.tag).encode()
+        except (TypeError, AttributeError, UnicodeError):
+            raise CorruptDataError("A row's identifiers or type tag are not text") from None
         if type(row.data) is not bytes and row.data is not None:
             raise CorruptDataError("A stored record is not bytes")
         tag, data = row.tag, row.data or b""

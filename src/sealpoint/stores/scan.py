@@ -1,7 +1,6 @@
 """Listing what a store names, without building any of it."""
 
-import sys
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -26,6 +25,7 @@ from sealpoint.text import printable
 
 # Planted names may be without number. Past this many, the rest share one entry.
 _MOST_TYPES = 50_000
+_METHOD_CODES = (wire.METHOD, wire.JSON_ENVELOPE)
 _ROOT_MODEL = ("pydantic.root_model", "RootModel")
 _OVERFLOW: TypeName = ("?", "too many names to list")
 
@@ -81,7 +81,7 @@ class Scanner:
         """The metadata keys that sealed rows leave readable."""
         self._allowed, self._reader, self._limits = allowed, reader, limits
         self._safe_kinds = Settings(may_import=False).registry()
-        self._known: dict[tuple[int, str, str], tuple[TypeUse, Any]] = {}
+        self._known: dict[tuple[int, TypeName], tuple[TypeUse, Any]] = {}
         self._thread = ""
         self._calls: set[Call] = set()
         self._fault: SealpointError | None = None
@@ -113,7 +113,8 @@ class Scanner:
 
     def inspect(self, row: Row, opened: Opened) -> Any:
         """Note what a row names. Returns its value with a stand-in for every object."""
-        self._thread = sys.intern(str(row.thread_id))
+        if row.thread_id != self._thread:  # So that the sets of threads share one string.
+            self._thread = str(row.thread_id)
         tag, data, _ = opened.contents
         value = None
         if tag == "pickle":
@@ -127,33 +128,29 @@ class Scanner:
             is_whole = type(value) is dict and "channel_versions" in value
             if not (is_whole and type(metadata) is dict):
                 self._fault = self._fault or CorruptDataError("The row is not a checkpoint")
-        for *name, method in self._calls:
-            call = f"{spell((name[0], name[1]))}.{printable(method, 60)}"
+        while self._calls:
+            module, name, method = self._calls.pop()
+            call = f"{spell((module, name))}.{printable(method, 60)}"
             self.report.add("method-call", f"The row asks to call {call}", row)
         if self._fault:
             self.report.add("damaged", self._fault.problem, row)
-        self._calls.clear()
         self._fault = None
         return value
 
     def _survey(self, tag: str, data: bytes) -> Any:
-        if tag == "bytes" or tag == "bytearray" or (tag == "null" and not data):
-            return None
         found: list[tuple[int, Any]] = []
-
-        def collect(codes: list[int], records: list[Any]) -> list[Any]:
-            found.extend(zip(codes, records, strict=True))
-            return [_OBJECT] * len(codes)
-
         value = None
         try:
-            if tag == layout.PLAIN_JSON and b'"lc"' not in data and b"\\u" not in data:
+            if tag == "msgpack":
+                value, found = wire.survey(data, self._limits)
+            elif tag == layout.PLAIN_JSON and b'"lc"' not in data and b"\\u00" not in data:
                 return layout.load_plain(data)
-            # Today's savers revive no envelope in metadata, but earlier ones did.
-            unpack = inert.UNPACKERS.get("json" if tag == layout.PLAIN_JSON else tag)
-            if unpack is None:
+            elif tag in ("json", layout.PLAIN_JSON):
+                # Today's savers revive no envelope in metadata, but earlier ones did.
+                value, nodes = inert.parse("json", data, self._limits)
+                found = [(node.code, node.record) for node in nodes]
+            elif not (tag in ("bytes", "bytearray") or (tag == "null" and not data)):
                 raise tags.unreadable(tag)
-            value = unpack(data, self._limits, collect)
         except SealpointError as error:
             self._fault = error
             if tag == "msgpack":
@@ -169,26 +166,21 @@ class Scanner:
         name = inert.name_in(code, record)
         if name is None:
             return
-        known = self._known.get((code, *name))
-        use, shapes = known or self._learn(code, name)
+        use, shapes = self._known.get((code, name)) or self._learn(code, name)
         use.count += 1
         use.threads.add(self._thread)
         if code == wire.NUMPY_ARRAY:
             if type(record) is not list or len(record) != 4 or record[0] in ("O", "|O", "object"):
                 raise malformed(name)
-            return
-        if code in (wire.METHOD, wire.JSON_ENVELOPE) and (
-            method := inert.foreign_method(code, record)
-        ):
+        elif code in _METHOD_CODES and (method := inert.foreign_method(code, record)):
             self._calls.add((*name, method))
-        elif shapes is not None and (
-            not shapes or (type(record[2]) not in shapes and record[2] is not _OBJECT)
-        ):
+        elif shapes is not None and not (shapes and _has_shape(record[2], shapes)):
             raise malformed(name)
-        for other in inert.other_names_in(code, record):
-            use = self._use(other)
-            use.count += 1
-            use.threads.add(self._thread)
+        elif len(record) > 3:
+            for other in inert.other_names_in(code, record):
+                use = self._use(other)
+                use.count += 1
+                use.threads.add(self._thread)
 
     def _learn(self, code: int, name: TypeName) -> tuple[TypeUse, Any]:
         """A name's entry, and the payload types that an encoder writes for it, if that is known."""
@@ -202,7 +194,7 @@ class Scanner:
                     shapes = kind.form.shapes
         known = self._use(name), shapes
         if len(self._known) < _MOST_TYPES:
-            self._known[code, *name] = known
+            self._known[code, name] = known
         return known
 
     def _use(self, name: TypeName) -> TypeUse:
@@ -217,5 +209,6 @@ class Scanner:
         return types[name]
 
 
-# Takes the place of a nested record.
-_OBJECT = object()
+def _has_shape(payload: Any, shapes: Container[type]) -> bool:
+    """A survey has None where the payload is itself a record."""
+    return payload is None or type(payload) in shapes

@@ -11,7 +11,7 @@ import pydantic
 from sealpoint.codec import wire
 from sealpoint.codec.kinds.base import Context, Malformed, application_code, expect_each
 from sealpoint.codec.objects import generics, shortcuts
-from sealpoint.codec.objects.base import Repair, Stored
+from sealpoint.codec.objects.changes import Repair, Stored, misfit
 from sealpoint.codec.objects.fields import Field
 from sealpoint.codec.objects.hooks import check_expansion, hooked_fields
 from sealpoint.codec.objects.models_base import BaseModelKind
@@ -106,11 +106,9 @@ class ModelKind(BaseModelKind):
             value, dumped = obj.__dict__[name], self._dumped(obj, name)
             twin = copy.copy(obj)
             twin.__dict__[name] = back = self._validated(obj, name, dumped)
-            by_identity = value.__class__.__eq__ is object.__eq__ or type(value) in (
-                list,
-                dict,
-                tuple,
-            )
+            # Without an `__eq__`, here or in the items, only the dumps can be compared.
+            is_container = isinstance(value, list | dict | tuple)
+            by_identity = is_container or value.__class__.__eq__ is object.__eq__
             return (
                 type(back) is type(value)
                 and (by_identity or bool(back == value))
@@ -140,7 +138,7 @@ class ModelKind(BaseModelKind):
                 try:
                     obj.__dict__[name] = self._validated(obj, name, fields[name])
                 except Exception:
-                    raise self.misfit(name) from None
+                    raise misfit(self, name) from None
         if self.transient or self.model.__private_attributes__:
             stored_fields = {n: v for n, v in obj.__dict__.items() if n in self.fields}
             before = set(given)

@@ -5,7 +5,8 @@ from typing import Any
 
 from sealpoint.codec.kinds.base import application_code, expect_each
 from sealpoint.codec.objects import generics
-from sealpoint.codec.objects.base import ObjectKind, Repair, Stored
+from sealpoint.codec.objects.base import ObjectKind
+from sealpoint.codec.objects.changes import Repair, Stored, misfit
 from sealpoint.codec.objects.fields import Field
 from sealpoint.codec.objects.hooks import check_expansion
 from sealpoint.codec.objects.stamps import Stamp
@@ -117,7 +118,7 @@ class BaseModelKind(ObjectKind):
     def invalid(self, locations: list[Any]) -> RestoreError:
         for location in locations:
             if location and location[0] in self.fields:
-                return self.misfit(location[0])
+                return misfit(self, location[0])
         return RestoreError(f"A stored {spell(self.name)} does not pass validation today", _FIX)
 
     def with_transient(self, fields: dict[str, Any]) -> dict[str, Any]:

@@ -10,7 +10,7 @@ import pydantic.v1
 from sealpoint.codec import wire
 from sealpoint.codec.kinds.base import Context, Malformed, application_code
 from sealpoint.codec.objects import generics
-from sealpoint.codec.objects.base import Repair, Stored
+from sealpoint.codec.objects.changes import Repair, Stored
 from sealpoint.codec.objects.fields import Field
 from sealpoint.codec.objects.models_base import BaseModelKind
 from sealpoint.codec.wire import Record

@@ -13,7 +13,8 @@ from pydantic.fields import FieldInfo
 from sealpoint.codec import wire
 from sealpoint.codec.kinds.attributes import Attributes
 from sealpoint.codec.kinds.base import Context, application_code, expect_each
-from sealpoint.codec.objects.base import ObjectKind, Stored
+from sealpoint.codec.objects.base import ObjectKind
+from sealpoint.codec.objects.changes import Stored, misfit
 from sealpoint.codec.objects.fields import Field
 from sealpoint.codec.objects.hooks import check_expansion
 from sealpoint.codec.objects.setup import is_same, keeping
@@ -129,7 +130,7 @@ class DataclassKind(_RecordKind):
                 if not is_same(getattr(obj, name, ...), fields[name]):
                     _set_attribute(obj, name, fields[name])
                 if not is_same(getattr(obj, name), fields[name]):
-                    raise self.misfit(name)
+                    raise misfit(self, name)
 
     def construct(self, fields: dict[str, Any]) -> Any:
         if self.is_framework:
@@ -139,7 +140,7 @@ class DataclassKind(_RecordKind):
         # A plain dataclass never held its values to their annotations, so nothing can be told.
         is_validated = self._is_v1 or hasattr(self.cls, "__pydantic_validator__")
         if is_validated and (name := self.first_misfit(fields)):
-            raise self.misfit(name)
+            raise misfit(self, name)
         made = []
 
         def initialise() -> None:

@@ -1,0 +1,136 @@
+"""The rules for a class that has changed since an instance of it was stored."""
+
+import enum
+import warnings
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from sealpoint.codec import wire
+from sealpoint.codec.kinds.base import (
+    application_code,
+)
+from sealpoint.codec.objects.gone import Gone, take_gone
+from sealpoint.codec.objects.stamps import split_digests
+from sealpoint.errors import DroppedFieldWarning, RestoreError, is_field_like
+from sealpoint.policy.names import spell
+
+if TYPE_CHECKING:
+    from sealpoint.codec.objects.base import ObjectKind
+
+
+class Repair(enum.Flag):
+    """What an earlier record of the same load has left for the objects around it."""
+
+    NONE = 0
+    GONE_MEMBERS = enum.auto()
+    BLOCKED_DATA = enum.auto()
+
+
+@dataclass
+class Stored:
+    """One object, as its record describes it."""
+
+    fields: dict[str, Any]
+    digests: bytes = b""
+    unset: set[str] = field(default_factory=set)
+    absent: Collection[str] = ()
+    """Fields that the instance did not have at all."""
+    notes: dict[str, Any] = field(default_factory=dict)
+
+
+def settle(kind: "ObjectKind", fields: dict[str, Any], repair: Repair) -> bool:
+    """Deal with what earlier records left in the fields. True if the upgrade has to run."""
+    found: list[Gone] = []
+    if Repair.GONE_MEMBERS in repair:
+        for name, value in fields.items():
+            fields[name] = take_gone(value, found)
+            if found and not kind.upgrade:
+                gone = found[0].error
+                raise RestoreError(f"{_about(kind, name)}: {gone.problem}", gone.fix)
+        for member in found:
+            member.settled = True
+    if Repair.BLOCKED_DATA in repair and kind.code != wire.KEYWORDS:
+        # Stock's validation would have rebuilt them.
+        fields.update(kind.conformed(fields, builds_unlisted=True))
+    return bool(found)
+
+
+def migrate(kind: "ObjectKind", stored: Stored) -> Stored:
+    before = stored.fields
+    fields = reconcile(kind, upgraded(kind, before), stored.absent)
+    unchanged = split_digests(stored.digests)
+    for name, today in kind.fields.items():
+        if name in fields:
+            rewritten = name not in before or fields[name] is not before[name]
+            if today.digest in unchanged and not rewritten and not kind.upgrade:
+                continue
+            if kind.upgrade and not today.accepts(fields[name]):
+                fields[name] = kind.conform(name, fields[name])
+            if (rewritten or today.digest not in unchanged) and not today.accepts(fields[name]):
+                raise misfit(kind, name)
+        elif today.default and name not in stored.absent:
+            with application_code("A default factory", kind.cls, "Make it succeed."):
+                fields[name] = today.default(fields)
+            stored.unset.add(name)
+    ordered = {name: fields[name] for name in (*kind.fields, *fields) if name in fields}
+    unset = {n for n in stored.unset if n not in before or fields.get(n) is before[n]}
+    return Stored(ordered, kind.digests, unset, stored.absent, stored.notes)
+
+
+def upgraded(kind: "ObjectKind", fields: dict[str, Any]) -> dict[str, Any]:
+    if not kind.upgrade:
+        return dict(fields)
+    with application_code("The upgrade", kind.cls, "Make it handle every earlier form."):
+        today = kind.upgrade(dict(fields))
+    if not isinstance(today, dict) or not all(type(name) is str for name in today):
+        raise RestoreError(
+            f"The upgrade for {spell(kind.name)} returned a {type(today).__name__}",
+            "Return a dict of today's fields.",
+        )
+    return dict(today)
+
+
+def reconcile(
+    kind: "ObjectKind", fields: dict[str, Any], absent: Collection[str]
+) -> dict[str, Any]:
+    """Apply the rules for added and removed fields."""
+    removed = [name for name in fields if not kind.is_known(name)]
+    added = [name for name in kind.fields if name not in fields and name not in absent]
+    if removed and added:
+        raise RestoreError(
+            f"{spell(kind.name)} has lost {_quoted(removed)} and gained {_quoted(added)}, "
+            "which looks like a rename",
+            f"To say what became of the stored value, {upgrade_hint(kind)}",
+        )
+    if required := [name for name in added if not kind.fields[name].default]:
+        raise RestoreError(
+            f"{spell(kind.name)} now requires {_quoted(required)}, which was not stored",
+            f"Give it a default, or {upgrade_hint(kind)}",
+        )
+    if news := [name for name in removed if kind.context.first_time((kind.cls, name))]:
+        warnings.warn(
+            f"{spell(kind.name)} no longer has {_quoted(news)}; the stored value is dropped.",
+            DroppedFieldWarning,
+            stacklevel=2,
+        )
+    return {name: value for name, value in fields.items() if name not in removed}
+
+
+def misfit(kind: "ObjectKind", name: str) -> RestoreError:
+    return RestoreError(
+        f"{_about(kind, name)}: the stored value does not fit the field as it is today",
+        f"To convert it, {upgrade_hint(kind)}",
+    )
+
+
+def _about(kind: "ObjectKind", name: str) -> str:
+    return f"{spell(kind.name)}, field {_quoted([name])}"
+
+
+def upgrade_hint(kind: "ObjectKind") -> str:
+    return f"pass upgrades={{{kind.name[1]}: function from its stored fields to today's}}."
+
+
+def _quoted(names: list[str]) -> str:
+    return ", ".join(f"'{name if is_field_like(name) else '...'}'" for name in names[:10])
