@@ -16,7 +16,7 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/mypy
 
 bench: $(VENV)/.installed-dev
-	$(BIN)/python -m benchmarks.speed
+	$(BIN)/python -m benchmarks.speed $(CHART)
 
 bench-stores: $(VENV)/.installed-dev
 	$(BIN)/python -m benchmarks.stores

@@ -18,6 +18,7 @@ from langgraph.checkpoint.serde._msgpack import SAFE_MSGPACK_TYPES
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from langgraph.checkpoint.serde.event_hooks import register_serde_event_listener
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer as Stock
+from langgraph.types import Interrupt, Send
 
 from sealpoint import (
     BlockedTypeError,
@@ -251,6 +252,42 @@ def test_allowed_json_modules_applies_to_json_alone():
     assert serde.loads_typed(envelope(2, __name__, "Point", kwargs={"x": 1})) == Point(1)
     with pytest.raises(BlockedTypeError):
         serde.loads_typed(Stock().dumps_typed(Point(1)))
+
+
+class Scored(AIMessage):
+    score: int = 0
+
+
+def test_reads_the_names_and_codes_of_early_releases():
+    old_interrupt = {"value": 1, "when": "during"}
+    stored = packed(
+        [
+            ext(1, "langgraph.constants", "Send", ["node", 1]),
+            ext(2, "langgraph.constants", "Interrupt", old_interrupt),
+            ext(4, "langchain_core.messages.ai", "AIMessage", {"content": "a", "id": "1"}),
+        ]
+    )
+    assert strict().loads_typed(stored) == [Send("node", 1), Interrupt(1), AIMessage("a", id="1")]
+    message = Scored("a", id="1", score=2)
+    assert strict(Scored).loads_typed(("json", json.dumps(message.to_json()).encode())) == message
+
+
+@pytest.mark.parametrize(
+    ("module", "name", "parts", "expected"),
+    [
+        ("builtins", "bytes", {"method": "fromhex", "args": ["00"]}, b"\0"),
+        (
+            "datetime",
+            "time",
+            {"args": [1, 2, 3, 4, None], "kwargs": {"fold": 0}},
+            dt.time(1, 2, 3, 4),
+        ),
+        ("datetime", "timedelta", {"args": [1, 0, 0]}, dt.timedelta(1)),
+        ("langgraph.types", "Send", {"kwargs": {"node": "a", "arg": 1}}, Send("a", 1)),
+    ],
+)
+def test_json_envelopes_of_value_types(module, name, parts, expected):
+    assert strict().loads_typed(envelope(2, module, name, **parts)) == expected
 
 
 def test_a_json_secret_does_not_read_the_environment():

@@ -50,13 +50,14 @@ class Decoder:
     def _build(self, codes: list[int], records: list[Any]) -> list[Any]:
         readers = self._readers
         built = []
-        for at, record in enumerate(records):
-            code = codes[at]
+        at = 0  # Counted by hand, which is quicker than `zip` for one record and for many.
+        for record in records:
             try:
-                read = readers[code, record[0], record[1]]
+                read = readers[codes[at], record[0], record[1]]
             except (LookupError, TypeError):
-                read = self.reader(code, record)
+                read = self.reader(codes[at], record)
             built.append(read(record))
+            at += 1  # noqa: SIM113
         return built
 
     def reader(self, code: int, record: Any) -> Reader:

@@ -36,6 +36,7 @@ _EXACT = (
 _CHECKED = _EXACT | ormsgpack.OPT_NON_STR_KEYS
 # Each nested `packb` call takes C stack, so the quick way stops at this many.
 _QUICK_LEVELS = 6
+_FEW_LEVELS = 16
 
 _Step = Generator[tuple[object, Any], Any, Any]
 
@@ -48,13 +49,12 @@ class Encoder:
         self.hook: Callable[[Any], Any] | None = None
         for _ in range(_QUICK_LEVELS):
             self.hook = self._hook(self.hook)
+        # What is no larger than this and has few levels is within the limits without a check.
+        self._unchecked_size = self._unchecked_quick_size = -1
         limits = registry.limits
-        is_roomy = (
-            limits.max_record_depth >= _QUICK_LEVELS
-            and limits.max_depth >= (_QUICK_LEVELS + 1) * wire.WRITE_DEPTH
-        )
-        # Up to this size, what the quick way writes is within the limits without a check.
-        self._unchecked_size = limits.max_bytes if is_roomy else -1
+        if min(limits.max_record_depth, limits.max_depth // wire.WRITE_DEPTH) >= _FEW_LEVELS:
+            self._unchecked_size = limits.max_bytes // (4 * _FEW_LEVELS)
+            self._unchecked_quick_size = limits.max_bytes
 
     def _hook(self, deeper: Callable[[Any], Any] | None) -> Callable[[Any], Any]:
         """One hook for each level, so that counting levels costs nothing and shares no state."""
@@ -73,13 +73,15 @@ class Encoder:
     def encode(self, value: Any) -> bytes:
         try:
             data = packb(value, self.hook, _EXACT)
-            if len(data) <= self._unchecked_size:
+            if len(data) <= self._unchecked_quick_size:
                 return data
         except TypeError:
             data = b""
         if not data:
             self._raise_interrupt()
-            data = Walk(self).run(value)
+            data = (walk := Walk(self)).run(value)
+            if len(data) <= self._unchecked_size and walk.deepest + _QUICK_LEVELS < _FEW_LEVELS:
+                return data
         try:
             wire.unpack(data, self.registry.limits, lambda codes, _records: codes)
         except LimitError as error:
@@ -111,6 +113,7 @@ class Walk:
         self._encoder = encoder
         self._registry = encoder.registry
         self._open: set[int] = set()
+        self.deepest = 1
 
     def run(self, value: Any) -> bytes:
         stack: list[tuple[object, _Step]] = [(..., self._rewrite(value))]
@@ -134,7 +137,7 @@ class Walk:
                     if len(stack) > 2 * self._registry.limits.max_depth:
                         raise self._registry.limits.exceeded("max_depth", "The nesting of a value")
                     stack.append((request[0], self._rewrite(result)))
-                    result = None
+                    result, self.deepest = None, max(self.deepest, len(stack))
         if failure:
             raise failure.with_traceback(None)
         return self._pack(result)

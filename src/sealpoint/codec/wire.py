@@ -55,20 +55,21 @@ _SMALL_RECORD_HEADS = {
     **{size + 4: b"\xc8" + size.to_bytes(2) for size in range(256, 4096)},
 }
 _BATCH = 100
+_TWO_LEVELS = 2 * READ_DEPTH
 _NOT_NESTING = bytes(set(range(256)) - {*range(0x80, 0xA0), *range(0xC7, 0xCA), *range(0xD4, 0xE0)})
 
 
 def unpack(data: bytes, limits: Limits, build: Build) -> Any:
     """Decode one value. `build` turns records into objects, the innermost first."""
-    if len(data) > limits.max_bytes:
+    if (size := len(data)) > limits.max_bytes:
         raise limits.exceeded("max_bytes", "A stored record")
-    if limits.max_depth < 2 * READ_DEPTH:
+    if limits.max_depth < _TWO_LEVELS:
         _check_depth(data, limits)
     # A lone record with none inside it, such as one message, takes a single call.
-    head = _SMALL_RECORD_HEADS.get(len(data))
-    if head and data.startswith(head) and (code := data[len(head)]) < 128:
+    head = _SMALL_RECORD_HEADS.get(size)
+    if head and data.startswith(head) and (code := data[start := len(head)]) < 128:
         try:
-            record, guard = unpackb(_FRAME % data[len(head) + 1 :])
+            record, guard = unpackb(_FRAME % data[start + 1 :])
         except ValueError:
             guard = None
         if guard == _GUARD:

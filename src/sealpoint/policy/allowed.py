@@ -18,6 +18,7 @@ from sealpoint.policy.names import (
     name_of,
     parse_name,
     spell,
+    stored_spellings,
     without_arguments,
 )
 from sealpoint.policy.safe import NAME_OF_SAFE, OPTIONAL_NAMES, SAFE_CLASSES, SAFE_NAMES
@@ -60,9 +61,8 @@ class Allowlist:
     def _add(self, cls: type) -> None:
         if is_generic_model(cls):
             self._generics[cls.__name__].add(name_of(cls))
-        # LangGraph stores `__name__` alone; the full name tells two local classes apart.
-        for name in {name_of(cls)[1], cls.__name__, cls.__qualname__}:
-            known = self._classes[cls.__module__, name]
+        for name in stored_spellings(cls):
+            known = self._classes[name]
             if cls not in known:
                 known.append(cls)
 

@@ -23,6 +23,19 @@ def name_of(cls: type) -> TypeName:
     return cls.__module__, cls.__qualname__.partition("[")[0].rpartition("<locals>.")[2]
 
 
+def stored_spellings(cls: type) -> set[TypeName]:
+    """Every name that a class may be stored under.
+
+    LangGraph stores `__name__` alone, the full name tells two local classes apart, and the JSON
+    of the 1.0 releases has LangChain's own path for a message's subclass.
+    """
+    names = {(cls.__module__, name) for name in (name_of(cls)[1], cls.__name__, cls.__qualname__)}
+    if any(base.__module__ == "langchain_core.load.serializable" for base in cls.__mro__):
+        *path, last = cls.lc_id()  # type: ignore[attr-defined]
+        names.add((".".join(path), last))
+    return names
+
+
 def spell(name: TypeName) -> str:
     return printable(f"{name[0]}:{name[1]}")
 

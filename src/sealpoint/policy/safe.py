@@ -93,6 +93,9 @@ NAME_OF_SAFE: dict[type, TypeName] = {
 }
 SAFE_CLASSES: dict[TypeName, type] = {
     **{name: cls for cls, name in NAME_OF_SAFE.items()},
+    # Where LangGraph 0.2 defined them.
+    ("langgraph.constants", "Send"): graph_types.Send,
+    ("langgraph.constants", "Interrupt"): graph_types.Interrupt,
     **{("pathlib._local", cls.__name__): cls for cls in PATHS},
 }
 

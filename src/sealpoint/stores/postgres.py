@@ -1,6 +1,7 @@
 """The rows of a `PostgresSaver`. Imported only when a Postgres store is opened."""
 
 import itertools
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from operator import itemgetter
@@ -36,6 +37,8 @@ class PostgresStore(Store):
         self._db = _connect(url)
         self._db.isolation_level = psycopg.IsolationLevel.REPEATABLE_READ
         self._db.read_only = not writable
+        self._pending: dict[str, list[tuple[Any, ...]]] = defaultdict(list)
+        self._pending_bytes = 0
         self._cursor_numbers = itertools.count()
         try:
             with self.transaction():
@@ -63,7 +66,9 @@ class PostgresStore(Store):
                 if write:
                     # In a deadlock, this side gives way before the application's can be chosen.
                     self._db.execute("SET LOCAL lock_timeout = '20ms'")
+                self._pending.clear()
                 yield
+                self._flush()
         except (errors.LockNotAvailable, errors.SerializationFailure, errors.DeadlockDetected):
             raise Busy from None
         except psycopg.Error as error:
@@ -157,8 +162,17 @@ class PostgresStore(Store):
                 f"WHERE {_CHECKPOINT_KEY} AND task_id = %s AND idx = %s"
             )
             arguments += (row.checkpoint_id, row.task_id, row.slot)
+        self._pending[query].append(arguments)
+        self._pending_bytes += len(row.data) + 1000
+        if self._pending_bytes > _BATCH_BYTES:
+            self._flush()
+
+    def _flush(self) -> None:
+        """Updates go in batches, since a round trip for each costs more than the work."""
         try:
-            self._db.execute(query, arguments)
+            while self._pending:
+                self._db.cursor().executemany(*self._pending.popitem())
+            self._pending_bytes = 0
         except errors.DataError:
             raise CorruptDataError("A row holds JSON that Postgres cannot store") from None
 

@@ -11,7 +11,7 @@ from sealpoint.errors import ConfigError, CorruptDataError, SealpointError
 from sealpoint.limits import DEFAULT_LIMITS, Limits
 from sealpoint.policy.allowed import Call
 from sealpoint.policy.derive import derive
-from sealpoint.policy.names import TypeName, TypeSpec, name_of, spell, without_arguments
+from sealpoint.policy.names import TypeName, TypeSpec, spell, stored_spellings, without_arguments
 from sealpoint.policy.safe import SAFE_CLASSES, SAFE_NAMES
 from sealpoint.policy.suspicion import is_suspicious
 from sealpoint.savers.wrapper import SaverWrapper
@@ -57,9 +57,10 @@ def allowed_names(graph: object, allow: Iterable[TypeSpec]) -> frozenset[TypeNam
         if isinstance(saver, SaverWrapper):
             settings = saver.coder.settings
             entries.update(settings.allowed, settings.renames, (c.cls for c in settings.codecs))
-    names = {name_of(entry) if isinstance(entry, type) else entry for entry in entries}
-    names |= {
-        (entry.__module__, entry.__qualname__) for entry in entries if isinstance(entry, type)
+    names = {
+        name
+        for entry in entries
+        for name in (stored_spellings(entry) if isinstance(entry, type) else [entry])
     }
     # Stock stores a nested class under its last name alone.
     return frozenset(names | {(module, name.rpartition(".")[2]) for module, name in names})

@@ -22,7 +22,7 @@ _HEX_INTEGER = re.compile(r"-?0x[0-9a-f]+")
 # Reducing a fraction takes quadratic time.
 _FRACTION_BITS = 2**16
 _PATTERN_FLAGS = re.ASCII | re.IGNORECASE | re.LOCALE | re.MULTILINE | re.DOTALL | re.VERBOSE | re.U
-_set_attribute = object.__setattr__
+_set_number, _set_safety = (vars(uuid.UUID)[slot].__set__ for slot in ("int", "is_safe"))
 _UNKNOWN_SAFETY = uuid.SafeUUID.unknown
 
 
@@ -69,6 +69,10 @@ def _load_fraction(cls: type[Fraction], parts: list[int]) -> Fraction:
     return Fraction.__new__(cls, numerator, denominator)
 
 
+def _load_decimal(cls: type[Decimal], text: str) -> Decimal:
+    return Decimal(text) if cls is Decimal else Decimal.__new__(cls, text)
+
+
 def _load_complex(cls: type[complex], parts: list[float]) -> complex:
     real, imaginary = expect_each(parts, float)
     return complex.__new__(cls, real, imaginary)
@@ -79,8 +83,8 @@ def _load_uuid(cls: type[uuid.UUID], digits: str) -> uuid.UUID:
         raise Malformed
     # What `UUID.__init__` ends by doing, at a third of its cost.
     obj = object.__new__(cls)
-    _set_attribute(obj, "int", int.from_bytes(raw))
-    _set_attribute(obj, "is_safe", _UNKNOWN_SAFETY)
+    _set_number(obj, int.from_bytes(raw))
+    _set_safety(obj, _UNKNOWN_SAFETY)
     return obj
 
 
@@ -150,9 +154,7 @@ FORMS: dict[type, Form] = {
     ),
     complex: Form(POSITIONAL, list, lambda z: ([z.real, z.imag],), _load_complex),
     Fraction: Form(POSITIONAL, list, _dump_fraction, _load_fraction),
-    Decimal: Form(
-        SINGLE_ARG, str, lambda x: (Decimal.__str__(x),), lambda cls, x: Decimal.__new__(cls, x)
-    ),
+    Decimal: Form(SINGLE_ARG, str, lambda x: (Decimal.__str__(x),), _load_decimal),
     uuid.UUID: Form(SINGLE_ARG, str, lambda value: (f"{value.int:032x}",), _load_uuid),
     **{
         base: Form(

@@ -96,6 +96,8 @@ class ObjectKind(Kind):
     def reader(self, code: int) -> Callable[[Any], Any] | None:
         if code != self.code and code in FIELD_CODES and not self.is_framework:
             return self._read_other_kind
+        if self.is_framework and (self.code, code) == (wire.PYDANTIC_V2, wire.PYDANTIC_V1):
+            return lambda record: self.from_dump(record[2])  # Before langchain-core 0.3.
         return super().reader(code)
 
     def recognises(self, payload: Any) -> bool:

@@ -9,6 +9,7 @@ from sealpoint.codec.kinds.base import Malformed
 
 _INPUT_HOOKS = ("function-before", "function-wrap", "function-plain")
 _CONTAINERS = (list, tuple, set, frozenset, collections.deque, collections.UserList)
+_LEAVES = frozenset({str, int, float, bool, bytes, type(None)})
 _LONGEST_LAZY = 100
 
 
@@ -70,9 +71,11 @@ def check_expansion(value: Any) -> None:
     while pending:
         item = pending.pop()
         cls = type(item)
-        if cls is str or item is None:
+        if cls in _LEAVES:
             continue
-        if cls is dict or isinstance(item, Mapping):
+        if cls is list:
+            pending += item
+        elif cls is dict or isinstance(item, Mapping):
             pending += item.values()
             pending += item
         elif isinstance(item, _CONTAINERS):
