@@ -104,7 +104,7 @@ def agent_run(title, open_saver, stored_bytes):
             last[name] = next(threads)
             workloads.converse(SETUPS[name](workloads.agent(saver, TURNS)), TURNS, last[name])
 
-    times = cpu_medians({name: partial(converse, name) for name in SETUPS}, rounds=9)
+    times = cpu_medians({name: partial(converse, name) for name in SETUPS}, rounds=11)
     sizes = {name: stored_bytes(thread_id) for name, thread_id in last.items()}
     rows = [
         [
