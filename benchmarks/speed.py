@@ -9,6 +9,7 @@ import tempfile
 from contextlib import closing
 from functools import partial
 from pathlib import Path
+from statistics import median
 from typing import TypedDict
 
 import ormsgpack
@@ -23,7 +24,14 @@ from langgraph.graph import START, StateGraph
 import sealpoint
 
 from benchmarks import chart, workloads
-from benchmarks.measure import cpu_medians, interleaved, peak_bytes, print_machine, print_table
+from benchmarks.measure import (
+    best_times,
+    cpu_times,
+    peak_bytes,
+    print_machine,
+    print_table,
+    speedup,
+)
 from tests.support import servers
 
 KEYS = sealpoint.Keyring.generate()
@@ -60,7 +68,7 @@ def serializers():
     rows, speedups = [], {}
     for workload, value in workloads.values().items():
         for action, contenders in saves_and_loads(value).items():
-            times = interleaved(contenders, rounds=15)
+            times = best_times(contenders, rounds=100)
             speedups[workload, action] = times["stock"] / times["sealpoint"]
             micros = [f"{seconds * 1e6:,.1f}" for seconds in times.values()]
             rows.append([workload, action, f"**{speedups[workload, action]:.2f}**", *micros])
@@ -76,8 +84,8 @@ def scaling():
                 scale: saves_and_loads(values[workload])[action]
                 for scale, values in ((1, small), (10, large))
             }
-            times = interleaved(
-                {(s, n): runs[s][n] for s in runs for n in ("sealpoint", "stock")}, 15
+            times = best_times(
+                {(s, n): runs[s][n] for s in runs for n in ("sealpoint", "stock")}, rounds=100
             )
             ratios = [times[10, name] / times[1, name] / 10 for name in ("sealpoint", "stock")]
             memory = peak_bytes(runs[10]["sealpoint"]) / peak_bytes(runs[1]["sealpoint"]) / 10
@@ -104,11 +112,11 @@ def agent_run(title, open_saver, stored_bytes):
             last[name] = next(threads)
             workloads.converse(SETUPS[name](workloads.agent(saver, TURNS)), TURNS, last[name])
 
-    times = cpu_medians({name: partial(converse, name) for name in SETUPS}, rounds=11)
+    times = cpu_times({name: partial(converse, name) for name in SETUPS}, rounds=21)
     sizes = {name: stored_bytes(thread_id) for name, thread_id in last.items()}
     rows = [
         [
-            *(name, f"{times[name] * 1e3:.0f}", f"{times['stock'] / times[name]:.2f}"),
+            *(name, f"{median(times[name]) * 1e3:.0f}", speedup(times["stock"], times[name])),
             *(f"{sizes[name] / 1e6:.1f}", f"{sizes['stock'] / sizes[name]:.2f}"),
         ]
         for name in SETUPS
@@ -159,12 +167,12 @@ def large_builder():
 def protecting():
     builder = large_builder()
     graph = builder.compile(InMemorySaver())
-    times = interleaved(
+    times = best_times(
         {
             "compile": partial(builder.compile, InMemorySaver()),
             "protect": partial(sealpoint.protect, graph),
         },
-        rounds=9,
+        rounds=30,
     )
     row = [f"{t * 1e3:.1f}" for t in times.values()] + [
         f"{times['protect'] / times['compile']:.2f}"

@@ -27,6 +27,15 @@ peak = lambda: re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[
 atexit.register(lambda: print(peak()))
 main()
 """
+LOAD_WITH_STOCK = """
+import sys
+from importlib import import_module
+name, location, threads = sys.argv[1:]
+saver_class = getattr(import_module(f"langgraph.checkpoint.{name.lower()}"), f"{name}Saver")
+with saver_class.from_conn_string(location) as saver:
+    for thread_id in range(int(threads)):
+        assert list(saver.list({"configurable": {"thread_id": str(thread_id)}}))
+"""
 
 
 def fill(saver, execute, tables, checkpoints):
@@ -42,26 +51,25 @@ def fill(saver, execute, tables, checkpoints):
         )
 
 
-def seconds_and_peak(*arguments):
+def seconds_and_output(program, *arguments):
     start = time.perf_counter()
-    command = [sys.executable, "-c", RUN_COMMAND, *map(str, arguments)]
+    command = [sys.executable, "-c", program, *map(str, arguments)]
     output = subprocess.run(command, check=True, capture_output=True, text=True).stdout
-    return time.perf_counter() - start, int(output.split()[-1]) / 1024
+    return f"{time.perf_counter() - start:.1f}", output
 
 
 def measure(name, location, saver, checkpoints, key_file):
-    start = time.perf_counter()
-    for thread_id in range(checkpoints // CHECKPOINTS_IN_THREAD):
-        list(saver.list({"configurable": {"thread_id": str(thread_id)}}))
-    row = [name, f"{checkpoints:,}", f"{time.perf_counter() - start:.1f}"]
     saver.conn.close()
+    backend, threads = name.capitalize(), checkpoints // CHECKPOINTS_IN_THREAD
+    stock, _ = seconds_and_output(LOAD_WITH_STOCK, backend, location, threads)
+    row = [name, f"{checkpoints:,}", stock]
     keys, peaks = sealpoint.Keyring.generate(), []
     for command in COMMANDS:
         keys = keys.add().promote() if command == "rotate" else keys
         keys.save(key_file)
-        seconds, peak = seconds_and_peak(command, location, "--keys", key_file)
-        row.append(f"{seconds:.1f}")
-        peaks.append(peak)
+        seconds, output = seconds_and_output(RUN_COMMAND, command, location, "--keys", key_file)
+        row.append(seconds)
+        peaks.append(int(output.split()[-1]) / 1024)
     return [*row, f"{max(peaks):.0f}"]
 
 

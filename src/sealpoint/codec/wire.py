@@ -191,7 +191,7 @@ def _unpack_any_keys(buffer: bytes, hook: Any) -> Any:
 
 def _fill(buffer: bytes, built: list[Any]) -> Any:
     """Parse a buffer again, now that the records inside it are built."""
-    take = iter(built).__next__
+    take = built[::-1].pop
     try:
         return unpackb(buffer, ext_hook=lambda _code, _payload: take(), option=_ANY_KEYS)
     except ValueError as error:

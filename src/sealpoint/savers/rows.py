@@ -19,6 +19,8 @@ from sealpoint.savers.wrapper import check_shape, keeping_byte_arrays
 from sealpoint.seal import layout, places
 from sealpoint.seal.sealer import Contents
 
+_TRANSCRIPTS = frozenset({TranscriptWrite, TranscriptRef})
+
 
 class Address(NamedTuple):
     thread_id: Any
@@ -31,7 +33,7 @@ class Address(NamedTuple):
         return cls(given["thread_id"], given.get("checkpoint_ns", ""), given.get("checkpoint_id"))
 
     def at(self, checkpoint_id: str | None) -> "Address":
-        return self._replace(checkpoint_id=checkpoint_id)
+        return Address(self.thread_id, self.namespace, checkpoint_id)
 
     @property
     def config(self) -> RunnableConfig:
@@ -93,7 +95,7 @@ class Rows:
         already_stored: Mapping[str, Any],
     ) -> SealedCheckpoint:
         values, versions = checkpoint["channel_values"], checkpoint["channel_versions"]
-        if any(type(value) in (TranscriptWrite, TranscriptRef) for value in values.values()):
+        if not _TRANSCRIPTS.isdisjoint(map(type, values.values())):
             raise ConfigError(
                 "Transcripts cannot be sealed: their entries are stored outside the checkpoint",
                 "Use an ordinary channel or a DeltaChannel.",

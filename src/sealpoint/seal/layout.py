@@ -20,6 +20,7 @@ DELTA_COUNTERS = "counters_since_delta_snapshot"
 LANGGRAPH_METADATA = frozenset(
     {"source", "step", "parents", "run_id", DELTA_COUNTERS, "delta_writes_versioned"}
 )
+_compact_json = json.JSONEncoder(separators=(",", ":")).encode
 
 
 def survives_jsonb(value: object) -> bool:
@@ -36,7 +37,10 @@ def survives_jsonb(value: object) -> bool:
 
 def can_be_shown(value: object) -> bool:
     if type(value) is dict:
-        return all(type(key) is str for key in value) and can_be_shown([*value, *value.values()])
+        return not value or all(
+            type(key) is str and survives_jsonb(key) and can_be_shown(item)
+            for key, item in value.items()
+        )
     if type(value) is list:
         return all(map(can_be_shown, value))
     return survives_jsonb(value) and not (type(value) is int and value.bit_length() > 63)
@@ -73,7 +77,7 @@ def split_outline(stored: Mapping[str, Any]) -> tuple[dict[str, Any], bytes]:
 
 
 def dump_plain(value: object) -> bytes:
-    return json.dumps(value, separators=(",", ":")).encode()
+    return _compact_json(value).encode()
 
 
 def load_plain(data: bytes) -> Any:
