@@ -3,10 +3,9 @@
 import dataclasses
 import itertools
 import pickle
-import sqlite3
 import sys
 import tempfile
-from contextlib import closing
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -104,16 +103,17 @@ SETUPS = {
 
 
 def agent_run(title, open_saver, stored_bytes):
-    threads, last = map(str, itertools.count()), {}
+    threads = map(str, itertools.count())
 
-    def converse(name):
+    def converse(name, then=lambda saver, thread_id: None):
         with open_saver() as saver:
             saver.serde = ENCRYPTED if "encrypted" in name else saver.serde
-            last[name] = next(threads)
-            workloads.converse(SETUPS[name](workloads.agent(saver, TURNS)), TURNS, last[name])
+            thread_id = next(threads)
+            workloads.converse(SETUPS[name](workloads.agent(saver, TURNS)), TURNS, thread_id)
+            return then(saver, thread_id)
 
     times = cpu_times({name: partial(converse, name) for name in SETUPS}, rounds=21)
-    sizes = {name: stored_bytes(thread_id) for name, thread_id in last.items()}
+    sizes = {name: converse(name, then=stored_bytes) for name in SETUPS}
     rows = [
         [
             *(name, f"{median(times[name]) * 1e3:.0f}", speedup(times["stock"], times[name])),
@@ -125,31 +125,33 @@ def agent_run(title, open_saver, stored_bytes):
 
 
 def agent_on_sqlite():
-    with tempfile.TemporaryDirectory() as folder:
-        path = f"{folder}/store.sqlite"
+    @contextmanager
+    def open_saver():
+        with (
+            tempfile.TemporaryDirectory() as folder,
+            SqliteSaver.from_conn_string(f"{folder}/store.sqlite") as saver,
+        ):
+            yield saver
 
-        def stored_bytes(thread_id):
-            query = "SELECT sum(length(checkpoint) + length(metadata)) FROM checkpoints"
-            with closing(sqlite3.connect(path)) as db:
-                return db.execute(f"{query} WHERE thread_id = ?", (thread_id,)).fetchone()[0]
+    def stored_bytes(saver, _thread_id):
+        query = "SELECT sum(length(checkpoint) + length(metadata)) FROM checkpoints"
+        return saver.conn.execute(query).fetchone()[0]
 
-        agent_run("Agent run on SQLite", partial(SqliteSaver.from_conn_string, path), stored_bytes)
+    agent_run("Agent run on SQLite", open_saver, stored_bytes)
 
 
 def agent_on_postgres():
+    def stored_bytes(saver, thread_id):
+        query = """SELECT (SELECT sum(length(checkpoint::text) + length(metadata::text))
+                FROM checkpoints WHERE thread_id = %(id)s)
+            + (SELECT sum(length(blob)) FROM checkpoint_blobs WHERE thread_id = %(id)s) AS n"""
+        return saver.conn.execute(query, {"id": thread_id}).fetchone()["n"]
+
     if not servers.find_postgres():
         print(f"\nThe agent run on Postgres {servers.GET_POSTGRES}")
         return
     with servers.postgres_server() as server:
         open_saver = partial(PostgresSaver.from_conn_string, servers.new_postgres_store(server))
-
-        def stored_bytes(thread_id):
-            query = """SELECT (SELECT sum(length(checkpoint::text) + length(metadata::text))
-                    FROM checkpoints WHERE thread_id = %(id)s)
-                + (SELECT sum(length(blob)) FROM checkpoint_blobs WHERE thread_id = %(id)s) AS n"""
-            with open_saver() as saver:
-                return saver.conn.execute(query, {"id": thread_id}).fetchone()["n"]
-
         agent_run("Agent run on Postgres (the client's CPU)", open_saver, stored_bytes)
 
 

@@ -12,7 +12,6 @@ from sealpoint.limits import Limits
 from sealpoint.policy.names import TypeName
 
 UNPACKERS = {"msgpack": wire.unpack, "json": unpack_json}
-OPAQUE_TAGS = frozenset({"null", "bytes", "bytearray", "empty"})
 
 _FIELD_CODES = (wire.KEYWORDS, wire.PYDANTIC_V1, wire.PYDANTIC_V2)
 _NAMED_CODES = (*range(wire.NUMPY_ARRAY), wire.JSON_ENVELOPE)
