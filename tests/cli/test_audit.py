@@ -6,6 +6,7 @@ import pickle
 import pty
 import shutil
 import sqlite3
+import subprocess
 import sys
 from contextlib import closing, suppress
 
@@ -17,7 +18,7 @@ import sealpoint as library
 import refund_app
 from round_trips import Crate, Home, Pet
 from tests.support.cli import sealpoint, start, succeeds
-from tests.support.graphs import DATA, Canary, ext, packed, pausing, run_python
+from tests.support.graphs import DATA, Canary, ext, packed, pausing, python_command, run_python
 from tests.support.shop import pause, shop
 from tests.support.stores import thread
 
@@ -236,6 +237,21 @@ def test_a_graph_file_in_a_package_keeps_its_module_name(tmp_path):
     out, err = process.communicate()
     assert out.startswith("desk.agent:State  # the state schema\n"), err
     assert out.endswith("# cannot see through Any: State.extra\n")
+
+
+@pytest.mark.parametrize("encoding", ["ascii", "cp1252"])
+def test_a_saved_allowlist_reads_back_whatever_the_locale(encoding, tmp_path):
+    (tmp_path / "hiring.py").write_text(
+        "import dataclasses\nfrom langgraph.graph import StateGraph\n"
+        "@dataclasses.dataclass\nclass Résumé:\n    name: str\nbuilder = StateGraph(Résumé)\n",
+        encoding="utf-8",
+    )
+    command, options = python_command(
+        "-m", "sealpoint", "allowlist", "hiring:builder", PYTHONIOENCODING=encoding
+    )
+    with (path := tmp_path / "allow.txt").open("wb") as file:
+        subprocess.run(command, stdout=file, cwd=tmp_path, check=True, **options)
+    assert ("hiring", "Résumé") in library.read_allowlist(path)
 
 
 @pytest.mark.parametrize(

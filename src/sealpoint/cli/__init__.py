@@ -6,7 +6,7 @@ import sys
 import typer
 
 from sealpoint.cli import audit, keys, rewrite
-from sealpoint.cli.terminal import ERROR, Redacting, tell
+from sealpoint.cli.terminal import ERROR, prepare_streams, tell
 from sealpoint.errors import SealpointError
 
 app = typer.Typer(
@@ -61,10 +61,7 @@ def _options(
 
 
 def main() -> None:
-    for stream in (sys.stdout, sys.stderr):
-        if reconfigure := getattr(stream, "reconfigure", None):
-            reconfigure(errors="backslashreplace")
-    sys.stderr = Redacting(sys.stderr)
+    prepare_streams()
     try:
         app(prog_name="sealpoint")
     except SealpointError as error:

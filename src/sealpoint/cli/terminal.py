@@ -10,7 +10,7 @@ CLEAN, FINDINGS, ERROR = 0, 1, 2
 _PASSWORD = re.compile(r"(?<=://)\S*(?=@)|(?<=password=)\S+")
 
 
-class Redacting:
+class _Redacting:
     """A stream that hides passwords. A usage error quotes its arguments, URLs among them."""
 
     def __init__(self, stream: TextIO) -> None:
@@ -23,6 +23,15 @@ class Redacting:
         if name == "buffer":  # It would be a way around `write`.
             raise AttributeError(name)
         return getattr(self._stream, name)
+
+
+def prepare_streams() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if reconfigure := getattr(stream, "reconfigure", None):
+            # Saved data is read back as UTF-8, whatever the locale that it was written in.
+            is_saved = stream is sys.stdout and not stream.isatty()
+            reconfigure(encoding="utf-8" if is_saved else None, errors="backslashreplace")
+    sys.stderr = _Redacting(sys.stderr)
 
 
 def tell(message: str) -> None:
