@@ -1,5 +1,6 @@
 import dataclasses
 import itertools
+import json
 import re
 import sys
 
@@ -196,6 +197,21 @@ def test_nesting_ends_in_an_error_on_a_small_stack_under_a_memory_cap():
     if sys.platform != "linux":
         pytest.skip("the memory cap is read from /proc")
     assert run_python(program).split() == ["LimitError"] * 8
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_json_depth_is_measured_outside_its_strings(encoding):
+    wide = [["\\", '"', "\u2200", "[{" * 2000]] * 3
+    assert strict().loads_typed(("json", json.dumps(wide).encode(encoding))) == wide
+    closers = json.dumps(["\\", '"', "\u2200", "]" * 5000], ensure_ascii=False)
+    deep = f"[{closers}, {'[' * 1000}{']' * 1001}"
+    limit = sys.getrecursionlimit()
+    sys.setrecursionlimit(5000)  # So that it is not Python that stops.
+    try:
+        with pytest.raises(LimitError):
+            strict().loads_typed(("json", deep.encode(encoding)))
+    finally:
+        sys.setrecursionlimit(limit)
 
 
 def test_a_long_chain_within_the_limits_comes_back():

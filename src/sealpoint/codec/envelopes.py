@@ -1,10 +1,10 @@
 """The JSON of LangGraph's 1.0 releases, whose envelopes are read as records."""
 
-import json
 from typing import Any
 
 from sealpoint.codec.wire import JSON_ENVELOPE, Build, depth_of
 from sealpoint.errors import CorruptDataError, LimitError
+from sealpoint.jsontext import parse_json
 from sealpoint.limits import Limits
 from sealpoint.policy.names import TypeName, name_of
 from sealpoint.policy.safe import MESSAGES
@@ -34,7 +34,7 @@ def unpack_json(data: bytes, limits: Limits, build: Build) -> Any:
 
     # Parsed twice, so that nothing is built from a damaged record, and errors stay apart.
     try:
-        plain = json.loads(data, object_hook=_checked)
+        plain = parse_json(data, object_hook=_checked)
     except RecursionError:
         raise LimitError(
             "A stored JSON record is nested too deeply to parse",
@@ -45,7 +45,7 @@ def unpack_json(data: bytes, limits: Limits, build: Build) -> Any:
     if depth_of(plain) > limits.max_depth:
         raise limits.exceeded("max_depth", "The nesting of a stored value")
     try:
-        return json.loads(data, object_hook=revive)
+        return parse_json(data, object_hook=revive)
     except RecursionError:
         raise limits.exceeded("max_depth", "The nesting of a stored JSON record") from None
 

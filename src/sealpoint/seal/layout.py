@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from sealpoint.errors import CorruptDataError, TamperError
+from sealpoint.jsontext import parse_json
 from sealpoint.text import is_utf8
 
 # Where a saver stores values apart, the checkpoint is an outline with the record under this key.
@@ -82,7 +83,7 @@ def dump_plain(value: object) -> bytes:
 
 def load_plain(data: bytes) -> Any:
     try:
-        return json.loads(str(data, "utf-8", "surrogatepass"))
+        return parse_json(str(data, "utf-8", "surrogatepass"))
     except (ValueError, TypeError, RecursionError):
         raise CorruptDataError("A stored record is not valid JSON") from None
 
@@ -96,7 +97,7 @@ def load_shown(data: bytes) -> Any:
         return found
 
     try:
-        return json.loads(data, object_pairs_hook=without_repeats)
+        return parse_json(data, object_pairs_hook=without_repeats)
     except (ValueError, TypeError, RecursionError):
         raise changed_metadata() from None
 
