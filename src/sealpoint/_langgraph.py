@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from langgraph._internal import _serde
+from langgraph._internal import _constants, _serde
 from langgraph.checkpoint.serde import _msgpack, types
 from langgraph.func import _TaskFunction
 
@@ -15,6 +15,8 @@ TranscriptWrite: Any = getattr(types, "_TranscriptWrite", type("NoTranscriptWrit
 
 # The graph's method that each run and state call passes its saver through.
 SAVER_HOOK = "_apply_checkpointer_allowlist"
+# In a subgraph's config: the id of the parent's task that runs it.
+PARENT_TASK_KEY = _constants.CONFIG_KEY_TASK_ID
 
 
 def read_strict_at_import() -> bool:

@@ -17,16 +17,31 @@ from sealpoint.codec.settings import Settings
 from sealpoint.errors import ConfigError
 from sealpoint.limits import DEFAULT_LIMITS, Limits
 from sealpoint.policy.allowed import import_classes
-from sealpoint.policy.derive import AnyGraph, derive
-from sealpoint.policy.names import TypeName, TypeSpec, each_spec
+from sealpoint.policy.derive import AnyGraph, Derivation, derive
+from sealpoint.policy.names import TypeName, TypeSpec, each_spec, parse_name
 from sealpoint.savers.sealing import SealOptions, parse_searchable
 from sealpoint.savers.wiring import G, Wiring
+from sealpoint.savers.wrapper import SaverWrapper
 from sealpoint.seal.keyring import Keyring
 
 
 def allowlist(graph: AnyGraph | StateGraph[Any, Any, Any, Any]) -> frozenset[TypeName]:
-    """The types that a graph declares, beyond the safe set, and LangChain's messages."""
-    return frozenset(derive(graph).reasons)
+    """The types that a graph declares, beyond the safe set, and LangChain's messages.
+
+    For a protected graph, also those that `protect` was told to allow.
+    """
+    return frozenset(reasons_for(derive(graph)))
+
+
+def reasons_for(derivation: Derivation) -> dict[TypeName, str]:
+    """Each name on a graph's allowlist, and what brought it in."""
+    added: dict[TypeName, str] = {}
+    for graph in derivation.graphs.values():
+        if isinstance(graph.checkpointer, SaverWrapper):
+            settings = graph.checkpointer.coder.settings
+            added |= {parse_name(entry): "passed to protect" for entry in settings.allowed}
+            added |= {parse_name(codec.cls): "its Codec" for codec in settings.codecs}
+    return added | derivation.reasons
 
 
 def protect(
@@ -65,6 +80,7 @@ def protect(
     declared = derivation.declared
     settings = Settings(
         builds_everything=mode == "report",
+        reports=mode == "report",
         may_import=False,
         on_blocked=on_blocked,
         renames=parse.parse_renames(renames, declared.classes),

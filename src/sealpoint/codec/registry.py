@@ -42,6 +42,7 @@ class Registry:
         allowlist: Allowlist,
         *,
         builds_everything: bool,
+        notes_unlisted: bool,
         codecs: Iterable[Codec[Any]],
         upgrades: Mapping[type, Upgrade],
         limits: Limits,
@@ -54,6 +55,7 @@ class Registry:
         self.upgrades = dict(upgrades)
         self.unlisted: list[TypeName] = []
         """Written types that the next load will refuse, not yet warned about."""
+        self._notes_unlisted = notes_unlisted
         self._codecs = {codec.cls: codec for codec in codecs}
         self._events: set[object] = set()
         self._kinds: dict[type, Kind | None] = {kind.cls: kind for kind in libraries.MARKERS}
@@ -144,7 +146,7 @@ class Registry:
                 "Declare it in the graph's state, pass the class itself in allow=, or move it to "
                 "the top of a module under a name of its own.",
             )
-        if not self.builds_everything and self.first_time(("unlisted", name)):
+        if self._notes_unlisted and self.first_time(("unlisted", name)):
             self.unlisted.append(name)
         return name
 

@@ -120,7 +120,7 @@ class JsonPlusSerializer(jsonplus.JsonPlusSerializer):
     def dumps_typed(self, obj: Any) -> tuple[str, bytes]:
         stored = self.dumps_quietly(obj)
         if self._unlisted:
-            self.warn_of_unlisted()
+            self.warn_of_unlisted(stacklevel=3)
         return stored
 
     def dumps_quietly(self, obj: Any) -> tuple[str, bytes]:
@@ -142,7 +142,8 @@ class JsonPlusSerializer(jsonplus.JsonPlusSerializer):
             except Exception:
                 raise error from None
 
-    def warn_of_unlisted(self) -> None:
+    def warn_of_unlisted(self, stacklevel: int = 1) -> None:
+        """A saver runs in the background, with no frame of the application's to point at."""
         names = []
         while self._unlisted:
             try:
@@ -150,12 +151,13 @@ class JsonPlusSerializer(jsonplus.JsonPlusSerializer):
             except IndexError:  # Another thread has taken it.
                 break
         if names:
+            load = 'A load with mode="enforce"' if self.settings.reports else "The next load"
             warnings.warn(
                 f"Stored whole, but not on the allowlist: {', '.join(map(spell, sorted(names)))}. "
-                "The next load will be blocked. Declare the type in the graph's state, or pass "
+                f"{load} will be blocked. Declare the type in the graph's state, or pass "
                 f"{allow_line(sorted(names))} to protect().",
                 UnlistedTypeWarning,
-                stacklevel=3,
+                stacklevel=stacklevel,
             )
 
     def loads_typed(self, data: tuple[str, bytes]) -> Any:

@@ -25,6 +25,8 @@ Entry = type | TypeName
 class Settings:
     allowed: frozenset[Entry] = frozenset()
     builds_everything: bool = False
+    reports: bool = False
+    """It builds everything, but only until the list is enforced."""
     json_allowed: frozenset[Entry] = frozenset()
     json_builds_everything: bool = False
     may_import: bool = True
@@ -48,6 +50,7 @@ class Settings:
         return Registry(
             Allowlist(entries, self.renames, may_import=self.may_import),
             builds_everything=self.builds_everything or (for_json and self.json_builds_everything),
+            notes_unlisted=self.reports or not self.builds_everything,
             codecs=self.codecs,
             upgrades=self.upgrades,
             limits=self.limits,
@@ -78,6 +81,7 @@ class Settings:
         return replace(
             self,
             builds_everything=False,
+            reports=False,
             json_builds_everything=False,
             pickle_fallback=False,
             hook=None,
@@ -121,10 +125,15 @@ def parse_json_entries(specs: Any) -> frozenset[Entry]:
 
 
 def parse_renames(renames: object, declared: Iterable[type] = ()) -> dict[TypeName, type]:
-    return {
-        parse_name(old): _one_class(new, "renames", declared)
-        for old, new in _items(renames, "renames")
-    }
+    parsed = {}
+    for old, new in _items(renames, "renames"):
+        name = parse_name(old)
+        try:
+            parsed[name] = _one_class(new, "renames", declared)
+        except ConfigError as error:
+            fix = f"{error.fix} Each entry goes from the stored name to today's class."
+            raise ConfigError(error.problem, fix) from None
+    return parsed
 
 
 def parse_upgrades(upgrades: object, declared: Iterable[type] = ()) -> dict[type, Upgrade]:

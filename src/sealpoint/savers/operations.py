@@ -13,7 +13,7 @@ from langgraph.checkpoint.base import (
 )
 
 from sealpoint.errors import SealpointError, TamperError
-from sealpoint.savers import filters
+from sealpoint.savers import filters, pauses
 from sealpoint.savers.backends import Backend
 from sealpoint.savers.opaque import GATHERED
 from sealpoint.savers.rows import Address, Authentic, Rows
@@ -54,11 +54,11 @@ class Operations:
         metadata = as_stock_returns(get_checkpoint_metadata(config, metadata))
         try:
             sealed = self._rows.seal_checkpoint(at, checkpoint, metadata, new_versions, known)
-        except SealpointError as error:
-            raise error.locate(at.thread_id, checkpoint["id"]) from None
-        stored: RunnableConfig = yield Call("put", at.config, *sealed[:3])
-        self._remember(at, sealed.stored_apart)
-        self._sealing.coder.serializer.warn_of_unlisted()
+            stored: RunnableConfig = yield Call("put", at.config, *sealed[:3])
+            self._remember(at, sealed.stored_apart)
+            self._sealing.coder.serializer.warn_of_unlisted()
+        except pauses.FAILURES as error:
+            raise _failed_save(error, config, checkpoint["id"]) from None
         return stored
 
     def put_writes(
@@ -67,12 +67,14 @@ class Operations:
         at = Address.of(config)
         try:
             sealed = self._rows.seal_writes(at, writes, task_id, path)
-        except SealpointError as error:
-            raise error.locate(at.thread_id, at.checkpoint_id) from None
-        yield Call("put_writes", at.config, sealed, task_id, path)
-        self._sealing.coder.serializer.warn_of_unlisted()
+            yield Call("put_writes", at.config, sealed, task_id, path)
+            pauses.raise_kept(task_id, writes)
+            self._sealing.coder.serializer.warn_of_unlisted()
+        except pauses.FAILURES as error:
+            raise _failed_save(error, config, at.checkpoint_id) from None
 
     def get_tuple(self, config: RunnableConfig) -> Steps[CheckpointTuple | None]:
+        pauses.forget(config)
         found = yield from self._fetch(config)
         if found is None:
             return None
@@ -216,6 +218,13 @@ class Operations:
             yield from self.put(at.at(found.shown_parent).config, row.checkpoint, row.metadata, ())
             for task_id, path, writes in _calls(found, row):
                 yield from self.put_writes(at.config, writes, task_id, path)
+
+
+def _failed_save(error: Exception, config: RunnableConfig, checkpoint_id: str) -> Exception:
+    if isinstance(error, SealpointError):
+        error.locate(address(config)[0], checkpoint_id)
+    pauses.keep(config, error)
+    return error
 
 
 def _calls(found: Authentic, row: CheckpointTuple) -> Iterator[tuple[str, str, list[Any]]]:

@@ -17,7 +17,7 @@ from langgraph.checkpoint.base import (
 
 from sealpoint.codec import tags
 from sealpoint.errors import EncodeError, LimitError, SealpointError
-from sealpoint.savers import backends
+from sealpoint.savers import backends, pauses
 from sealpoint.savers.backends import AnySaver
 from sealpoint.savers.coder import Coder, one_error
 from sealpoint.savers.wrapper import (
@@ -80,11 +80,13 @@ class ProtectedSaver(SaverWrapper):
         return type(self)(self.original, coder)
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        pauses.forget(config)
         with self._loading(config) as loaded:
             loaded.append(row := self.inner.get_tuple(config))
         return row
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        pauses.forget(config)
         with self._loading(config) as loaded:
             loaded.append(row := await self.inner.aget_tuple(config))
         return row
@@ -166,7 +168,7 @@ class ProtectedSaver(SaverWrapper):
         task_id: str,
         task_path: str = "",
     ) -> None:
-        with self._storing(config, writes):
+        with self._storing(config, writes, task_id=task_id):
             self.inner.put_writes(config, writes, task_id, *self._path_argument(task_path))
 
     async def aput_writes(
@@ -176,7 +178,7 @@ class ProtectedSaver(SaverWrapper):
         task_id: str,
         task_path: str = "",
     ) -> None:
-        with self._storing(config, writes):
+        with self._storing(config, writes, task_id=task_id):
             await self.inner.aput_writes(config, writes, task_id, *self._path_argument(task_path))
 
     def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
@@ -207,17 +209,24 @@ class ProtectedSaver(SaverWrapper):
 
     @contextmanager
     def _storing(
-        self, config: RunnableConfig, values: Iterable[tuple[str, Any]], checkpoint_id: Any = None
+        self,
+        config: RunnableConfig,
+        values: Iterable[tuple[str, Any]],
+        checkpoint_id: Any = None,
+        task_id: str = "",
     ) -> Iterator[None]:
         try:
             yield
-        except (EncodeError, LimitError) as error:
-            error.locate(address(config)[0], checkpoint_id or address(config)[1])
-            if error.channel is None:
-                error.locate(channel=next((c for c, v in values if not self._encodes(v)), None))
+            pauses.raise_kept(task_id, values)
+            self._check_guarded(values)
+            self.coder.serializer.warn_of_unlisted()
+        except pauses.FAILURES as error:
+            if isinstance(error, EncodeError | LimitError):
+                error.locate(address(config)[0], checkpoint_id or address(config)[1])
+                if error.channel is None:
+                    error.locate(channel=next((c for c, v in values if not self._encodes(v)), None))
+            pauses.keep(config, error)
             raise
-        self._check_guarded(values)
-        self.coder.serializer.warn_of_unlisted()
 
     def _encodes(self, value: Any) -> bool:
         try:
