@@ -1,7 +1,11 @@
 """Text that crosses a trust line: files that people save, and strings that a store holds."""
 
 import codecs
+import contextlib
+import os
+import traceback
 
+_OWN_FOLDER = os.path.dirname(__file__) + os.sep
 _BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
@@ -28,6 +32,18 @@ def printable(value: object, limit: int = 200) -> str:
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def describe(error: BaseException) -> str:
+    """An exception's type and the line that raised it. Its message may hold a secret."""
+    name = type(error).__name__
+    if isinstance(error, SyntaxError) and error.filename and os.path.isfile(error.filename):
+        return f"{name} at {error.filename}:{error.lineno}"
+    for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
+        file = frame.f_code.co_filename
+        if not file.startswith((_OWN_FOLDER, "<")) and file != contextlib.__file__:
+            return f"{name} at {file}:{line}"
+    return name
 
 
 def is_utf8(text: str) -> bool:

@@ -4,6 +4,7 @@ import json
 import os
 import pickle
 import pty
+import re
 import shutil
 import sqlite3
 import subprocess
@@ -123,6 +124,19 @@ def test_sealed_rows_are_opened_or_reported(store, keys, key_file, monkeypatch):
     assert (result.status, "unsealed: thread 'planted'" in result.out) == (1, True)
 
 
+def test_a_store_in_mid_migration_is_reported_by_thread_or_accepted(store, keys, key_file):
+    for thread_id in "abcdefgh":
+        pausing(store.saver()).invoke({"value": 1}, thread(thread_id))
+    library.protect(pausing(store.saver()), keys=keys).invoke({"value": 1}, thread("sealed"))
+    scan = "scan", store.location, "--keys", key_file
+    status, out, err = sealpoint(*scan)
+    assert (status, out.count("unsealed: thread"), "--accept-unsealed" in err) == (1, 8, True)
+    assert succeeds(*scan, "--accept-unsealed").endswith("clean.\n")
+    plant(store, packed(ext(2, "__main__", "Draft", {})))
+    status, out, err = sealpoint(*scan, "--accept-unsealed")
+    assert (status, "__main__:Draft" in out, "script" in err) == (1, True, True)
+
+
 def test_any_cell_of_a_sqlite_row_may_be_of_the_wrong_type(desk, key_file):
     sound = desk.snapshot()
     for table, rows in sound.items():
@@ -174,6 +188,11 @@ def test_a_usage_error_hides_the_password(key_file):
     process = start("-m", "sealpoint", "keys", "list", key_file, "postgresql://me:hunter2@/db")
     _, err = process.communicate()
     assert (process.returncode, "hunter2" in err, "postgresql://" in err) == (2, False, True)
+
+
+def test_a_url_given_for_a_file_hides_the_password(desk):
+    status, _, err = sealpoint("scan", desk.location, "--allow-file", "postgresql://me:hunter2@/db")
+    assert (status, "hunter2" in err) == (2, False)
 
 
 def test_stored_text_stays_text(store, key_file):
@@ -261,6 +280,64 @@ def test_a_saved_allowlist_reads_back_whatever_the_locale(encoding, tmp_path):
 def test_a_graph_that_cannot_be_had(spec):
     status, out, err = sealpoint("allowlist", spec)
     assert (status, out, err.count("\n")) == (2, "", 1)
+
+
+FACTORIES = """
+import contextlib, refund_app, sealpoint
+from langgraph.checkpoint.memory import InMemorySaver
+async def awaited(config): return refund_app.graph
+@contextlib.contextmanager
+def entered(): yield refund_app.graph
+@contextlib.asynccontextmanager
+async def entered_async(): yield refund_app.graph
+def node(state): return state["hunter2"]
+def protected():
+    return sealpoint.protect(refund_app.build(InMemorySaver()), allow=["round_trips:Pet"])
+"""
+
+
+@pytest.fixture
+def write_module(tmp_path, monkeypatch):
+    def write(name, source):
+        (tmp_path / f"{name}.py").write_text(source)
+        names.append(name)
+
+    names = []
+    monkeypatch.chdir(tmp_path)
+    yield write
+    for name in names:
+        sys.modules.pop(name, None)
+
+
+@pytest.mark.parametrize("factory", ["awaited", "entered", "entered_async"])
+def test_a_graph_may_come_from_any_kind_of_factory(factory, write_module):
+    write_module("making", FACTORIES)
+    assert succeeds("allowlist", f"making:{factory}") == succeeds("allowlist", "refund_app:graph")
+
+
+def test_the_reviewed_list_covers_what_protect_was_told_to_allow(write_module, tmp_path):
+    write_module("making", FACTORIES)
+    (path := tmp_path / "allow.txt").write_text(succeeds("allowlist", "refund_app:graph"))
+    drift = sealpoint("allowlist", "making:protected", "--check", path, "--why")
+    assert drift.status == 1
+    assert drift.out.startswith("+ round_trips:Pet  # passed to protect\n")
+
+
+@pytest.mark.parametrize(
+    ("source", "said"),
+    [
+        ("\nraise RuntimeError('hunter2')", r"Importing app raised RuntimeError at .*app\.py:2\."),
+        ("\n\ndef (", r"Importing app raised SyntaxError at .*app\.py:3\."),
+        ("import sealpoint; sealpoint.Keyring.from_env()", "Importing app failed: SEALPOINT_KEYS"),
+        (FACTORIES, r"Calling app:node, to make the graph, raised KeyError at .*app\.py:9\."),
+    ],
+    ids=["raises", "syntax", "keys", "factory"],
+)
+def test_a_fault_in_the_application_is_located(source, said, write_module):
+    write_module("app", source)
+    status, _, err = sealpoint("allowlist", "app:node")
+    assert (status, "hunter2" in err) == (2, False)
+    assert re.search(said, err), err
 
 
 def test_help_has_examples_and_does_not_import_langgraph():

@@ -12,7 +12,7 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer as Stock
 from sealpoint import BlockedTypeError, DroppedFieldWarning, RestoreError
 
 from round_trips import Crate, Lamp, Line, Page, Pet, Price
-from tests.support.graphs import strict
+from tests.support.graphs import ext, packed, strict
 from tests.support.values import (
     CLASSES,
     Encoded,
@@ -277,3 +277,14 @@ def test_stocks_row_that_fails_validation_is_refused():
     with pytest.raises(RestoreError, match=r"Pet, field 'name'") as caught:
         strict(Pet).loads_typed(stored)
     assert "private" not in str(caught.value)
+
+
+def test_a_failing_upgrade_is_located_without_its_message():
+    def upgrade(fields):
+        return fields["hunter2"]
+
+    stored = packed(ext(5, "round_trips", "Pet", {"title": "a"}))
+    with pytest.raises(RestoreError) as caught:
+        strict(Pet, upgrades={Pet: upgrade}).loads_typed(stored)
+    assert f"KeyError at {__file__}:{upgrade.__code__.co_firstlineno + 1}" in str(caught.value)
+    assert "hunter2" not in str(caught.value)

@@ -25,6 +25,10 @@ def scan(
     allow_file: options.AllowFile = None,
     keys: options.Keys = None,
     format: Annotated[Format, typer.Option(help="The form of the report.")] = Format.TEXT,
+    accept_unsealed: Annotated[
+        bool,
+        typer.Option("--accept-unsealed", help="Inspect unsealed rows, but do not report them."),
+    ] = False,
     limit: options.Limit = None,
 ) -> None:
     """List the types that a store names, without loading it.
@@ -45,6 +49,7 @@ def scan(
             graph=imported,
             allow=options.allowed(allow_file),
             keys=options.optional_keyring(keys),
+            accept_unsealed=accept_unsealed,
             limits=options.limits(limit),
             progress=progress,
         )
@@ -52,6 +57,8 @@ def scan(
         print("\n".join(reports.scan_lines(report)))
         if report.blocked and not (graph or allow_file):
             tell("No allowlist was given, so only the safe set passes. Add --graph app:graph.")
+        for advice in reports.scan_advice(report):
+            tell(advice)
     else:
         print(
             formats.as_json(report) if format is Format.JSON else formats.as_sarif(report, location)
@@ -68,7 +75,7 @@ def allowlist(
         Path | None, typer.Option(metavar="FILE", help="Fail if the list differs from this file.")
     ] = None,
 ) -> None:
-    """Print the types that a graph declares, one module:Name a line.
+    """Print the types that a graph allows, one module:Name a line.
 
     \b
     Examples:
@@ -76,11 +83,12 @@ def allowlist(
       sealpoint allowlist app:graph > allowlist.txt
       sealpoint allowlist app:graph --check allowlist.txt
     """
+    from sealpoint.graphs import reasons_for
     from sealpoint.policy.derive import derive
 
     reviewed = None if check is None else read_allowlist(check)
     derivation = derive(import_graph(graph))
-    reasons = derivation.reasons
+    reasons = reasons_for(derivation)
     names = sorted(reasons if reviewed is None else reasons.keys() ^ reviewed)
     for name in names:
         sign = "" if reviewed is None else "- " if name in reviewed else "+ "

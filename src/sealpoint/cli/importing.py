@@ -3,12 +3,18 @@
 import importlib
 import inspect
 import sys
-import traceback
-from contextlib import redirect_stdout
+from collections.abc import Callable, Iterator
+from contextlib import (
+    AbstractAsyncContextManager,
+    AbstractContextManager,
+    contextmanager,
+    redirect_stdout,
+)
 from pathlib import Path
+from typing import Any
 
 from sealpoint.errors import ConfigError, SealpointError
-from sealpoint.text import printable
+from sealpoint.text import describe, printable
 
 
 def import_graph(spec: str) -> object:
@@ -20,29 +26,34 @@ def import_graph(spec: str) -> object:
         )
     sys.path.insert(0, str(Path.cwd()))
     name = _module_for_file(Path(where)) if where.endswith(".py") else where
+    with _running_application(f"Importing {printable(where)}", f"import {printable(name)}"):
+        found: object = importlib.import_module(name)
+    _check_is_file(found, where)
+    for part in attribute.split("."):
+        if not hasattr(found, part):
+            raise ConfigError(f"{printable(where)} has no '{printable(attribute)}'")
+        found = getattr(found, part)
+    if not inspect.isfunction(found):
+        return found
+    with _running_application(f"Calling {printable(spec)}, to make the graph,"):
+        return _made_by(found)
+
+
+@contextmanager
+def _running_application(doing: str, program: str = "") -> Iterator[None]:
     try:
         with redirect_stdout(sys.stderr):  # What the application prints is not our output.
-            found: object = importlib.import_module(name)
-            _check_is_file(found, where)
-            for part in attribute.split("."):
-                if not hasattr(found, part):
-                    raise ConfigError(f"{printable(where)} has no '{printable(attribute)}'")
-                found = getattr(found, part)
-            return _made_by(found) if inspect.isfunction(found) else found
-    except SealpointError:
-        raise
+            yield
+    except SealpointError as error:
+        raise ConfigError(f"{doing} failed: {error.problem}", error.fix) from None
     except ImportError as error:
         raise ConfigError(
-            f"Cannot import {printable(where)}: {printable(error)}",
+            f"{doing} failed: {printable(error)}",
             "Run the command in the application's folder and environment.",
         ) from None
     except (Exception, SystemExit) as error:
-        # Its message is left out: it may hold a connection string.
-        frame = traceback.extract_tb(error.__traceback__)[-1]
-        raise ConfigError(
-            f"Importing {printable(where)} raised {type(error).__name__} "
-            f"at {frame.filename}:{frame.lineno}"
-        ) from None
+        fix = f'`python -c "{program}"` shows why.' if program else "Name a graph, or its factory."
+        raise ConfigError(f"{doing} raised {describe(error)}", fix) from None
 
 
 def _module_for_file(path: Path) -> str:
@@ -64,10 +75,26 @@ def _check_is_file(module: object, where: str) -> None:
         raise ConfigError(f"Another module already has the name of {printable(where)}")
 
 
-def _made_by(factory: object) -> object:
-    assert callable(factory)
+def _made_by(factory: Callable[..., object]) -> object:
+    """A factory may take the run's config, be async, or be a context manager."""
     try:
         inspect.signature(factory).bind()
+        arguments: list[object] = []
     except TypeError:
-        return factory({"configurable": {}})  # A factory may take the run's config.
-    return factory()
+        arguments = [{"configurable": {}}]
+    made = factory(*arguments)
+    if isinstance(made, AbstractContextManager):
+        with made as graph:
+            return graph
+    if inspect.iscoroutine(made) or isinstance(made, AbstractAsyncContextManager):
+        import asyncio  # Here, to keep `--help` quick.
+
+        return asyncio.run(_awaited(made))
+    return made
+
+
+async def _awaited(made: Any) -> object:
+    if inspect.iscoroutine(made):
+        return await made
+    async with made as graph:
+        return graph

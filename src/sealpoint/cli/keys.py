@@ -102,7 +102,7 @@ def retire(
     from sealpoint.stores.retire import records_needing_old_keys
 
     keyring = options.keyring(file)
-    stores = store or [options.store_location(None)]
+    stores = store or [options.store_location(None, "--store STORE")]
     with progress_bar("Checking") as progress:
         needed = records_needing_old_keys(keyring, stores, progress)
     for key_id, count in needed.items():
@@ -110,6 +110,10 @@ def retire(
     if needed:
         tell("No key was retired. Run `sealpoint rotate` once every worker has the promoted key.")
         raise typer.Exit(FINDINGS)
+    if keyring.retire() == keyring:
+        _print_keys(keyring)
+        tell("No key is older than the writing key. `sealpoint keys promote` comes first.")
+        return
     _save(keyring.retire(), file)
     tell(f"Retired {plural(len(keyring.keys) - len(keyring.retire().keys), 'key')}.")
 

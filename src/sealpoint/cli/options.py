@@ -39,10 +39,10 @@ Limit = Annotated[
 ]
 
 
-def store_location(given: str | None) -> str:
+def store_location(given: str | None, argument: str = "STORE") -> str:
     location = given or os.environ.get(STORE_VARIABLE)
     if not location:
-        raise ConfigError("No store was given", f"Pass STORE, or set {STORE_VARIABLE}.")
+        raise ConfigError("No store was given", f"Pass {argument}, or set {STORE_VARIABLE}.")
     return location
 
 

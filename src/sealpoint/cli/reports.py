@@ -1,5 +1,6 @@
 """Reports as text. All that comes from a store passes through `printable`."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 from sealpoint.cli.terminal import plural
@@ -9,6 +10,8 @@ from sealpoint.stores.reports import Finding, Report, RewriteReport, ScanReport,
 from sealpoint.text import printable
 
 _ORDER = {"blocked": 0, "allowed": 1, "safe": 2}
+# These tend to hold for a whole store. Past a screenful, each thread gets one line.
+_IN_BULK, _SCREENFUL = ("unsealed", "unopened"), 20
 
 
 def verdict(use: TypeUse) -> str:
@@ -16,6 +19,7 @@ def verdict(use: TypeUse) -> str:
 
 
 def scan_lines(report: ScanReport) -> Iterator[str]:
+    yield from finding_lines(report)
     uses = sorted(report.types.values(), key=lambda use: (_ORDER[use.status], use.name))
     if uses:
         yield f"{'STATUS':<8} {'COUNT':>9} {'THREADS':>8}  TYPE"
@@ -29,10 +33,19 @@ def scan_lines(report: ScanReport) -> Iterator[str]:
         more = len(use.threads) - len(threads)
         rest = f" and {more:,} more (--format json lists all)" if more else ""
         yield f"{'':<29}in {', '.join(threads)}{rest}"
-    yield from finding_lines(report)
     faults = [plural(len(report.blocked), "blocked type")] if report.blocked else []
     faults += [f"{count:,} {kind}" for kind, count in report.counts.items()]
     yield f"Scanned {plural(report.rows, 'row')}: {', '.join(faults) or 'clean'}."
+
+
+def scan_advice(report: ScanReport) -> Iterator[str]:
+    if report.counts["unsealed"]:
+        yield "Unsealed rows are expected until `seal` has run; --accept-unsealed passes them."
+    if any(use.name[0] == "__main__" for use in report.blocked):
+        yield (
+            "A script stored the classes of __main__. If it still runs as a script, list them in "
+            "--allow-file. If it is now imported, give protect() renames= for them."
+        )
 
 
 def verify_lines(report: Report, keyring: Keyring) -> Iterator[str]:
@@ -60,7 +73,17 @@ def rewrite_lines(report: RewriteReport, action: str) -> Iterator[str]:
 
 
 def finding_lines(report: Report) -> Iterator[str]:
+    in_bulk: Counter[tuple[str, str, str]] = Counter()
+    singles = []
     for finding in report.findings:
+        if finding.kind in _IN_BULK and report.counts[finding.kind] > _SCREENFUL:
+            in_bulk[finding.kind, finding.thread_id, finding.detail] += 1
+        else:
+            singles.append(finding)
+    for (kind, thread_id, detail), count in in_bulk.items():
+        rows = plural(count, "row")
+        yield f"{kind}: thread '{printable(thread_id)}', {rows}: {printable(detail)}"
+    for finding in singles:
         yield f"{finding.kind}: {where(finding)}: {printable(finding.detail, 400)}"
     if unlisted := report.counts.total() - len(report.findings):
         yield f"... and {plural(unlisted, 'more finding')}"

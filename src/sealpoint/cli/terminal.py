@@ -1,5 +1,6 @@
 """Data goes to stdout; everything else goes to stderr."""
 
+import logging
 import re
 import sys
 from collections.abc import Callable, Iterator
@@ -7,7 +8,8 @@ from contextlib import contextmanager
 from typing import Any, TextIO
 
 CLEAN, FINDINGS, ERROR = 0, 1, 2
-_PASSWORD = re.compile(r"(?<=://)\S*(?=@)|(?<=password=)\S+")
+# A URL that was taken for a path has lost one of its slashes.
+_PASSWORD = re.compile(r"(:[/\\]/?)\S*(?=@)|(password=)\S+")
 
 
 class _Redacting:
@@ -17,7 +19,7 @@ class _Redacting:
         self._stream = stream
 
     def write(self, text: str) -> int:
-        return self._stream.write(_PASSWORD.sub("***", text))
+        return self._stream.write(_PASSWORD.sub(r"\1\2***", text))
 
     def __getattr__(self, name: str) -> Any:
         if name == "buffer":  # It would be a way around `write`.
@@ -32,6 +34,8 @@ def prepare_streams() -> None:
             is_saved = stream is sys.stdout and not stream.isatty()
             reconfigure(encoding="utf-8" if is_saved else None, errors="backslashreplace")
     sys.stderr = _Redacting(sys.stderr)
+    # The driver logs its own account of a failure that the command then reports in one line.
+    logging.getLogger("psycopg").setLevel(logging.CRITICAL)
 
 
 def tell(message: str) -> None:

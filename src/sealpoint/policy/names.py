@@ -15,7 +15,10 @@ TypeSpec: TypeAlias = type | tuple[str, ...] | str
 
 # A module loaded from a file may have hyphens, or digits first, in its name.
 _MODULE = re.compile(r"\w[\w-]*(\.\w[\w-]*)*")
-_SPELLING = 'Name a type by its class, as ("module", "Name"), or as "module:Name"; no prefixes.'
+_SPELLING = (
+    'Name each type by its class, as ("module", "Name"), or as "module:Name" with a colon. '
+    "There are no wildcards."
+)
 
 
 def name_of(cls: type) -> TypeName:

@@ -5,6 +5,7 @@ from typing import Any, Self
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import (
+    BaseCheckpointSaver,
     ChannelVersions,
     Checkpoint,
     CheckpointMetadata,
@@ -152,6 +153,12 @@ class SealedSaver(SaverWrapper):
 def _backend(saver: object) -> backends.Backend:
     if backend := backends.backend_of(saver):
         return backend
+    if not isinstance(saver, BaseCheckpointSaver):
+        raise ConfigError(
+            f"SealedSaver takes a saver first, not this {type(saver).__name__}",
+            "Write SealedSaver(saver, keys). A saver's from_conn_string() has to be entered with "
+            "`with`.",
+        )
     raise ConfigError(
         f"{type(saver).__name__} cannot be sealed: its storage is not known to keep to the seal",
         "Use LangGraph's in-memory, SQLite, Postgres or MongoDB saver, or a subclass of one.",

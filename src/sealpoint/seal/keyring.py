@@ -17,6 +17,7 @@ from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from sealpoint.errors import ConfigError
+from sealpoint.jsontext import parse_json
 from sealpoint.text import decode_saved, printable
 
 ENVIRONMENT_VARIABLE = "SEALPOINT_KEYS"
@@ -101,7 +102,10 @@ class Keyring:
             reason = getattr(error, "strerror", None) or "it is not a path"
         else:
             return cls._parse(data, source)
-        raise ConfigError(f"Cannot read {source}: {reason}", _MAKE_ONE)
+        raise ConfigError(
+            f"Cannot read {source}: {reason}",
+            "Check the path. A key file's text is taken only as it is, without quotes or base64.",
+        )
 
     @classmethod
     def parse(cls, text: str | bytes) -> Self:
@@ -150,7 +154,7 @@ def _read_document(text: object) -> tuple[tuple[Key, ...], Key] | str:
     if not isinstance(text, str):
         return "it is not text"
     try:
-        document = json.loads(text.strip("\ufeff\x1a \t\r\n\xa0"))
+        document = parse_json(text.strip("\ufeff\x1a \t\r\n\xa0"))
     except (ValueError, RecursionError):
         return "it is not a key file's JSON"
     match document:

@@ -32,6 +32,11 @@ def open_store(location: Location, *, writable: bool = False) -> Iterator[Store]
 
 
 def _connect(location: Location, writable: bool) -> Store:
+    if not isinstance(location, str | os.PathLike):
+        raise ConfigError(
+            f"A store cannot be opened from this {type(location).__name__}",
+            "Give a SQLite file's path or a Postgres URL.",
+        )
     if path := sqlite_path(location):
         return SqliteStore(path, writable=writable)
     url = os.fspath(location).strip()

@@ -93,7 +93,7 @@ class RowReader:
     def _unseal(self, row: Row, record: bytes) -> Opened:
         self.sealed_rows += 1
         if self.sealer is None:
-            raise Unopened("The record is sealed, and no keys were given")
+            raise Unopened("The record is sealed, and no keys were given (--keys)")
         contents = self.sealer.open(place_of(row), record)
         return Opened(contents, key_id_of(record), is_compressed(record))
 

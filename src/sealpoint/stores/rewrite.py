@@ -70,7 +70,7 @@ class Rewriter:
 
         with open_store(self.location, writable=not self.dry_run) as store:
             scanner = self._scanner()
-            found = scanner.scan(store, self.progress)
+            found = scanner.scan(store, self.progress, accept_unsealed=True)
             # What the application keeps searchable in the rows it seals has to be so in all rows.
             shown = {*searchable, *scanner.shown_keys}
             for finding in found.findings:
@@ -196,7 +196,7 @@ def _absorb(total: RewriteReport, part: RewriteReport) -> None:
 
 def _doubt(report: ScanReport) -> str:
     """What makes rows unfit to vouch for; empty if nothing does."""
-    doubts = [f"{n:,} {kind} rows" for kind, n in report.counts.items() if kind != "unsealed"]
+    doubts = [f"{n:,} {kind} rows" for kind, n in report.counts.items()]
     if planted := [spell(use.name) for use in report.blocked if use.suspicious]:
         doubts.append(f"names that no encoder writes ({', '.join(planted[:5])})")
     return " and ".join(doubts)

@@ -36,6 +36,7 @@ def scan(
     graph: object = None,
     allow: Iterable[TypeSpec] = (),
     keys: Keyring | None = None,
+    accept_unsealed: bool = False,
     limits: Limits = DEFAULT_LIMITS,
     progress: Progress | None = None,
 ) -> ScanReport:
@@ -45,7 +46,7 @@ def scan(
     """
     scanner = Scanner(allowed_names(graph, allow), RowReader(keys, limits), limits)
     with open_store(store) as opened:
-        return scanner.scan(opened, progress)
+        return scanner.scan(opened, progress, accept_unsealed=accept_unsealed)
 
 
 def allowed_names(graph: object, allow: Iterable[TypeSpec]) -> frozenset[TypeName]:
@@ -87,7 +88,7 @@ class Scanner:
         self._calls: set[Call] = set()
         self._fault: SealpointError | None = None
 
-    def scan(self, store: Store, progress: Progress | None) -> ScanReport:
+    def scan(self, store: Store, progress: Progress | None, *, accept_unsealed: bool) -> ScanReport:
         report, unsealed = self.report, ScanReport()
         with store.transaction():
             for row in store.rows(progress=progress):
@@ -107,7 +108,7 @@ class Scanner:
                         self.shown_keys.update(layout.load_plain(row.metadata))
                 self.inspect(row, opened)
         self._reader.check_keys(report)
-        if self._reader.sealed_rows:
+        if self._reader.sealed_rows and not accept_unsealed:
             report.findings += unsealed.findings
             report.counts += unsealed.counts
         return report

@@ -10,6 +10,7 @@ from sealpoint.codec.wire import Record
 from sealpoint.errors import CorruptDataError, RestoreError, SealpointError
 from sealpoint.limits import Limits
 from sealpoint.policy.names import TypeName, name_of, spell
+from sealpoint.text import describe
 
 Upgrade = Callable[[Any], Any]
 
@@ -90,13 +91,13 @@ def expect_each(values: Any, *shapes: type) -> Any:
 
 @contextmanager
 def application_code(what: str, cls: type, fix: str) -> Iterator[None]:
-    """Report a failure by its type alone: its message may quote stored values."""
+    """Report a failure by its type and line alone: its message may quote stored values."""
     try:
         yield
     except (SealpointError, Warning, RecursionError, MemoryError):
         raise
     except Exception as error:
-        problem = f"{what} for {spell(name_of(cls))} raised {type(error).__name__}"
+        problem = f"{what} for {spell(name_of(cls))} raised {describe(error)}"
         raise RestoreError(problem, fix) from None
 
 

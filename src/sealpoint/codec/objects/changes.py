@@ -85,7 +85,7 @@ def upgraded(kind: "ObjectKind", fields: dict[str, Any]) -> dict[str, Any]:
         today = kind.upgrade(dict(fields))
     if not isinstance(today, dict) or not all(type(name) is str for name in today):
         raise RestoreError(
-            f"The upgrade for {spell(kind.name)} returned a {type(today).__name__}",
+            f"The upgrade for {spell(kind.name)} returned something of type {type(today).__name__}",
             "Return a dict of today's fields.",
         )
     return dict(today)
