@@ -12,6 +12,7 @@ import sys
 from contextlib import closing, suppress
 
 import jsonschema
+import psycopg
 import pytest
 
 import sealpoint as library
@@ -179,6 +180,24 @@ def test_errors_are_one_line_without_a_password(command, store, keys, key_file, 
     assert not (tmp_path / "missing.db").exists()
 
 
+@pytest.mark.stores("postgres")
+def test_large_metadata_is_fetched_in_small_batches(store, monkeypatch):
+    graph = pausing(store.saver())
+    for name in range(10):
+        graph.invoke({"value": 1}, thread(str(name), note="x" * 2**20))
+    fetch, sizes = psycopg.ServerCursor.fetchmany, []
+
+    def watched(cursor, size):
+        batch = fetch(cursor, size)
+        if batch and any(type(cell) is bytes and len(cell) > 2**20 for cell in batch[0]):
+            sizes.append(size)
+        return batch
+
+    monkeypatch.setattr(psycopg.ServerCursor, "fetchmany", watched)
+    assert library.scan(store.location).clean
+    assert sizes == [16, 7]
+
+
 def test_a_postgres_database_without_the_tables(postgres_url):
     status, _, err = sealpoint("scan", postgres_url)
     assert (status, "checkpoint tables" in err) == (2, True)
@@ -330,8 +349,12 @@ def test_the_reviewed_list_covers_what_protect_was_told_to_allow(write_module, t
         ("\n\ndef (", r"Importing app raised SyntaxError at .*app\.py:3\."),
         ("import sealpoint; sealpoint.Keyring.from_env()", "Importing app failed: SEALPOINT_KEYS"),
         (FACTORIES, r"Calling app:node, to make the graph, raised KeyError at .*app\.py:9\."),
+        (
+            "def __getattr__(name): raise (KeyError if name == 'node' else AttributeError)",
+            r"Reading app:node raised KeyError at .*app\.py:1\.",
+        ),
     ],
-    ids=["raises", "syntax", "keys", "factory"],
+    ids=["raises", "syntax", "keys", "factory", "lazy"],
 )
 def test_a_fault_in_the_application_is_located(source, said, write_module):
     write_module("app", source)

@@ -16,6 +16,8 @@ from typing import Any
 from sealpoint.errors import ConfigError, SealpointError
 from sealpoint.text import describe, printable
 
+_MISSING = object()
+
 
 def import_graph(spec: str) -> object:
     """`module:attribute` or `path/to/file.py:attribute`, as `langgraph.json` spells them."""
@@ -30,9 +32,11 @@ def import_graph(spec: str) -> object:
         found: object = importlib.import_module(name)
     _check_is_file(found, where)
     for part in attribute.split("."):
-        if not hasattr(found, part):
+        # A property, or a module's `__getattr__`, may make the graph.
+        with _running_application(f"Reading {printable(spec)}"):
+            found = getattr(found, part, _MISSING)
+        if found is _MISSING:
             raise ConfigError(f"{printable(where)} has no '{printable(attribute)}'")
-        found = getattr(found, part)
     if not inspect.isfunction(found):
         return found
     with _running_application(f"Calling {printable(spec)}, to make the graph,"):

@@ -4,7 +4,7 @@ import itertools
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
-from operator import itemgetter
+from operator import length_hint
 from typing import Any
 
 import psycopg
@@ -67,6 +67,7 @@ class PostgresStore(Store):
                     # In a deadlock, this side gives way before the application's can be chosen.
                     self._db.execute("SET LOCAL lock_timeout = '20ms'")
                 self._pending.clear()
+                self._pending_bytes = 0
                 yield
                 self._flush()
         except (errors.LockNotAvailable, errors.SerializationFailure, errors.DeadlockDetected):
@@ -85,9 +86,7 @@ class PostgresStore(Store):
         query = " UNION ALL ".join(f"SELECT count(*) FROM {table}" for table in _TABLES)
         return sum(count for (count,) in self._db.execute(query))
 
-    def _stream(
-        self, query: str, thread_id: str | None, order: str, data_at: int = -1
-    ) -> Iterator[Any]:
+    def _stream(self, query: str, thread_id: str | None, order: str) -> Iterator[Any]:
         where, arguments = ("", ()) if thread_id is None else ("AND thread_id = %s", (thread_id,))
         name = f"sealpoint_{next(self._cursor_numbers)}"
         with self._db.cursor(name, binary=True) as cursor:
@@ -97,7 +96,7 @@ class PostgresStore(Store):
                 yield from batch
                 if len(batch) < size:
                     return
-                largest = max(map(len, filter(None, map(itemgetter(data_at), batch))), default=0)
+                largest = max(map(length_hint, itertools.chain.from_iterable(batch)))
                 size = max(1, min(2 * size, _MOST_IN_BATCH, _BATCH_BYTES // (largest + 1)))
 
     def checkpoints(self, thread_id: str | None = None) -> Iterator[CheckpointRow]:
@@ -116,9 +115,7 @@ class PostgresStore(Store):
                         AND b.version = v.value AND b.type <> 'empty' OFFSET 0))
                 END
             FROM checkpoints c WHERE true"""
-        return itertools.starmap(
-            CheckpointRow, self._stream(query, thread_id, "checkpoint_id", data_at=5)
-        )
+        return itertools.starmap(CheckpointRow, self._stream(query, thread_id, "checkpoint_id"))
 
     def values(self, thread_id: str | None = None) -> Iterator[ValueRow]:
         # Older savers wrote an "empty" row, with no content, for a channel without a value.
