@@ -20,8 +20,7 @@ from sealpoint.policy.allowed import import_classes
 from sealpoint.policy.derive import AnyGraph, Derivation, derive
 from sealpoint.policy.names import TypeName, TypeSpec, each_spec, parse_name
 from sealpoint.savers.sealing import SealOptions, parse_searchable
-from sealpoint.savers.wiring import G, Wiring
-from sealpoint.savers.wrapper import SaverWrapper
+from sealpoint.savers.wiring import G, Wiring, settings_given
 from sealpoint.seal.keyring import Keyring
 
 
@@ -36,11 +35,9 @@ def allowlist(graph: AnyGraph | StateGraph[Any, Any, Any, Any]) -> frozenset[Typ
 def reasons_for(derivation: Derivation) -> dict[TypeName, str]:
     """Each name on a graph's allowlist, and what brought it in."""
     added: dict[TypeName, str] = {}
-    for graph in derivation.graphs.values():
-        if isinstance(graph.checkpointer, SaverWrapper):
-            settings = graph.checkpointer.coder.settings
-            added |= {parse_name(entry): "passed to protect" for entry in settings.allowed}
-            added |= {parse_name(codec.cls): "its Codec" for codec in settings.codecs}
+    for settings in settings_given(derivation):
+        added |= {parse_name(entry): "passed to protect" for entry in settings.allowed}
+        added |= {parse_name(codec.cls): "its Codec" for codec in settings.codecs}
     return added | derivation.reasons
 
 

@@ -55,9 +55,7 @@ def scan(
         )
     if format is Format.TEXT:
         print("\n".join(reports.scan_lines(report)))
-        if report.blocked and not (graph or allow_file):
-            tell("No allowlist was given, so only the safe set passes. Add --graph app:graph.")
-        for advice in reports.scan_advice(report):
+        for advice in reports.scan_advice(report, has_allowlist=bool(graph or allow_file)):
             tell(advice)
     else:
         print(

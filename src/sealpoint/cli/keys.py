@@ -110,12 +110,13 @@ def retire(
     if needed:
         tell("No key was retired. Run `sealpoint rotate` once every worker has the promoted key.")
         raise typer.Exit(FINDINGS)
-    if keyring.retire() == keyring:
+    remaining = keyring.retire()
+    if remaining == keyring:
         _print_keys(keyring)
         tell("No key is older than the writing key. `sealpoint keys promote` comes first.")
         return
-    _save(keyring.retire(), file)
-    tell(f"Retired {plural(len(keyring.keys) - len(keyring.retire().keys), 'key')}.")
+    _save(remaining, file)
+    tell(f"Retired {plural(len(keyring.keys) - len(remaining.keys), 'key')}.")
 
 
 def _save(keyring: "Keyring", file: str) -> None:

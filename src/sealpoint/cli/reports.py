@@ -38,7 +38,9 @@ def scan_lines(report: ScanReport) -> Iterator[str]:
     yield f"Scanned {plural(report.rows, 'row')}: {', '.join(faults) or 'clean'}."
 
 
-def scan_advice(report: ScanReport) -> Iterator[str]:
+def scan_advice(report: ScanReport, *, has_allowlist: bool) -> Iterator[str]:
+    if report.blocked and not has_allowlist:
+        yield "No allowlist was given, so only the safe set passes. Add --graph app:graph."
     if report.counts["unsealed"]:
         yield "Unsealed rows are expected until `seal` has run; --accept-unsealed passes them."
     if any(use.name[0] == "__main__" for use in report.blocked):

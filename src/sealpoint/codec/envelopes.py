@@ -1,5 +1,6 @@
 """The JSON of LangGraph's 1.0 releases, whose envelopes are read as records."""
 
+import json
 from typing import Any
 
 from sealpoint.codec.wire import JSON_ENVELOPE, Build, depth_of
@@ -45,7 +46,7 @@ def unpack_json(data: bytes, limits: Limits, build: Build) -> Any:
     if depth_of(plain) > limits.max_depth:
         raise limits.exceeded("max_depth", "The nesting of a stored value")
     try:
-        return parse_json(data, object_hook=revive)
+        return json.loads(data, object_hook=revive)  # Its depth is measured by now.
     except RecursionError:
         raise limits.exceeded("max_depth", "The nesting of a stored JSON record") from None
 

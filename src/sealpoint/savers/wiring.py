@@ -2,6 +2,7 @@
 
 import copy
 import warnings
+from collections.abc import Iterator
 from functools import partial
 from typing import Any, TypeVar
 
@@ -36,9 +37,8 @@ class Wiring:
         self._options = options or _seal_options(root.checkpointer)
         self._called = [(node, graph) for node, graph in derivation.called if graph is not root]
         # A subgraph runs on its parent's saver, so what it was told to allow has to carry over.
-        for subgraph in derivation.graphs.values():
-            if isinstance(subgraph.checkpointer, SaverWrapper):
-                settings = settings.including(subgraph.checkpointer.coder.settings)
+        for given in settings_given(derivation):
+            settings = settings.including(given)
         self._settings = settings
 
     def graph(self, graph: G) -> G:
@@ -141,6 +141,13 @@ class Wiring:
         settings = settings_of(store.serde)
         is_ours = hasattr(store.serde, "settings")
         return not (is_ours and settings and settings == settings.strict())
+
+
+def settings_given(derivation: Derivation) -> Iterator[Settings]:
+    """The settings of each graph that is protected or sealed already, the root included."""
+    for graph in derivation.graphs.values():
+        if isinstance(graph.checkpointer, SaverWrapper):
+            yield graph.checkpointer.coder.settings
 
 
 def _seal_options(store: object) -> SealOptions | None:

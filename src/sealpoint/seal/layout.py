@@ -38,7 +38,7 @@ def survives_jsonb(value: object) -> bool:
 
 def can_be_shown(value: object) -> bool:
     if type(value) is dict:
-        return not value or all(
+        return all(
             type(key) is str and survives_jsonb(key) and can_be_shown(item)
             for key, item in value.items()
         )

@@ -100,15 +100,15 @@ class Scanner:
                 except SealpointError as error:
                     report.add_error(error, row)
                     continue
-                if opened.key_id is None:
-                    unsealed.add("unsealed", "The row has no seal, though others do", row)
-                else:
+                if opened.key_id is not None:
                     report.keys[opened.key_id] += 1
                     if isinstance(row, CheckpointRow):
                         self.shown_keys.update(layout.load_plain(row.metadata))
+                elif not accept_unsealed:
+                    unsealed.add("unsealed", "The row has no seal, though others do", row)
                 self.inspect(row, opened)
         self._reader.check_keys(report)
-        if self._reader.sealed_rows and not accept_unsealed:
+        if self._reader.sealed_rows:
             report.findings += unsealed.findings
             report.counts += unsealed.counts
         return report

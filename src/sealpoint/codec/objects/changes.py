@@ -7,9 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from sealpoint.codec import wire
-from sealpoint.codec.kinds.base import (
-    application_code,
-)
+from sealpoint.codec.kinds.base import application_code
 from sealpoint.codec.objects.gone import Gone, take_gone
 from sealpoint.codec.objects.stamps import split_digests
 from sealpoint.errors import DroppedFieldWarning, RestoreError, is_field_like
