@@ -26,8 +26,8 @@ if TYPE_CHECKING:
     from sealpoint.codec.kinds.custom import Codec
     from sealpoint.codec.serializer import JsonPlusSerializer
     from sealpoint.graphs import allowlist, protect
+    from sealpoint.keys.keyring import Keyring
     from sealpoint.savers.sealed import SealedSaver
-    from sealpoint.seal.keyring import Keyring
     from sealpoint.stores.reports import ScanReport, VerifyReport
     from sealpoint.stores.scan import scan
     from sealpoint.stores.verify import verify
@@ -65,7 +65,7 @@ __all__ = [
 _LAZY = {
     "Codec": "codec.kinds.custom",
     "JsonPlusSerializer": "codec.serializer",
-    "Keyring": "seal.keyring",
+    "Keyring": "keys.keyring",
     "ScanReport": "stores.reports",
     "SealedSaver": "savers.sealed",
     "VerifyReport": "stores.reports",

@@ -17,7 +17,7 @@ from langgraph.graph import START, StateGraph
 
 from sealpoint.errors import SealpointError
 from sealpoint.graphs import protect
-from sealpoint.seal.keyring import Keyring
+from sealpoint.keys.keyring import Keyring
 
 _THREAD: RunnableConfig = {"configurable": {"thread_id": "order-17"}}
 

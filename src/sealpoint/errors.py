@@ -148,11 +148,12 @@ class UnsealedError(TamperError):
 
 
 class UnknownKeyError(TamperError):
-    """A record names a key that the keyring does not hold. `key_id` is the key needed."""
+    """A record needs the key `key_id`, which is unknown or, if `erased`, was erased on purpose."""
 
-    def __init__(self, problem: str, fix: str = "", key_id: str = "") -> None:
+    def __init__(self, problem: str, fix: str = "", key_id: str = "", erased: bool = False) -> None:
         super().__init__(problem, fix)
         self.key_id = key_id
+        self.erased = erased
 
 
 class SealpointWarning(UserWarning):

@@ -15,13 +15,13 @@ from sealpoint.codec.kinds.custom import Codec
 from sealpoint.codec.serializer import NOTHING
 from sealpoint.codec.settings import Settings
 from sealpoint.errors import ConfigError
+from sealpoint.keys.keyring import Keyring
 from sealpoint.limits import DEFAULT_LIMITS, Limits
 from sealpoint.policy.allowed import import_classes
 from sealpoint.policy.derive import AnyGraph, Derivation, derive
 from sealpoint.policy.names import TypeName, TypeSpec, each_spec, parse_name
 from sealpoint.savers.sealing import SealOptions, parse_searchable
 from sealpoint.savers.wiring import G, Wiring, settings_given
-from sealpoint.seal.keyring import Keyring
 
 
 def allowlist(graph: AnyGraph | StateGraph[Any, Any, Any, Any]) -> frozenset[TypeName]:

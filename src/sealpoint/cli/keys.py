@@ -9,7 +9,7 @@ from sealpoint.cli.terminal import FINDINGS, plural, progress_bar, tell
 from sealpoint.text import printable
 
 if TYPE_CHECKING:
-    from sealpoint.seal.keyring import Keyring
+    from sealpoint.keys.keyring import Keyring
 
 app = typer.Typer(
     help="Make a key file, and rotate its keys.",
@@ -33,7 +33,7 @@ def new(file: File) -> None:
     Example:
       sealpoint keys new keys.json
     """
-    from sealpoint.seal.keyring import Keyring
+    from sealpoint.keys.keyring import Keyring
 
     keyring = Keyring.generate()
     keyring.save(file, overwrite=False)

@@ -11,7 +11,7 @@ from sealpoint.limits import Limits
 from sealpoint.policy.names import TypeName, read_allowlist
 
 if TYPE_CHECKING:
-    from sealpoint.seal.keyring import Keyring
+    from sealpoint.keys.keyring import Keyring
 
 STORE_VARIABLE = "SEALPOINT_STORE"
 
@@ -53,7 +53,7 @@ def keyring(path: str | None) -> "Keyring":
 
 
 def optional_keyring(path: str | None) -> "Keyring | None":
-    from sealpoint.seal.keyring import ENVIRONMENT_VARIABLE, Keyring
+    from sealpoint.keys.keyring import ENVIRONMENT_VARIABLE, Keyring
 
     if path is not None:
         return Keyring.load(path)

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterator
 
 from sealpoint.cli.terminal import plural
+from sealpoint.keys.keyring import Keyring
 from sealpoint.policy.names import spell
-from sealpoint.seal.keyring import Keyring
 from sealpoint.stores.reports import Finding, Report, RewriteReport, ScanReport, TypeUse
 from sealpoint.text import printable
 

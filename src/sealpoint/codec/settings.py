@@ -27,6 +27,8 @@ class Settings:
     builds_everything: bool = False
     reports: bool = False
     """It builds everything, but only until the list is enforced."""
+    trusts: bool = False
+    """Its records are sealed by the application itself, so their classes need no listing."""
     json_allowed: frozenset[Entry] = frozenset()
     json_builds_everything: bool = False
     may_import: bool = True

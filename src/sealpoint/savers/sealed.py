@@ -14,6 +14,7 @@ from langgraph.checkpoint.base import (
 )
 
 from sealpoint.errors import ConfigError
+from sealpoint.keys.keyring import Keyring
 from sealpoint.savers import backends
 from sealpoint.savers.backends import AnySaver
 from sealpoint.savers.coder import Coder
@@ -22,7 +23,6 @@ from sealpoint.savers.operations import Operations
 from sealpoint.savers.sealing import Sealing, SealOptions, parse_searchable
 from sealpoint.savers.steps import arun, run
 from sealpoint.savers.wrapper import SaverWrapper
-from sealpoint.seal.keyring import Keyring
 
 
 class SealedSaver(SaverWrapper):

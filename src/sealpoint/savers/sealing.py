@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 from sealpoint.codec.tags import SEALED
 from sealpoint.codec.wire import unpack_flat
 from sealpoint.errors import ConfigError, TamperError, UnsealedError
+from sealpoint.keys.keyring import Keyring
 from sealpoint.savers.coder import Coder
 from sealpoint.savers.opaque import GATHERED, Raw
-from sealpoint.seal.keyring import Keyring
 from sealpoint.seal.layout import PLAIN_JSON, load_plain
 from sealpoint.seal.places import Place
 from sealpoint.seal.sealer import Contents, Sealer

@@ -11,8 +11,8 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from cryptography.hazmat.primitives.hashes import SHA256, Hash
 
 from sealpoint.errors import ConfigError, CorruptDataError, TamperError, UnknownKeyError
+from sealpoint.keys.keyring import KEY_ID_SIZE, Key, Keyring
 from sealpoint.limits import DEFAULT_LIMITS, Limits
-from sealpoint.seal.keyring import KEY_ID_SIZE, Key, Keyring
 from sealpoint.seal.places import Place
 
 _VERSION = 1

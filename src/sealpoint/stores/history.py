@@ -5,9 +5,9 @@ from typing import Any
 
 from sealpoint.codec import inert, tags
 from sealpoint.errors import ConfigError, SealpointError
+from sealpoint.keys.keyring import Keyring
 from sealpoint.limits import DEFAULT_LIMITS, Limits
 from sealpoint.seal import layout
-from sealpoint.seal.keyring import Keyring
 from sealpoint.stores.opening import Location, open_store
 from sealpoint.stores.reading import RowReader, metadata_of
 from sealpoint.stores.reports import Report, Unopened

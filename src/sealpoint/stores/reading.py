@@ -9,10 +9,10 @@ from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 
 from sealpoint.codec.tags import SEALED
 from sealpoint.errors import ConfigError, CorruptDataError, TamperError, UnknownKeyError
+from sealpoint.keys.keyring import Keyring
 from sealpoint.limits import Limits
 from sealpoint.savers.coder import decrypted
 from sealpoint.seal import layout, places
-from sealpoint.seal.keyring import Keyring
 from sealpoint.seal.sealer import Contents, Sealer, is_compressed, key_id_of
 from sealpoint.stores.reports import Report, Unopened
 from sealpoint.stores.rows import CheckpointRow, Row, ValueRow

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from sealpoint.errors import ConfigError, SealpointError
-from sealpoint.seal.keyring import Keyring
+from sealpoint.keys.keyring import Keyring
 from sealpoint.seal.sealer import key_id_of
 from sealpoint.stores.opening import Location, open_store
 from sealpoint.stores.reading import sealed_record

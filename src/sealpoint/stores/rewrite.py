@@ -6,10 +6,10 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 
 from sealpoint.errors import ConfigError, SealpointError
+from sealpoint.keys.keyring import Keyring
 from sealpoint.limits import DEFAULT_LIMITS, Limits
 from sealpoint.policy.names import spell
 from sealpoint.seal import layout
-from sealpoint.seal.keyring import Keyring
 from sealpoint.seal.sealer import Sealer, key_id_of
 from sealpoint.stores import conversions
 from sealpoint.stores.opening import Location, open_store

@@ -8,6 +8,7 @@ from sealpoint.codec import inert, tags, wire
 from sealpoint.codec.kinds.base import ValueKind, malformed
 from sealpoint.codec.settings import Settings, parse_entries
 from sealpoint.errors import ConfigError, CorruptDataError, SealpointError
+from sealpoint.keys.keyring import Keyring
 from sealpoint.limits import DEFAULT_LIMITS, Limits
 from sealpoint.policy.allowed import Call
 from sealpoint.policy.derive import derive
@@ -16,7 +17,6 @@ from sealpoint.policy.safe import SAFE_CLASSES, SAFE_NAMES
 from sealpoint.policy.suspicion import is_suspicious
 from sealpoint.savers.wrapper import SaverWrapper
 from sealpoint.seal import layout
-from sealpoint.seal.keyring import Keyring
 from sealpoint.stores.opening import Location, open_store
 from sealpoint.stores.reading import Opened, RowReader, metadata_of
 from sealpoint.stores.reports import ScanReport, Status, TypeUse

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from typing import Any
 
 from sealpoint.errors import SealpointError, TamperError, UnsealedError
+from sealpoint.keys.keyring import Keyring
 from sealpoint.limits import DEFAULT_LIMITS, Limits
 from sealpoint.seal import layout
-from sealpoint.seal.keyring import Keyring
 from sealpoint.seal.sealer import Sealer
 from sealpoint.stores.opening import Location, open_store
 from sealpoint.stores.reading import RowReader, sealed_record

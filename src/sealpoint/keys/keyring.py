@@ -16,7 +16,7 @@ from typing import Any, Self
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
-from sealpoint.errors import ConfigError
+from sealpoint.errors import ConfigError, UnknownKeyError
 from sealpoint.jsontext import parse_json
 from sealpoint.text import decode_saved, printable
 
@@ -32,9 +32,10 @@ _MAKE_ONE = "`sealpoint keys new FILE` makes a key file."
 class Key:
     """A secret. Its id is derived from it, so a damaged secret cannot pass for the right one."""
 
-    __slots__ = ("_secret", "created", "id")
+    __slots__ = ("__weakref__", "_secret", "created", "id", "tenant")
 
-    def __init__(self, secret: bytes, created: str) -> None:
+    def __init__(self, secret: bytes, created: str, tenant: str | None = None) -> None:
+        self.tenant = tenant
         self._secret = secret
         self.created = created
         self.id = self.derive(b"sealpoint/1 key id", KEY_ID_SIZE).hex()
@@ -135,6 +136,19 @@ class Keyring:
             ) from None
         except OSError as error:
             raise ConfigError(f"Cannot write {printable(path)}: {error.strerror}") from None
+
+    def writing_key(self, tenant: str | None = None) -> Key:
+        return self.writing
+
+    def key(self, key_id: str) -> Key:
+        for key in self.keys:
+            if key.id == key_id:
+                return key
+        raise UnknownKeyError(
+            f"A record needs the key {key_id}, which is not in the keyring",
+            "Load the current key file. If no such key was ever made, the record was forged.",
+            key_id,
+        )
 
     def add(self) -> Self:
         """With a new key that only reads, so that every worker has it before any record does."""

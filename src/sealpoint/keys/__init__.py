@@ -1,0 +1,1 @@
+"""Where keys come from. Nothing here knows of checkpoints."""

@@ -1,0 +1,77 @@
+"""What sealing asks of a source of keys, and keeping its slow calls off an event loop."""
+
+import asyncio
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any, Protocol, TypeVar, runtime_checkable
+
+from sealpoint.errors import ConfigError
+from sealpoint.keys.keyring import Key, Keyring
+
+T = TypeVar("T")
+
+_is_on_loop: ContextVar[bool] = ContextVar("sealpoint_on_loop", default=False)
+
+
+@runtime_checkable
+class KeyProvider(Protocol):
+    """A source of keys. Either method may be slow, and may be called from any thread."""
+
+    def writing_key(self, tenant: str | None = None) -> Key:
+        """The key that seals new records. A provider without tenants ignores `tenant`."""
+
+    def key(self, key_id: str) -> Key:
+        """The key with this id, or `UnknownKeyError`. The store picks the id, so it may be any."""
+
+
+class _WouldBlock(BaseException):
+    """Not an `Exception`, so that no handler between the provider and `off_loop` takes it."""
+
+
+def before_slow_call() -> None:
+    """Call before waiting on a file, a store or a KMS, and before changing anything."""
+    if _is_on_loop.get():
+        raise _WouldBlock
+
+
+async def off_loop(work: Callable[..., T], *arguments: Any) -> T:
+    """Do `work` at once if its keys are at hand. Otherwise do it again, on another thread."""
+    token = _is_on_loop.set(True)
+    try:
+        return work(*arguments)
+    except _WouldBlock:
+        pass
+    finally:
+        _is_on_loop.reset(token)
+    return await asyncio.to_thread(work, *arguments)
+
+
+class _ForeignKeys:
+    """An application's own provider, any call of which may be slow."""
+
+    def __init__(self, provider: KeyProvider) -> None:
+        self._provider = provider
+
+    def writing_key(self, tenant: str | None = None) -> Key:
+        before_slow_call()
+        return self._provider.writing_key(tenant)
+
+    def key(self, key_id: str) -> Key:
+        before_slow_call()
+        return self._provider.key(key_id)
+
+
+def checked_provider(keys: object) -> KeyProvider:
+    """A `keys=` argument, ready for use under `off_loop`."""
+    if isinstance(keys, type) or not isinstance(keys, KeyProvider):
+        raise ConfigError(
+            f"keys must be a sealpoint.Keyring or another KeyProvider, not a {type(keys).__name__}",
+            "Use Keyring.from_env() or Keyring.load(path).",
+        )
+    is_ours = type(keys).__module__.startswith(Keyring.__module__.rpartition(".")[0])
+    return keys if is_ours else _ForeignKeys(keys)
+
+
+def tenant_finder(keys: KeyProvider) -> Callable[[Any], str | None] | None:
+    """The function from a config to its tenant, if the provider has keys for each tenant."""
+    return getattr(keys, "tenant_of", None)
