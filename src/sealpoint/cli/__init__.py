@@ -6,6 +6,7 @@ import sys
 import typer
 
 from sealpoint.cli import audit, keys, rewrite
+from sealpoint.cli.importing import close_imported
 from sealpoint.cli.terminal import ERROR, prepare_streams, tell
 from sealpoint.errors import SealpointError
 
@@ -63,7 +64,10 @@ def _options(
 def main() -> None:
     prepare_streams()
     try:
-        app(prog_name="sealpoint")
+        try:
+            app(prog_name="sealpoint")
+        finally:
+            close_imported()
     except SealpointError as error:
         tell(f"error: {' '.join(str(error).split())}")
     except Exception as error:

@@ -6,12 +6,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from sealpoint.cli.importing import import_object, names_object
 from sealpoint.errors import ConfigError
 from sealpoint.limits import Limits
 from sealpoint.policy.names import TypeName, read_allowlist
 
 if TYPE_CHECKING:
     from sealpoint.keys.keyring import Keyring
+    from sealpoint.keys.provider import KeyProvider
 
 STORE_VARIABLE = "SEALPOINT_STORE"
 
@@ -24,7 +26,12 @@ Store = Annotated[
     ),
 ]
 Keys = Annotated[
-    str | None, typer.Option("--keys", metavar="FILE", help="Key file. Default: $SEALPOINT_KEYS.")
+    str | None,
+    typer.Option(
+        "--keys",
+        metavar="FILE|APP:KEYS",
+        help="A key file, or a key provider to import. Default: $SEALPOINT_KEYS.",
+    ),
 ]
 Graph = Annotated[
     str | None,
@@ -44,6 +51,20 @@ def store_location(given: str | None, argument: str = "STORE") -> str:
     if not location:
         raise ConfigError("No store was given", f"Pass {argument}, or set {STORE_VARIABLE}.")
     return location
+
+
+def key_provider(given: str | None) -> "KeyProvider":
+    if (found := optional_key_provider(given)) is not None:
+        return found
+    raise ConfigError("No keys were given", "Pass --keys FILE, or set SEALPOINT_KEYS.")
+
+
+def optional_key_provider(given: str | None) -> "KeyProvider | None":
+    from sealpoint.keys.provider import checked_provider
+
+    if given is not None and names_object(given):
+        return checked_provider(import_object(given, "keys"))
+    return optional_keyring(given)
 
 
 def keyring(path: str | None) -> "Keyring":
