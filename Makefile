@@ -1,14 +1,19 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+INTEGRATIONS_VENV ?= .venv-integrations
+PYTEST := pytest -q -n auto --maxprocesses 4
 
-.PHONY: demo test lint bench bench-stores fuzz test-versions
+.PHONY: demo test test-integrations lint bench bench-stores fuzz test-versions
 
 demo: $(VENV)/.installed
 	@$(BIN)/sealpoint demo
 
 test: $(VENV)/.installed-dev
-	$(BIN)/pytest -q -n auto --maxprocesses 4
+	$(BIN)/$(PYTEST) -m 'not integration'
+
+test-integrations: $(INTEGRATIONS_VENV)/.installed
+	$(INTEGRATIONS_VENV)/bin/$(PYTEST) -m integration -o norecursedirs=
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check
@@ -29,9 +34,9 @@ fuzz: $(VENV)/.installed-dev
 test-versions: $(VENV)/.installed-dev
 	PYTHON=$(BIN)/python bash .ci/versions
 
-$(BIN)/python:
+$(BIN)/python $(INTEGRATIONS_VENV)/bin/python:
 	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else "sealpoint needs Python 3.11 or later; try: make PYTHON=python3.11")'
-	$(PYTHON) -m venv $(VENV)
+	$(PYTHON) -m venv $(@:/bin/python=)
 
 $(VENV)/.installed: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install -q -e .
@@ -40,3 +45,9 @@ $(VENV)/.installed: pyproject.toml | $(BIN)/python
 $(VENV)/.installed-dev: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install -q -e '.[dev]'
 	@touch $@ $(VENV)/.installed
+
+# uv installs these hundreds of packages much faster than pip.
+$(INTEGRATIONS_VENV)/.installed: pyproject.toml | $(INTEGRATIONS_VENV)/bin/python
+	$(@D)/bin/python -m pip install -q uv
+	$(@D)/bin/uv --native-tls -q pip install --python $(@D) -e '.[integrations]'
+	@touch $@

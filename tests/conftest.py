@@ -16,22 +16,46 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+os.environ.update(servers.OFFLINE)
+
+INTEGRATIONS = servers.ROOT / "tests" / "integrations"
+STORES_WITHOUT_A_SERVER = ("memory", "sqlite")
+SERVER_FIXTURES = set()
 
 
-@pytest.fixture(scope="session")
-def postgres_url():
-    if not servers.find_postgres():
-        pytest.skip(servers.GET_POSTGRES)
-    with servers.postgres_server() as url:
-        yield url
+def server_fixture(name, start, find=None, hint=None):
+    """A fixture that starts its server when a test first needs it, and skips if it is missing."""
+    SERVER_FIXTURES.add(name)
+
+    @pytest.fixture(scope="session", name=name)
+    def fixture(pytestconfig):
+        if pytestconfig.option.markexpr == "not integration":
+            pytest.fail(f"A test that asks for {name} as it runs needs the mark `integration`.")
+        if find and not find():
+            pytest.skip(hint)
+        with start() as server:
+            yield server
+
+    return fixture
 
 
-@pytest.fixture(scope="session")
-def mongodb_client():
-    if not servers.find_mongod():
-        pytest.skip(servers.GET_MONGODB)
-    with servers.mongodb_server() as client:
-        yield client
+postgres_url = server_fixture(
+    "postgres_url", servers.postgres_server, servers.find_postgres, servers.GET_POSTGRES
+)
+pgvector_url = server_fixture(
+    "pgvector_url", servers.pgvector_server, servers.find_pgvector, servers.GET_PGVECTOR
+)
+mongodb_client = server_fixture(
+    "mongodb_client", servers.mongodb_server, servers.find_mongod, servers.GET_MONGODB
+)
+valkey_url = server_fixture(
+    "valkey_url", servers.valkey_server, servers.find_valkey, servers.GET_VALKEY
+)
+mariadb_url = server_fixture(
+    "mariadb_url", servers.mariadb_server, servers.find_mariadb, servers.GET_MARIADB
+)
+vault = server_fixture("vault", servers.vault_server, servers.find_vault, servers.GET_VAULT)
+moto_url = server_fixture("moto_url", servers.moto_server)
 
 
 @pytest.fixture
@@ -59,18 +83,34 @@ def keys():
 @pytest.fixture(autouse=True)
 def clean_slate(monkeypatch):
     for name in list(os.environ):
-        if name.startswith(("SEALPOINT_", "LANGGRAPH_")):
+        if name.startswith(("SEALPOINT_", "LANGGRAPH_")) and name not in servers.OFFLINE:
             monkeypatch.delenv(name)
     Canary.built.clear()
 
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "stores(*names): the stores that a test runs on")
+    config.addinivalue_line("markers", "integration: needs a server or the `integrations` extra")
 
 
 def pytest_generate_tests(metafunc):
     if marker := metafunc.definition.get_closest_marker("stores"):
         metafunc.parametrize("store", marker.args, indirect=True)
+
+
+@pytest.hookimpl(tryfirst=True)  # Before `-m` selects by the mark.
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.path.is_relative_to(INTEGRATIONS) or needs_a_server(item):
+            item.add_marker("integration")
+
+
+def needs_a_server(item):
+    if item.get_closest_marker("stores"):
+        kind = item.callspec.params["store"].partition("-")[0]
+        if kind not in STORES_WITHOUT_A_SERVER:
+            return True
+    return not SERVER_FIXTURES.isdisjoint(item.fixturenames)
 
 
 def pytest_sessionfinish(session):

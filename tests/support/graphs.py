@@ -12,7 +12,7 @@ from langgraph.graph import START, StateGraph
 
 from sealpoint import JsonPlusSerializer
 
-from tests.support.servers import ROOT
+from tests.support.servers import OFFLINE, ROOT
 
 DATA = ROOT / "tests" / "data"
 
@@ -65,10 +65,10 @@ def packed(value):
 
 
 def python_command(*arguments, **environment):
-    """The arguments and options that run this Python on the tests' own modules."""
-    paths = os.pathsep.join(map(str, (ROOT, DATA, environment.pop("PYTHONPATH", ""))))
+    """The arguments and options that run this Python on this checkout's source and tests."""
+    paths = os.pathsep.join(map(str, (ROOT / "src", ROOT, DATA, environment.pop("PYTHONPATH", ""))))
     clean = {k: v for k, v in os.environ.items() if not k.startswith(("SEALPOINT_", "LANGGRAPH_"))}
-    options = {"env": {**clean, "PYTHONPATH": paths, **environment}, "text": True}
+    options = {"env": {**clean, **OFFLINE, "PYTHONPATH": paths, **environment}, "text": True}
     return [sys.executable, *map(str, arguments)], options
 
 
