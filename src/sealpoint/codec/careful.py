@@ -1,6 +1,6 @@
 """A load that has met a blocked type or a fault: it lists what is blocked, and says where."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sealpoint.codec import inert, wire
 from sealpoint.codec.events import emit, logger
@@ -10,18 +10,16 @@ from sealpoint.codec.objects.base import ObjectKind
 from sealpoint.codec.objects.changes import Repair
 from sealpoint.codec.objects.gone import Gone
 from sealpoint.codec.registry import NotFound
+from sealpoint.codec.verdict import Judge
 from sealpoint.errors import BlockedTypeError, SealpointError
 from sealpoint.policy.allowed import Call
 from sealpoint.policy.names import TypeName
 
-if TYPE_CHECKING:
-    from sealpoint.codec.decoder import Decoder
-
 
 class CarefulLoad:
-    def __init__(self, decoder: "Decoder", tag: str, data: bytes) -> None:
-        self._decoder = decoder
-        self._registry = decoder.registry
+    def __init__(self, judge: Judge, tag: str, data: bytes, *, returns_data: bool) -> None:
+        self._judge, self._returns_data = judge, returns_data
+        self._registry = judge.registry
         self._tag, self._data = tag, data
         self._tree, self._nodes = inert.parse(tag, data, self._registry.limits)
         self._position = iter(self._nodes)
@@ -31,7 +29,7 @@ class CarefulLoad:
 
     def run(self) -> Any:
         self._survey()
-        value = inert.UNPACKERS[self._tag](self._data, self._registry.limits, self._build)
+        value = inert.unpack_tagged(self._tag, self._data, self._registry.limits, self._build)
         for gone in self._gone:
             if not gone.settled:
                 raise gone.error
@@ -52,7 +50,7 @@ class CarefulLoad:
             first = first or (node if unlisted or call else None)
         if first is None:
             return
-        if not self._decoder.returns_data:
+        if not self._returns_data:
             raise self._located(self._registry.allowlist.refusal(names, calls), first)
         self._repair |= Repair.BLOCKED_DATA
         for name in names:
@@ -65,10 +63,8 @@ class CarefulLoad:
         if method := inert.foreign_method(node.code, node.record):
             emit("msgpack_method_blocked", name, method)
             return [], (*name, method)
-        if self._registry.builds_everything:
-            return [], None
         named = (name, *inert.other_names_in(node.code, node.record))
-        unlisted = [name for name in named if not self._registry.allowlist.lists(name)]
+        unlisted = [name for name in named if not self._registry.admits(name)]
         for blocked in unlisted:
             if node.code == wire.METHOD and node.record[3] == wire.ISO_METHOD:
                 emit("msgpack_method_blocked", blocked, wire.ISO_METHOD)
@@ -84,9 +80,9 @@ class CarefulLoad:
 
     def _build_one(self, code: int, record: Any, node: inert.Node) -> Any:
         try:
-            read = self._decoder.reader(code, record)
+            read = self._judge.reader(code, record)
             if self._repair and node.name and code < wire.NUMPY_ARRAY:
-                kind = self._decoder.kind(node.name, record)
+                kind = self._judge.kind(node.name, record)
                 if isinstance(kind, ObjectKind) and kind.code == code:
                     return kind.restore(record, self._repair)
             return read(record)
@@ -95,7 +91,7 @@ class CarefulLoad:
                 self._repair |= Repair.GONE_MEMBERS
                 self._gone.append(Gone(record[2], self._located(error, node)))
                 return self._gone[-1]
-            if self._decoder.returns_data and isinstance(error, BlockedTypeError | NotFound):
+            if self._returns_data and isinstance(error, BlockedTypeError | NotFound):
                 self._repair |= Repair.BLOCKED_DATA
                 self._log_once(error)
                 return record[2]

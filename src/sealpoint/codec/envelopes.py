@@ -23,8 +23,6 @@ _LANGCHAIN_NAMES: dict[TypeName, TypeName] = {
 
 def unpack_json(data: bytes, limits: Limits, build: Build) -> Any:
     """Decode one value. Each envelope reaches `build` as `[module, name, envelope]`."""
-    if len(data) > limits.max_bytes:
-        raise limits.exceeded("max_bytes", "A stored record")
 
     def revive(value: dict[str, Any]) -> Any:
         if not _is_envelope(value):
@@ -49,6 +47,13 @@ def unpack_json(data: bytes, limits: Limits, build: Build) -> Any:
         return json.loads(data, object_hook=revive)  # Its depth is measured by now.
     except RecursionError:
         raise limits.exceeded("max_depth", "The nesting of a stored JSON record") from None
+
+
+def load_plain(data: bytes) -> Any:
+    try:
+        return parse_json(str(data, "utf-8", "surrogatepass"))
+    except (ValueError, TypeError, RecursionError):
+        raise CorruptDataError("A stored record is not valid JSON") from None
 
 
 def _is_envelope(value: dict[str, Any]) -> bool:

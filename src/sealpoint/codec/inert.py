@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from sealpoint.codec import wire
-from sealpoint.codec.envelopes import unpack_json
+from sealpoint.codec import tags, wire
+from sealpoint.codec.envelopes import load_plain, unpack_json
 from sealpoint.codec.objects.stamps import names_in_stamp
 from sealpoint.errors import Attribute, CorruptDataError
 from sealpoint.limits import Limits
@@ -57,6 +57,20 @@ def name_in(code: int, record: Any) -> TypeName | None:
     raise CorruptDataError(f"A stored record has the unknown extension code {code}")
 
 
+def sort_of(code: int, record: Any) -> tuple[Any, ...] | None:
+    """All that the verdict on a record depends on, as a key; None if it is not that simple."""
+    if code > wire.PYDANTIC_V2 or type(record) is not list or len(record) < 3:
+        return None
+    if type(record[0]) is not str or type(record[1]) is not str:
+        return None
+    if len(record) == 3 or code < wire.KEYWORDS:
+        return code, record[0], record[1]
+    is_simple = type(record[3]) in (str, bytes) and len(record[3]) < 1000
+    if not is_simple or (record[3] == wire.OWN_METHOD and len(record) > 4):
+        return None
+    return code, record[0], record[1], record[3]
+
+
 def other_names_in(code: int, record: Any) -> tuple[TypeName, ...]:
     """Types that a record names besides its own: inlined children, type arguments, a factory."""
     if code in _FIELD_CODES and len(record) > 3 and type(record[3]) is bytes:
@@ -91,7 +105,29 @@ def parse(tag: str, data: bytes, limits: Limits) -> tuple[Any, list[Node]]:
         nodes.extend(made)
         return made
 
-    return UNPACKERS[tag](data, limits, build), nodes
+    return unpack_tagged(tag, data, limits, build), nodes
+
+
+def parse_tagged(tag: str, data: bytes, limits: Limits) -> Any:
+    """The inert value of a record under any tag. Raises what a load would, if it has none."""
+    return parse(tag, data, limits)[0]
+
+
+def unpack_tagged(tag: str, data: bytes, limits: Limits, build: wire.Build) -> Any:
+    """The one dispatch on tags."""
+    if tag == "msgpack":
+        return wire.unpack(data, limits, build)
+    if tag == "null" and not data:
+        return None
+    if len(data) > limits.max_bytes:
+        raise limits.exceeded("max_bytes", "A stored record")
+    if tag == "json":
+        return unpack_json(data, limits, build)
+    if tag == tags.PLAIN_JSON:
+        return load_plain(data)
+    if tag in ("bytes", "bytearray"):
+        return bytes(data) if tag == "bytes" else bytearray(data)
+    raise tags.unreadable(tag)
 
 
 def path_to(root: Any, target: Node) -> tuple[object, ...]:

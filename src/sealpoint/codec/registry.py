@@ -126,6 +126,10 @@ class Registry:
             return DataclassKind(cls, name, self)
         return None
 
+    def admits(self, name: TypeName) -> bool:
+        """The verdict on a stored name."""
+        return self.builds_everything or self.allowlist.lists(name)
+
     def is_allowed(self, cls: type) -> bool:
         origin = shapes.generic_parts(cls)[0]
         if self.builds_everything and find_loaded(name_of(origin)) is origin:
@@ -171,7 +175,7 @@ class Registry:
             _import(OPTIONAL_NAMES[name])
         if self.allowlist.lists(name):
             found = self.allowlist.find(name)
-        elif not self.builds_everything:
+        elif not self.admits(name):
             raise self.allowlist.refusal([name])
         if not found and self.builds_everything:
             found = _import(without_arguments(name))

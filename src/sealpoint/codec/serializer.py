@@ -164,26 +164,19 @@ class JsonPlusSerializer(jsonplus.JsonPlusSerializer):
         tag, stored = data
         if tag == "msgpack" and type(stored) is bytes and not self.settings.hook:
             return self._decode(tag, stored)
-        if tag == "null" and not stored:
-            return None
-        if stored is None and tag in ("bytes", "bytearray"):
+        if stored is None and tag in ("null", "bytes", "bytearray"):
             stored = b""  # Some SQLite builds store an empty blob as NULL.
         if not isinstance(stored, bytes | bytearray | memoryview):
             raise CorruptDataError("A stored record is not bytes")
-        stored = bytes(stored)
-        if len(stored) > self.settings.limits.max_bytes:
+        if len(stored := bytes(stored)) > self.settings.limits.max_bytes:
             raise self.settings.limits.exceeded("max_bytes", "A stored record")
-        if tag == "msgpack":
-            return (
-                self._decode_with_hook(stored) if self.settings.hook else self._decode(tag, stored)
-            )
-        if tag == "json":
-            return self._json_decoder.decode(tag, stored)
-        if tag in ("bytes", "bytearray"):
-            return stored if tag == "bytes" else bytearray(stored)
+        if tag == "msgpack" and self.settings.hook:
+            return self._decode_with_hook(stored)
         if tag == "pickle" and self.pickle_fallback:
             return pickle.loads(stored)
-        raise tags.unreadable(tag)
+        if tag == tags.PLAIN_JSON:
+            raise tags.unreadable(tag)
+        return (self._json_decoder.decode if tag == "json" else self._decode)(tag, stored)
 
     def _decode_with_hook(self, stored: bytes) -> Any:
         try:

@@ -3,6 +3,8 @@
 from sealpoint.errors import BlockedTypeError, ConfigError, CorruptDataError, SealpointError
 
 SEALED = "sealpoint"
+PLAIN_JSON = "plain"
+"""Never stored: stands for JSON without envelopes, as SQL savers keep checkpoints and metadata."""
 
 
 def unreadable(tag: object) -> SealpointError:

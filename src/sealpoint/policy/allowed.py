@@ -2,6 +2,7 @@
 
 import importlib
 import json
+import sys
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -57,6 +58,12 @@ class Allowlist:
                 self._add(generic_parts(spec)[0])
             else:
                 self._unresolved.add(parse_name(spec))
+        # Stock stores a nested class under its last name alone.
+        self._nested = {
+            (module, name.rpartition(".")[2]): (module, name)
+            for module, name in self._unresolved
+            if "." in name
+        }
 
     def _add(self, cls: type) -> None:
         if is_generic_model(cls):
@@ -66,47 +73,57 @@ class Allowlist:
             if cls not in known:
                 known.append(cls)
 
-    def _origin(self, name: TypeName) -> TypeName:
+    def origin(self, name: TypeName) -> TypeName:
         """pydantic files `Crate[Pet]` under the module that first wrote it, not under `Crate`'s."""
         bare = without_arguments(name)
         if bare == name or bare in self._classes or bare in self._renames:
             return bare
-        generics = self._generics.get(bare[1], ())
+        # Until its class is imported, a listed name may be a generic's.
+        pending = [own for own in self._unresolved if own[1] == bare[1] and not self._resolve(own)]
+        generics = self._generics.get(bare[1]) or pending
         return next(iter(generics)) if len(generics) == 1 else bare
 
+    def knows_module(self, module: str) -> bool:
+        """Whether the application has imported a module, or lists a class of it."""
+        listed = (*self._unresolved, *self._renames)
+        return module in sys.modules or any(name[0] == module for name in listed)
+
     def stands_for(self, name: TypeName, cls: type) -> bool:
-        return self._origin(name) == name_of(cls)
+        return self.origin(name) == name_of(cls)
 
     def lists(self, name: TypeName) -> bool:
         """Whether a stored name is allowed. It imports nothing."""
-        name = self._origin(name)
+        name = self.origin(name)
         if name in SAFE_NAMES or name in self._renames or name in self._unresolved:
             return True
         if (own_name := (name[0], name[1].rpartition(".")[2])) in self._unresolved:
             self._resolve(own_name)
+        if name in self._nested and not self._resolve(self._nested[name]):
+            return True
         return name in self._classes
 
     def find(self, name: TypeName) -> list[type]:
         """The classes that an allowed name may stand for: one, unless the name is ambiguous."""
-        name = self._origin(name)
+        name = self.origin(name)
         if found := self._renames.get(name) or SAFE_CLASSES.get(name):
             return [found]
         if name in OPTIONAL_NAMES:
             return [_optional_class(OPTIONAL_NAMES[name])]
-        if name in self._unresolved:
+        if name in self._unresolved or name in self._nested:
             if self._may_import and name not in self._classes:
                 with suppress(ImportError):
                     importlib.import_module(name[0])
-            self._resolve(name)
+            self._resolve(name if name in self._unresolved else self._nested[name])
         return self._classes.get(name, [])
 
-    def _resolve(self, name: TypeName) -> None:
-        if name in self._classes:
-            return
-        for cls in classes_named(name):
-            self._add(cls)
-            if cls not in self._classes[name]:
-                self._classes[name].append(cls)
+    def _resolve(self, name: TypeName) -> bool:
+        """Look for a listed name's classes among those imported. False if there is none."""
+        if name not in self._classes and name[0] in sys.modules:
+            for cls in classes_named(name):
+                self._add(cls)
+                if cls not in self._classes[name]:
+                    self._classes[name].append(cls)
+        return name in self._classes
 
     def stored_name(self, cls: type) -> TypeName | None:
         """The name under which a load finds this very class, or None if the list has none."""

@@ -15,6 +15,14 @@ from sealpoint.text import describe
 Upgrade = Callable[[Any], Any]
 
 
+class _AnyShape:
+    def __contains__(self, _: object) -> bool:
+        return True
+
+
+ANY_SHAPE: Container[type] = _AnyShape()
+
+
 class Context(Protocol):
     """What a kind may ask of the serializer that it belongs to."""
 
@@ -41,6 +49,8 @@ class Kind:
     code: int
     write: Callable[[Any], Any]
     read: Callable[[Any], Any]
+    shapes = ANY_SHAPE
+    """The types that the payload of a record under `code` may have."""
 
     def __init__(self, cls: type, name: TypeName) -> None:
         self.cls = cls
@@ -119,7 +129,7 @@ class Form:
     @property
     def shapes(self) -> Container[type]:
         if self.shape is object:
-            return _AnyShape()
+            return ANY_SHAPE
         return self.shape if isinstance(self.shape, tuple) else (self.shape,)
 
     def checked(self, payload: Any) -> Any:
@@ -128,16 +138,11 @@ class Form:
         return payload
 
 
-class _AnyShape:
-    def __contains__(self, _: object) -> bool:
-        return True
-
-
 class ValueKind(Kind):
     def __init__(self, cls: type, name: TypeName, form: Form) -> None:
         super().__init__(cls, name)
         self.form = form
-        self.code = form.code
+        self.code, self.shapes = form.code, form.shapes
         module, title = name
         dump, load, shapes, method = form.dump, form.load, form.shapes, form.method
 

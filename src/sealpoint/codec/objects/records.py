@@ -29,6 +29,7 @@ _set_attribute = object.__setattr__
 
 class _RecordKind(ObjectKind):
     code = wire.KEYWORDS
+    shapes = (dict,)
 
     def __init__(self, cls: type, name: TypeName, context: Context) -> None:
         self._hints = {name: (hint, owner) for name, hint, owner in hints.field_hints(cls)}

@@ -1,0 +1,129 @@
+"""What a load would make of a record, found without building or importing anything."""
+
+from collections.abc import Container
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, TypeAlias
+
+from sealpoint.codec import inert, tags, wire
+from sealpoint.codec.kinds.base import ANY_SHAPE, malformed
+from sealpoint.codec.settings import Settings
+from sealpoint.codec.verdict import Judge
+from sealpoint.errors import BlockedTypeError, RestoreError, SealpointError
+from sealpoint.policy.allowed import Call
+from sealpoint.policy.names import TypeName, without_arguments
+from sealpoint.policy.safe import SAFE_NAMES
+from sealpoint.policy.suspicion import is_suspicious
+
+Status: TypeAlias = Literal["safe", "allowed", "blocked"]
+Use: TypeAlias = tuple[TypeName, Status, bool]
+"""A name without its type arguments, its status, and whether it is blocked and suspicious."""
+
+# Planted names may be without number.
+_MOST_REMEMBERED = 50_000
+
+
+@dataclass(slots=True)
+class Survey:
+    value: Any = None
+    """The stored value, with a stand-in for every object."""
+    uses: list[Use] = field(default_factory=list)
+    calls: set[Call] = field(default_factory=set)
+    """The methods that it asks for and no encoder writes."""
+    fault: SealpointError | None = None
+    is_pickle: bool = False
+
+
+class Surveyor:
+    """Judges records as a load with these settings does when it enforces them."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = replace(settings.strict(), may_import=False)
+        self._inspectors: dict[tuple[bool, bool], _Inspector] = {}
+
+    def status(self, name: TypeName) -> Status:
+        return self._inspector(is_json=False, trusted=False).use(name)[1]
+
+    def survey(self, tag: str, data: bytes, *, trusted: bool = False) -> Survey:
+        """`trusted` is for a sealed record that was written under `trust_sealed`."""
+        if tag == "pickle":
+            return Survey(is_pickle=True)
+        survey, limits = Survey(), self._settings.limits
+        found: list[tuple[int, Any]] = []
+        try:
+            if tag == "msgpack":
+                survey.value, found = wire.survey(data, limits)
+            else:
+                # Today's savers revive no envelope in metadata, but earlier ones did.
+                could_name = tag == tags.PLAIN_JSON and (b'"lc"' in data or b"\\u00" in data)
+                survey.value, nodes = inert.parse("json" if could_name else tag, data, limits)
+                found = [(node.code, node.record) for node in nodes]
+        except SealpointError as error:
+            survey.fault = error
+            if tag == "msgpack":
+                found = [pair for pair in wire.salvage(data, limits) if pair[0] >= 0]
+        if found:
+            note = self._inspector(is_json=tag != "msgpack", trusted=trusted).note
+            for code, record in found:
+                try:
+                    note(code, record, survey)
+                except SealpointError as error:
+                    survey.fault = survey.fault or error
+        return survey
+
+    def _inspector(self, *, is_json: bool, trusted: bool) -> "_Inspector":
+        if (is_json, trusted) not in self._inspectors:
+            registry = replace(self._settings, trusts=trusted).registry(for_json=is_json)
+            self._inspectors[is_json, trusted] = _Inspector(Judge(registry))
+        return self._inspectors[is_json, trusted]
+
+
+class _Inspector:
+    """Remembers the verdict on each sort of record, since a store repeats a few of them."""
+
+    def __init__(self, judge: Judge) -> None:
+        self._judge = judge
+        self._known: dict[Any, tuple[list[Use], Container[type]]] = {}
+
+    def note(self, code: int, record: Any, survey: Survey) -> None:
+        sort = inert.sort_of(code, record)
+        if known := self._known.get(sort):
+            uses, shapes = known
+            survey.uses += uses
+        elif (name := inert.name_in(code, record)) is None:
+            return
+        else:
+            start = len(survey.uses)
+            shapes = self._judged(name, code, record, survey)
+            if sort and not survey.calls and len(self._known) < _MOST_REMEMBERED:
+                self._known[sort] = survey.uses[start:], shapes
+        if code == wire.NUMPY_ARRAY:
+            if type(record) is not list or len(record) != 4 or record[0] in ("O", "|O", "object"):
+                raise malformed(inert.name_in(code, record))
+        # There is None where the payload is itself a record.
+        elif record[2] is not None and type(record[2]) not in shapes:
+            raise malformed(inert.name_in(code, record))
+
+    def _judged(self, name: TypeName, code: int, record: Any, survey: Survey) -> Container[type]:
+        """Note a record's names and calls. Returns the types that its payload may have."""
+        survey.uses.append(self.use(name, is_imported_by_stock=code != wire.METHOD))
+        survey.uses += map(self.use, inert.other_names_in(code, record))
+        try:
+            self._judge.reader(code, record)
+            kind = self._judge.kind(name, record)
+        except BlockedTypeError as error:
+            survey.calls |= error.calls
+        except RestoreError:
+            pass  # The class, or its Codec, is in the application and not in this process.
+        else:
+            return kind.shapes if kind and kind.code == code else ANY_SHAPE
+        return ANY_SHAPE
+
+    def use(self, name: TypeName, *, is_imported_by_stock: bool = False) -> Use:
+        registry = self._judge.registry
+        allowlist, bare = registry.allowlist, without_arguments(name)
+        # A load ignores the module of `Crate[Pet]`, but stock would import it.
+        is_stray = is_imported_by_stock and bare != name and not allowlist.knows_module(name[0])
+        if is_stray or not registry.admits(name):
+            return bare, "blocked", is_suspicious(bare)
+        origin = allowlist.origin(name)
+        return origin, "safe" if origin in SAFE_NAMES else "allowed", False

@@ -1,0 +1,96 @@
+"""The one verdict on a record: which function may build it. Loads and scans both ask here."""
+
+from collections.abc import Callable
+from typing import Any
+
+from sealpoint.codec import inert, wire
+from sealpoint.codec.events import emit, logger
+from sealpoint.codec.kinds.base import Kind, malformed
+from sealpoint.codec.kinds.custom import CODEC_MARK, CodecKind, constructor_reader
+from sealpoint.codec.kinds.libraries import MARKERS
+from sealpoint.codec.registry import Registry
+from sealpoint.errors import RestoreError
+from sealpoint.policy.allowed import allow_line, preferred
+from sealpoint.policy.names import TypeName, spell, without_arguments
+from sealpoint.policy.safe import SAFE_NAMES
+
+Reader = Callable[[Any], Any]
+_MARKER_READERS = {kind.code: kind.read for kind in MARKERS}
+_MOST_READERS = 10_000
+
+
+class Judge:
+    def __init__(self, registry: Registry) -> None:
+        self.registry = registry
+        self.readers: dict[tuple[int, str, str], Reader] = {}
+        """The verdicts that hold for every record of a code and a name."""
+
+    def reader(self, code: int, record: Any) -> Reader:
+        """The function that builds a record. Raises, having built nothing, if none may."""
+        name = inert.name_in(code, record)
+        if name is None:
+            return _MARKER_READERS[code]
+        if method := inert.foreign_method(code, record):
+            raise self.registry.allowlist.refusal([], [(*name, method)])
+        target, is_certain = self._target(name, record)
+        read = self._reader_for(target, name, code, record)
+        if self.registry.builds_everything:
+            read = self._reporting(read, code)
+        # An envelope's method is checked above, and an array's record has no name to look up.
+        if is_certain and code <= wire.PYDANTIC_V2 and len(self.readers) < _MOST_READERS:
+            self.readers[code, name[0], name[1]] = read
+        return read
+
+    def kind(self, name: TypeName, record: Any) -> Kind | None:
+        target = self._target(name, record)[0]
+        return self.registry.kind_of(target) if isinstance(target, type) else None
+
+    def _target(self, name: TypeName, record: Any) -> tuple[Any, bool]:
+        found = self.registry.candidates(name)
+        if target := preferred(found, without_arguments(name)):
+            return target, True
+        # Stock stores `Lamp.Mode` and `Fan.Mode` alike, so only the payload can tell them apart.
+        kinds = map(self.registry.kind_of, found)
+        fitting = [kind.cls for kind in kinds if kind and kind.recognises(record[2])]
+        if len(fitting) != 1:
+            raise self.registry.ambiguous(name)
+        return fitting[0], False
+
+    def _reader_for(self, target: Any, name: TypeName, code: int, record: Any) -> Reader:
+        kind = self.registry.kind_of(target) if isinstance(target, type) else None
+        if code == wire.METHOD and record[3:] == CODEC_MARK and not isinstance(kind, CodecKind):
+            raise RestoreError(
+                f"A {spell(name)} was stored through a Codec", "Pass that Codec in codecs=."
+            )
+        if kind and (read := kind.reader(code)):
+            return read
+        if code == wire.METHOD:
+            raise self.registry.allowlist.refusal([], [(*name, record[3])])
+        is_open = self.registry.builds_everything and name not in SAFE_NAMES
+        is_exception = isinstance(target, type) and issubclass(target, BaseException)
+        can_call = is_open or not (kind or is_exception or name in SAFE_NAMES)
+        if can_call and (read := constructor_reader(target, code, strict=not is_open)):
+            return read
+        raise malformed(name)
+
+    def _reporting(self, read: Reader, code: int) -> Reader:
+        """Tell the listeners, and once the log, of each type that strict mode would block."""
+        registry = self.registry
+
+        def report_and_read(record: Any) -> Any:
+            if code == wire.NUMPY_ARRAY:
+                return read(record)
+            for name in (record[0], record[1]), *inert.other_names_in(code, record):
+                if registry.allowlist.lists(name):
+                    continue
+                emit("msgpack_unregistered_allowed", name)
+                if registry.first_time(("rebuilt", name)):
+                    logger.warning(
+                        "Rebuilding %s, which is not on the allowlist and would be blocked when it "
+                        "is enforced. If it is your application's class, add %s.",
+                        spell(name),
+                        allow_line([without_arguments(name)]),
+                    )
+            return read(record)
+
+        return report_and_read
