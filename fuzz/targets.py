@@ -10,6 +10,7 @@ import tempfile
 import warnings
 from collections.abc import Callable
 from contextlib import closing, suppress
+from pathlib import Path
 from typing import NamedTuple
 
 import ormsgpack
@@ -29,6 +30,7 @@ from sealpoint.stores.scan import Scanner
 import refund_app
 from fuzz import mutations
 from tests.support.graphs import DATA, Canary, strict
+from tests.support.keys import fake_kms
 from tests.support.values import CLASSES, cases
 
 ALLOWED = [*CLASSES, refund_app.Customer, refund_app.Address, refund_app.Refund, refund_app.Reason]
@@ -107,11 +109,16 @@ def scan_rows(data):
             assert all(line.isprintable() for line in view.lines("t", history))
 
 
+def parse_keyring(data):
+    with fake_kms(fuzz=bytes(32)):  # A mutated URI must not send a real client anywhere.
+        Keyring.parse(data)
+
+
 def keyring_seeds():
-    with tempfile.NamedTemporaryFile() as file:
-        KEYS.add().save(file.name)
-        with open(file.name, "rb") as saved:
-            return [saved.read()]
+    with tempfile.TemporaryDirectory() as folder, fake_kms(fuzz=bytes(32)):
+        for name, kms in ("bare", None), ("wrapped", "hcvault://127.0.0.1:1/transit/keys/fuzz"):
+            KEYS.add().wrap(kms).save(Path(folder, name))
+        return [path.read_bytes() for path in sorted(Path(folder).iterdir())]
 
 
 class Target(NamedTuple):
@@ -125,7 +132,7 @@ TARGETS = {
     "json": Target(decode("json"), json_seeds, mutations.of_json),
     "sealed": Target(open_sealed, sealed_seeds, mutations.of_bytes),
     "scanner": Target(scan_rows, lambda: msgpack_seeds() + json_seeds(), mutations.of_either),
-    "keyring": Target(Keyring.parse, keyring_seeds, mutations.of_json),
+    "keyring": Target(parse_keyring, keyring_seeds, mutations.of_json),
 }
 
 

@@ -26,7 +26,10 @@ if TYPE_CHECKING:
     from sealpoint.codec.kinds.custom import Codec
     from sealpoint.codec.serializer import JsonPlusSerializer
     from sealpoint.graphs import allowlist, protect
+    from sealpoint.keys.keyfile import KeyFile
     from sealpoint.keys.keyring import Keyring
+    from sealpoint.keys.provider import KeyProvider
+    from sealpoint.keys.tenants.provider import TenantKeys
     from sealpoint.savers.sealed import SealedSaver
     from sealpoint.stores.reports import ScanReport, VerifyReport
     from sealpoint.stores.scan import scan
@@ -40,6 +43,8 @@ __all__ = [
     "DroppedFieldWarning",
     "EncodeError",
     "JsonPlusSerializer",
+    "KeyFile",
+    "KeyProvider",
     "Keyring",
     "LimitError",
     "Limits",
@@ -50,6 +55,7 @@ __all__ = [
     "SealpointError",
     "SealpointWarning",
     "TamperError",
+    "TenantKeys",
     "UnknownKeyError",
     "UnlistedTypeWarning",
     "UnsealedError",
@@ -65,9 +71,12 @@ __all__ = [
 _LAZY = {
     "Codec": "codec.kinds.custom",
     "JsonPlusSerializer": "codec.serializer",
+    "KeyFile": "keys.keyfile",
+    "KeyProvider": "keys.provider",
     "Keyring": "keys.keyring",
     "ScanReport": "stores.reports",
     "SealedSaver": "savers.sealed",
+    "TenantKeys": "keys.tenants.provider",
     "VerifyReport": "stores.reports",
     "allowlist": "graphs",
     "protect": "graphs",

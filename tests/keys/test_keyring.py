@@ -7,12 +7,6 @@ import pytest
 from sealpoint import ConfigError, Keyring
 
 
-@pytest.fixture
-def path(tmp_path, keys):
-    keys.save(tmp_path / "keys.json")
-    return tmp_path / "keys.json"
-
-
 def test_saved_privately_and_atomically(path, keys):
     path.chmod(0o644)
     keys.add().save(path)
@@ -43,6 +37,8 @@ def test_a_malformed_keyring_is_an_error_that_holds_no_key(path, monkeypatch):
         json.dumps(document | {"keys": []}),
         json.dumps(document | {"keys": [entry, entry]}),
         json.dumps(document | {"sealpoint_keys": 2}),
+        json.dumps(document | {"sealpoint_keys": 2, "kms": "hcvault:///transit/keys/first"}),
+        json.dumps(document | {"sealpoint_keys": 3}),
     ):
         monkeypatch.setenv("SEALPOINT_KEYS", value)
         for read, arguments in (

@@ -14,6 +14,7 @@ from sealpoint.policy.names import TypeName, read_allowlist
 if TYPE_CHECKING:
     from sealpoint.keys.keyring import Keyring
     from sealpoint.keys.provider import KeyProvider
+    from sealpoint.keys.tenants.provider import TenantKeys
 
 STORE_VARIABLE = "SEALPOINT_STORE"
 
@@ -65,6 +66,16 @@ def optional_key_provider(given: str | None) -> "KeyProvider | None":
     if given is not None and names_object(given):
         return checked_provider(import_object(given, "keys"))
     return optional_keyring(given)
+
+
+def tenant_keys(given: str) -> "TenantKeys":
+    from sealpoint.keys.tenants.provider import TenantKeys
+
+    if names_object(given) and isinstance(found := import_object(given, "keys"), TenantKeys):
+        return found
+    raise ConfigError(
+        "--keys must name the application's TenantKeys", "Write --keys app:keys, not a key file."
+    )
 
 
 def keyring(path: str | None) -> "Keyring":

@@ -1,32 +1,33 @@
 """The keys that open a store, one of which also seals."""
 
-import base64
-import binascii
-import json
 import os
 import secrets
-import tempfile
-from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
-from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from sealpoint.errors import ConfigError, UnknownKeyError
-from sealpoint.jsontext import parse_json
+from sealpoint.keys import kms
+from sealpoint.keys.document import Document, Entry, read_document, write_document
+from sealpoint.keys.files import quotable, read_file, write_file
 from sealpoint.text import decode_saved, printable
 
 ENVIRONMENT_VARIABLE = "SEALPOINT_KEYS"
 KEY_ID_SIZE = 8
 
-_FILE_VERSION = 1
 _SECRET_SIZE = 32
-_LARGEST_FILE = 1024 * 1024
+# So that a command which was given only the root can tell that a store has tenants.
+_TENANT_MARK = "7e4a"
 _MAKE_ONE = "`sealpoint keys new FILE` makes a key file."
+
+
+def looks_like_tenant_key(key_id: str) -> bool:
+    """True of every tenant's key, and of one other id in 65,536."""
+    return key_id.startswith(_TENANT_MARK)
 
 
 class Key:
@@ -38,19 +39,16 @@ class Key:
         self.tenant = tenant
         self._secret = secret
         self.created = created
-        self.id = self.derive(b"sealpoint/1 key id", KEY_ID_SIZE).hex()
+        mark = "" if tenant is None else _TENANT_MARK
+        self.id = mark + self.derive(b"sealpoint/1 key id", KEY_ID_SIZE).hex()[len(mark) :]
 
     @classmethod
-    def generate(cls) -> Self:
+    def generate(cls, tenant: str | None = None) -> Self:
         now = datetime.now(UTC).isoformat(timespec="seconds")
-        return cls(secrets.token_bytes(_SECRET_SIZE), now)
+        return cls(secrets.token_bytes(_SECRET_SIZE), now, tenant)
 
     def derive(self, purpose: bytes, size: int) -> bytes:
         return HKDF(SHA256(), size, salt=None, info=purpose).derive(self._secret)
-
-    def _entry(self) -> dict[str, str]:
-        secret = base64.b64encode(self._secret).decode()
-        return {"id": self.id, "created": self.created, "secret": secret}
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Key) and secrets.compare_digest(self._secret, other._secret)
@@ -68,6 +66,9 @@ class Keyring:
 
     keys: Sequence[Key]
     writing: Key
+    kms: str | None = field(default=None, compare=False)
+    """The URI of the KMS key that wraps the secrets in this keyring's file."""
+    _wrapped: Mapping[str, bytes] = field(default_factory=dict, compare=False, repr=False)
 
     @classmethod
     def generate(cls) -> Self:
@@ -86,56 +87,60 @@ class Keyring:
         if value.startswith("{"):
             return cls._parse(value, ENVIRONMENT_VARIABLE)
         # The value is not quoted: it may be a mangled key rather than a path.
-        return cls._load(value, f"the key file that {ENVIRONMENT_VARIABLE} names")
+        source = f"the key file that {ENVIRONMENT_VARIABLE} names"
+        return cls._parse(read_file(value, source), source)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
-        text = os.fspath(path)
-        could_be_secret = any(sign in text for sign in ("{", "=", "@"))
-        return cls._load(text, "the key file" if could_be_secret else printable(text))
-
-    @classmethod
-    def _load(cls, path: str, source: str) -> Self:
-        try:
-            with open(os.path.expanduser(path), "rb") as file:
-                data = file.read(_LARGEST_FILE)
-        except (OSError, ValueError) as error:
-            reason = getattr(error, "strerror", None) or "it is not a path"
-        else:
-            return cls._parse(data, source)
-        raise ConfigError(
-            f"Cannot read {source}: {reason}",
-            "Check the path. A key file's text is taken only as it is, without quotes or base64.",
-        )
+        return cls._parse(read_file(path, quotable(path)), quotable(path))
 
     @classmethod
     def parse(cls, text: str | bytes) -> Self:
         return cls._parse(text, "the text")
 
     @classmethod
-    def _parse(cls, text: str | bytes, source: str) -> Self:
-        found = _read_document(decode_saved(text) if isinstance(text, bytes) else text)
-        if isinstance(found, str):
-            raise ConfigError(
-                f"There is no usable keyring in {source}: {found}",
-                "Supply the whole key file, unchanged.",
-            )
-        return cls(*found)
+    def _parse(cls, text: str | bytes, source: str, earlier: "Keyring | None" = None) -> Self:
+        """The keys of an `earlier` reading stay the same objects, and are not unwrapped again."""
+        document = read_document(decode_saved(text) if isinstance(text, bytes) else text)
+        if isinstance(document, str):
+            raise _unusable(source, document)
+        held = {key.id: key for key in earlier.keys} if earlier else {}
+        unwrapped = earlier._wrapped if earlier and earlier.kms == document.kms else {}
+        client = kms.connect(document.kms) if document.kms else None
+        keys = {}
+        for number, (key_id, created, data) in enumerate(document.entries, start=1):
+            if unwrapped.get(key_id) == data:
+                data = held[key_id]._secret
+            elif client:
+                data = client.unwrap(data, key_id)
+            if len(data) != _SECRET_SIZE or (key := Key(data, created)).id != key_id:
+                raise _unusable(source, f"key {number} is damaged or repeated")
+            keys[key_id] = held.get(key_id, key)
+        wrapped = {entry.id: entry.data for entry in document.entries if client}
+        return cls(tuple(keys.values()), keys[document.writing], document.kms, wrapped)
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = True) -> None:
-        """Write the key file atomically, readable by its owner alone."""
-        entries = [key._entry() for key in self.keys]
-        document = {"sealpoint_keys": _FILE_VERSION, "writing": self.writing.id, "keys": entries}
-        target = Path(os.path.realpath(os.path.expanduser(path)))
-        try:
-            _write_atomically(target, json.dumps(document, indent=2) + "\n", overwrite)
-        except FileExistsError:
-            raise ConfigError(
-                f"{printable(path)} already exists, and overwriting it would lose its keys",
-                "`sealpoint keys add` adds a key to it.",
-            ) from None
-        except OSError as error:
-            raise ConfigError(f"Cannot write {printable(path)}: {error.strerror}") from None
+        """Write the key file atomically. A new file is readable by its owner alone."""
+        data = self._wrap_missing(self.kms) if self.kms else {k.id: k._secret for k in self.keys}
+        entries = [Entry(key.id, key.created, data[key.id]) for key in self.keys]
+        text = write_document(Document(entries, self.writing.id, self.kms))
+        write_file(path, text, overwrite=overwrite, is_secret=not self.kms)
+
+    def _wrap_missing(self, uri: str) -> dict[str, bytes]:
+        client, wrapped = kms.connect(uri), dict(self._wrapped)
+        for key in self.keys:
+            if key.id not in wrapped:
+                wrapped[key.id] = client.wrap(key._secret, key.id)
+                # A role may be allowed to encrypt and not to decrypt; its file would be useless.
+                if client.unwrap(wrapped[key.id], key.id) != key._secret:
+                    raise ConfigError(f"{printable(uri)} did not give back the key that it wrapped")
+        return wrapped
+
+    def wrap(self, kms_uri: str | None) -> Self:
+        """The same keys, which `save` wraps anew with this KMS key or, for None, leaves bare."""
+        if kms_uri is not None:
+            kms.connect(kms_uri)  # Refuses what is no URI.
+        return replace(self, kms=kms_uri, _wrapped={})
 
     def writing_key(self, tenant: str | None = None) -> Key:
         return self.writing
@@ -146,77 +151,29 @@ class Keyring:
                 return key
         raise UnknownKeyError(
             f"A record needs the key {key_id}, which is not in the keyring",
-            "Load the current key file. If no such key was ever made, the record was forged.",
+            "That looks like a tenant's key: give the application's TenantKeys, not only its root."
+            if looks_like_tenant_key(key_id)
+            else "Load the current key file. If no such key was ever made, the record was forged.",
             key_id,
         )
 
+    def keys_of(self, tenant: str | None = None) -> Sequence[Key]:
+        return self.keys
+
     def add(self) -> Self:
         """With a new key that only reads, so that every worker has it before any record does."""
-        return type(self)((*self.keys, Key.generate()), self.writing)
+        return replace(self, keys=(*self.keys, Key.generate()))
 
     def promote(self) -> Self:
         """With the newest key as the writing key."""
-        return type(self)(self.keys, self.keys[-1])
+        return replace(self, writing=self.keys[-1])
 
     def retire(self) -> Self:
         """Without the keys that are older than the writing key."""
-        return type(self)(self.keys[self.keys.index(self.writing) :], self.writing)
+        return replace(self, keys=self.keys[self.keys.index(self.writing) :])
 
 
-def _read_document(text: object) -> tuple[tuple[Key, ...], Key] | str:
-    """The keys and the writing key, or what is wrong. A raised error would hold the text."""
-    if not isinstance(text, str):
-        return "it is not text"
-    try:
-        document = parse_json(text.strip("\ufeff\x1a \t\r\n\xa0"))
-    except (ValueError, RecursionError):
-        return "it is not a key file's JSON"
-    match document:
-        case {"sealpoint_keys": 1, "writing": str(writing), "keys": list(entries)}:
-            keys = {}
-            for number, entry in enumerate(entries, start=1):
-                key = _read_key(entry)
-                if key is None or key.id in keys:
-                    return f"key {number} is damaged or repeated"
-                keys[key.id] = key
-            if writing not in keys:
-                return "its writing key is not among its keys"
-            return tuple(keys.values()), keys[writing]
-        case {"sealpoint_keys": int(version)} if version > _FILE_VERSION:
-            return "a newer sealpoint wrote it"
-    return "it does not have a key file's fields"
-
-
-def _read_key(entry: Any) -> Key | None:
-    match entry:
-        case {"id": str(key_id), "created": str(created), "secret": str(encoded)}:
-            with suppress(binascii.Error, ValueError):
-                secret = base64.b64decode(encoded, validate=True)
-                if len(secret) == _SECRET_SIZE and (key := Key(secret, created)).id == key_id:
-                    return key
-    return None
-
-
-def _write_atomically(target: Path, text: str, overwrite: bool) -> None:
-    descriptor, temporary = tempfile.mkstemp(dir=target.parent, prefix=f".{target.name}.")
-    try:
-        with os.fdopen(descriptor, "w", encoding="ascii") as file:
-            file.write(text)
-            file.flush()
-            os.fsync(descriptor)
-        if overwrite:
-            # An operator's `sudo` must not take the file away from the application's user.
-            with suppress(OSError, AttributeError):
-                os.chown(temporary, target.stat().st_uid, target.stat().st_gid)
-            os.replace(temporary, target)
-        else:
-            os.link(temporary, target)
-    finally:
-        with suppress(FileNotFoundError):
-            os.unlink(temporary)
-    with suppress(OSError):  # Windows cannot open a directory.
-        directory = os.open(target.parent, os.O_RDONLY)
-        try:
-            os.fsync(directory)
-        finally:
-            os.close(directory)
+def _unusable(source: str, reason: str) -> ConfigError:
+    return ConfigError(
+        f"There is no usable keyring in {source}: {reason}", "Supply the whole key file, unchanged."
+    )

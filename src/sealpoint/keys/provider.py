@@ -1,7 +1,7 @@
 """What sealing asks of a source of keys, and keeping its slow calls off an event loop."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import Any, Protocol, TypeVar, runtime_checkable
 
@@ -54,11 +54,25 @@ class _ForeignKeys:
 
     def writing_key(self, tenant: str | None = None) -> Key:
         before_slow_call()
-        return self._provider.writing_key(tenant)
+        return self._checked(self._provider.writing_key(tenant))
 
     def key(self, key_id: str) -> Key:
         before_slow_call()
-        return self._provider.key(key_id)
+        return self._checked(self._provider.key(key_id))
+
+    def _checked(self, key: object) -> Key:
+        if not isinstance(key, Key):
+            raise ConfigError(
+                f"{type(self._provider).__name__} gave a {type(key).__name__} in place of a key",
+                "Return what a Keyring's writing_key() or key() returns.",
+            )
+        return key
+
+    def __getattr__(self, name: str) -> Any:
+        """A provider may offer more than the protocol, such as `tenant_of`."""
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self._provider, name)
 
 
 def checked_provider(keys: object) -> KeyProvider:
@@ -75,3 +89,11 @@ def checked_provider(keys: object) -> KeyProvider:
 def tenant_finder(keys: KeyProvider) -> Callable[[Any], str | None] | None:
     """The function from a config to its tenant, if the provider has keys for each tenant."""
     return getattr(keys, "tenant_of", None)
+
+
+def listed_keys(keys: KeyProvider, tenant: str | None = None) -> Sequence[Key] | None:
+    """Every key that may have sealed this tenant's records; None if the provider cannot say."""
+    if isinstance(keys, _ForeignKeys):
+        before_slow_call()
+    keys_of: Callable[[str | None], Sequence[Key]] | None = getattr(keys, "keys_of", None)
+    return None if keys_of is None else keys_of(tenant)

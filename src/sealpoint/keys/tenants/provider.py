@@ -1,0 +1,280 @@
+"""The key provider that gives each tenant keys of its own, and can erase them."""
+
+import logging
+import threading
+import time
+import weakref
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from typing import Any
+
+from langgraph.store.base import BaseStore
+
+from sealpoint.errors import ConfigError, TamperError, UnknownKeyError
+from sealpoint.keys.budget import Budget
+from sealpoint.keys.keyring import Key, looks_like_tenant_key
+from sealpoint.keys.provider import (
+    KeyProvider,
+    before_slow_call,
+    checked_provider,
+    listed_keys,
+    tenant_finder,
+)
+from sealpoint.keys.tenants.keystore import KeyStore
+from sealpoint.keys.tenants.memory import Memory
+from sealpoint.keys.tenants.wrapping import (
+    ERASURE,
+    KEY,
+    Item,
+    label_of,
+    unwrap,
+    unwrap_key,
+    wrap,
+    wrap_key,
+)
+from sealpoint.text import is_utf8
+
+FRESH_SECONDS = 30.0
+"""A key is used for this long before the key store is asked again."""
+KEPT_SECONDS = 45.0
+"""With the wait for the next sweep, this is within the minute that erasure promises."""
+CAPACITY = 16_384
+LONGEST_NAME = 1000
+
+_log = logging.getLogger("sealpoint")
+
+
+class TenantKeys:
+    """Random keys for each tenant, wrapped by `root` and kept in `key_store`.
+
+    `tenant_of(config)` gives the tenant that a call names, or None.
+    """
+
+    def __init__(
+        self, root: KeyProvider, key_store: BaseStore, tenant_of: Callable[[Any], str | None]
+    ) -> None:
+        self.root = checked_provider(root)
+        if tenant_finder(self.root):
+            raise ConfigError("The root of TenantKeys cannot have tenants", "Give a KeyFile.")
+        if not callable(tenant_of):
+            raise ConfigError(
+                f"tenant_of must be a function, not a {type(tenant_of).__name__}",
+                'Write lambda config: config["configurable"].get("tenant").',
+            )
+        self._tenant_of = tenant_of
+        self._store = KeyStore(key_store)
+        self._by_id: Memory[Key] = Memory(CAPACITY, FRESH_SECONDS, KEPT_SECONDS)
+        self._by_tenant: Memory[Key] = Memory(CAPACITY, FRESH_SECONDS, KEPT_SECONDS)
+        # Apart from the keys, so that made-up ids cannot push those out. A key is stored before
+        # it seals anything, so remembering that an id is unknown never hides a new one.
+        self._refusals: Memory[tuple[str, str, str, bool]] = Memory(4096, 2.0, 2.0)
+        self._alive: weakref.WeakValueDictionary[str, Key] = weakref.WeakValueDictionary()
+        self._misses = Budget(burst=200, per_second=100)
+        self._erased_at = float("-inf")
+        self._lock = threading.Lock()  # Never held while the key store works.
+        self._tenant_locks = [threading.Lock() for _ in range(64)]
+
+    def tenant_of(self, config: Any) -> str | None:
+        """The tenant that the application's function finds in a config."""
+        try:
+            tenant = self._tenant_of(config)
+        except KeyError as error:
+            raise ConfigError(
+                "tenant_of raised a KeyError",
+                "Have it return None for a config that names no tenant: use .get().",
+            ) from error
+        return None if tenant is None else checked_tenant(tenant)
+
+    def writing_key(self, tenant: str | None = None) -> Key:
+        """The key that seals this tenant's records. A tenant that has none gets one."""
+        if tenant is None:
+            raise ConfigError(
+                "New data names no tenant, so there is no key to seal it with",
+                "Put the tenant in the call's config, where tenant_of looks for it.",
+            )
+        if key := self._by_tenant.get(tenant):
+            return key
+        before_slow_call()
+        tenant = checked_tenant(tenant)
+        with self._tenant_locks[hash(tenant) % len(self._tenant_locks)]:
+            if key := self._by_tenant.get(tenant):
+                return key
+            asked_at = time.monotonic()
+            key = self._stored_writing_key(tenant) or self._new_key(tenant)
+            return self._remember(key, asked_at, writes_for=tenant)
+
+    def key(self, key_id: str) -> Key:
+        """A tenant's key, or one of the root's, which sealed what was written before tenants."""
+        if key := self._by_id.get(key_id):
+            return key
+        if not looks_like_tenant_key(key_id):
+            return self.root.key(key_id)
+        if refusal := self._refusals.get(key_id):
+            raise UnknownKeyError(*refusal)
+        before_slow_call()
+        # To wait, and not to refuse: this id may be one that another worker has just made.
+        if delay := self._misses.delay():
+            time.sleep(delay)
+        asked_at = time.monotonic()
+        try:
+            return self._remember(self._fetch(key_id) or self._marked_root_key(key_id), asked_at)
+        except UnknownKeyError as error:
+            self._by_id.drop(key_id)
+            self._refusals.put(key_id, (error.problem, error.fix, key_id, error.erased), asked_at)
+            if not error.erased:
+                with self._lock:
+                    self._misses.spend()
+            raise
+
+    def keys_of(self, tenant: str | None = None) -> Sequence[Key]:
+        """The root's keys and this tenant's, of which none is made. Each call asks the store."""
+        keys = list(listed_keys(self.root) or [self.root.writing_key()])
+        for item in [] if tenant is None else self._items_of(tenant, KEY):
+            with suppress(UnknownKeyError):
+                if (key := self.key(item.key_id)).tenant == tenant:
+                    keys.append(key)
+        return keys
+
+    def erase(self, tenant: str) -> list[str]:
+        """Destroy the tenant's keys, for good. Returns the ids of all that it has ever lost."""
+        tenant = checked_tenant(tenant)
+        label, unopened = label_of(tenant), []
+        for item in self._items_of(tenant, KEY):
+            try:
+                unwrap(self.root, item)  # The store must not get another's key to pass as erased.
+            except UnknownKeyError as error:
+                unopened.append(error)
+                continue
+            self._store.put(wrap(self.root.writing_key(), ERASURE, item.key_id, label, b""))
+            self._store.delete_key(item.key_id)
+            self._forget(item.key_id, tenant)
+        if unopened:
+            raise ConfigError(
+                f"The erasure is not complete. {unopened[0].problem}",
+                "Run it again with the current key file, or delete that entry by hand.",
+            )
+        self._store.set_writing_id(label, None)
+        erased = [item.key_id for item in self._items_of(tenant, ERASURE) if self._is_proof(item)]
+        for key_id in erased:  # Another process may have erased them first.
+            self._forget(key_id, tenant)
+        return sorted(erased)
+
+    def rewrap(self) -> int:
+        """Wrap each entry of the key store under the root's writing key, and count those moved.
+
+        Raises `UnknownKeyError`, when it has done the rest, if an entry cannot be opened.
+        """
+        root, moved, unopened = self.root.writing_key(), 0, []
+        for item in self._all_items():
+            if item.claimed("root") == root.id:
+                continue
+            try:
+                plain = unwrap(self.root, item)
+            except UnknownKeyError as error:
+                unopened.append(error)
+                continue
+            self._store.put(wrap(root, item.kind, item.key_id, item.claimed("tenant"), plain))
+            # An erasure since the listing would otherwise be left with its key put back.
+            if item.kind == KEY and self._is_proof(self._store.key_and_erasure(item.key_id)[1]):
+                self._store.delete_key(item.key_id)
+            moved += 1
+        if unopened:
+            raise unopened[0]
+        return moved
+
+    def root_keys_in_use(self) -> Counter[str]:
+        """How many entries of the key store name each root key, authentic or not."""
+        return Counter(item.claimed("root") for item in self._all_items())
+
+    def _all_items(self) -> Iterator[Item]:
+        for kind in KEY, ERASURE:
+            yield from self._store.items(kind)
+
+    def _items_of(self, tenant: str, kind: str) -> list[Item]:
+        label = label_of(tenant)
+        return [item for item in self._store.items(kind, label) if item.claimed("tenant") == label]
+
+    def _fetch(self, key_id: str) -> Key | None:
+        key, erasure = self._store.key_and_erasure(key_id)
+        if self._is_proof(erasure):
+            raise UnknownKeyError(
+                f"A record needs the key {key_id}, which was erased with its tenant",
+                "The record is unreadable for good. Delete it, or use a new thread.",
+                key_id,
+                erased=True,
+            )
+        return key and unwrap_key(self.root, key)
+
+    def _is_proof(self, erasure: Item | None) -> bool:
+        with suppress(UnknownKeyError):
+            return erasure is not None and unwrap(self.root, erasure) == b""
+        return False
+
+    def _marked_root_key(self, key_id: str) -> Key:
+        with suppress(UnknownKeyError):
+            return self.root.key(key_id)
+        raise UnknownKeyError(
+            f"A record needs the key {key_id}, which is not in the key store",
+            "Check that this is the right key store, and that no restore took it back in time. "
+            "If no such key was ever made, the record was forged.",
+            key_id,
+        )
+
+    def _stored_writing_key(self, tenant: str) -> Key | None:
+        if not (key_id := self._store.writing_id(label_of(tenant))):
+            return None
+        try:
+            key = self._fetch(key_id)
+        except UnknownKeyError as error:
+            if error.erased:
+                return None
+            raise  # A worker with the wrong root must not give the tenant a key that others lack.
+        if key is None:
+            _log.warning("A tenant's key is missing from the key store, so it gets a new one.")
+        elif key.tenant != tenant:
+            raise TamperError(
+                f"The key store offers the key {key.id} for a tenant that it does not belong to",
+                "Treat the key store as compromised.",
+            )
+        return key
+
+    def _new_key(self, tenant: str) -> Key:
+        key, label = Key.generate(tenant), label_of(tenant)
+        while self._store.key_and_erasure(key.id) != (None, None):  # An id has only 48 free bits.
+            key = Key.generate(tenant)
+        self._store.put(wrap_key(self.root.writing_key(), key, label))
+        self._store.set_writing_id(label, key.id)
+        return key
+
+    def _remember(self, key: Key, asked_at: float, writes_for: str | None = None) -> Key:
+        with self._lock:
+            # What wrappers derive from a key lives as long as the object, so it stays the same.
+            key = self._alive.setdefault(key.id, key)
+            if asked_at > self._erased_at:
+                self._by_id.put(key.id, key, asked_at)
+                if writes_for is not None:
+                    self._by_tenant.put(writes_for, key, asked_at)
+        return key
+
+    def _forget(self, key_id: str, tenant: str) -> None:
+        with self._lock:
+            self._erased_at = time.monotonic()
+            self._by_id.drop(key_id)
+            self._by_tenant.drop(tenant)
+            self._refusals.drop(key_id)
+
+
+def checked_tenant(tenant: object) -> str:
+    """A tenant's name as plain text. The error does not quote it: it may be a person's."""
+    if not isinstance(tenant, str):
+        raise ConfigError(
+            f"A tenant's name must be text, not a {type(tenant).__name__}",
+            "Convert it with str(), and give None where there is no tenant.",
+        )
+    if not (0 < len(tenant) <= LONGEST_NAME and is_utf8(tenant)):
+        raise ConfigError(
+            f"A tenant's name must be 1 to {LONGEST_NAME:,} characters of valid text",
+            "Give None where there is no tenant.",
+        )
+    return str.__str__(tenant)  # `str()` of an enum's member may be its name, not its value.
