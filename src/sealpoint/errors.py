@@ -127,10 +127,27 @@ class LimitError(SealpointError):
 class TamperError(SealpointError):
     """A sealed record was changed, forged, moved or removed."""
 
+    FIX = (
+        "Damage to the store can cause this, and so can a prune, a deletion, a TTL or a clean-up "
+        "job that took rows which the thread still needs. If nothing of the kind explains it, "
+        "treat the store as compromised. `sealpoint verify` lists every such record, and "
+        "`sealpoint repair` takes the thread back to its newest sound state."
+    )
+
+    def __init__(self, problem: str, fix: str = FIX) -> None:
+        super().__init__(problem, fix)
+
+
+class RollbackError(TamperError):
+    """The witness has seen a later state of the thread than the store holds."""
+
     def __init__(
         self,
         problem: str,
-        fix: str = "Treat the store as compromised: `sealpoint verify` lists every such record.",
+        fix: str = "A restore from backup, a lagging replica, a TTL, or a deletion that did not go "
+        "through graph.checkpointer can cause this. If nothing of the kind explains it, treat the "
+        "store as compromised. `sealpoint repair --witness` accepts the store as it is, after "
+        "which finished steps may run again.",
     ) -> None:
         super().__init__(problem, fix)
 
@@ -141,8 +158,9 @@ class UnsealedError(TamperError):
     def __init__(
         self,
         problem: str = "A record is not sealed",
-        fix: str = "If it was written before sealing was adopted, run `sealpoint scan` and then "
-        "`sealpoint seal`. Otherwise it was planted: treat the store as compromised.",
+        fix: str = "If it was written before sealing was adopted, or by a worker that does not "
+        "seal, run `sealpoint scan` and then `sealpoint seal`. Otherwise it was planted: treat "
+        "the store as compromised, and remove it with `sealpoint repair`.",
     ) -> None:
         super().__init__(problem, fix)
 

@@ -1,1 +1,4 @@
-"""Keys and sealed records: bytes in, bytes out. docs/sealed-format.md is the specification."""
+"""The sealed protocol, as functions of bytes and headers. docs/sealed-format.md specifies it.
+
+Wrappers and commands both judge a row by these, so that they give one answer.
+"""

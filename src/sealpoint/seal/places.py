@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import ormsgpack
 
-from sealpoint.seal.layout import changed_metadata
+from sealpoint.seal.shown import changed_metadata
 
 
 class Place(NamedTuple):
@@ -56,3 +56,7 @@ def of_write(
 def of_cache_entry(namespace: Sequence[str], key: str) -> Place:
     address = _joined("cache", key, *namespace)
     return Place(address, address)
+
+
+def of_sighting(thread_id: object, namespace: str, sighting: bytes) -> Place:
+    return _in_thread("witness", thread_id, namespace, shown=_prefixed(sighting))

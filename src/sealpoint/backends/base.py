@@ -1,0 +1,186 @@
+"""What a backend says of its savers: how they store things, and how their tuples are shaped."""
+
+import json
+import traceback
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from langgraph.checkpoint.base import CheckpointTuple
+from langgraph.checkpoint.serde.base import SerializerProtocol
+
+from sealpoint.backends.opaque import OpaqueSerde, plain, with_leaves
+from sealpoint.codec.kinds.scalars import byte_array_record
+from sealpoint.codec.tags import SEALED
+from sealpoint.errors import ConfigError
+from sealpoint.seal import shown
+from sealpoint.seal.stored import Address, Encoded, StoredCheckpoint, record_in
+from sealpoint.steps import Effect
+
+# What a saver's own parsing raises on a row that it did not write.
+_PARSING_ERRORS = (LookupError, TypeError, AttributeError, RecursionError, ValueError)
+_PARSERS = ("langgraph.checkpoint.", "sealpoint.")
+
+
+class AncestorWrite(NamedTuple):
+    """A row of the query that `Backend.ancestor_writes` makes."""
+
+    checkpoint_id: str
+    row_id: str | None
+    """None in the one row that only says that the ancestor exists."""
+    channel: str
+    tag: str
+    data: bytes
+    siblings: int
+    """How many rows its task has there, itself included."""
+
+
+class Backend:
+    """The defaults are those of a saver that stores each checkpoint whole, through its `serde`."""
+
+    savers: tuple[str, ...] = ()
+    """Its saver classes, by name, because most of their packages are optional."""
+
+    values_apart = False
+    """Channel values have rows of their own, which checkpoints share."""
+    needs_every_value = False
+    """It may yet store a checkpoint whole, so it is handed the unchanged values too."""
+    json_metadata = False
+    json_checkpoint = False
+    dropped_metadata: tuple[str, ...] = ()
+    atomic_calls = False
+    """It stores all of a `put_writes` call or none, so two calls never interleave."""
+    calls_in_order = True
+    largest_record: int | None = None
+    lists_by_id = True
+    """`list` gives the highest checkpoint ids first, across threads too, and heeds `before`."""
+    filters_metadata = True
+    matches_exactly = True
+    """It answers only with rows whose identifiers are those asked for."""
+
+    @property
+    def segments_apart(self) -> bool:
+        """Segments have rows of their own. Otherwise each lives in the checkpoint that wrote it."""
+        return self.values_apart and not self.needs_every_value
+
+    def check_protectable(self, saver: Any) -> None:
+        """Raise `ConfigError` if this saver can build what no serializer sees."""
+
+    def check_sealable(self, saver: Any) -> None:
+        """Raise `ConfigError` if this saver cannot keep to the seal."""
+
+    def has_ttl(self, saver: Any) -> bool:
+        return False
+
+    def is_own_serializer(self, serde: object) -> bool:
+        """Whether `sealed_serde` can stand in for a serializer that is not LangGraph's."""
+        return False
+
+    def sealed_serde(
+        self,
+        own: Any,
+        decrypt: Callable[[Encoded], Encoded],
+        allowlisting: SerializerProtocol | None,
+    ) -> SerializerProtocol:
+        """What stands in for the saver's `own` serializer under a seal. It builds nothing.
+
+        `allowlisting` is given if unsealed rows are accepted, for a saver that has to parse them.
+        """
+        return OpaqueSerde(decrypt)
+
+    def sealed_for_saver(self, sealed: StoredCheckpoint, fresh: Collection[str]) -> tuple[Any, Any]:
+        """The checkpoint and the new versions to `put`. `fresh` names the rows not yet stored."""
+        if sealed.outline is None:
+            empty: dict[str, Any] = {"channel_values": {}, "channel_versions": {}}
+            return {"id": sealed.at.checkpoint_id, **empty, shown.RECORD_KEY: sealed.body}, {}
+        versions = sealed.outline["channel_versions"]
+        checkpoint = shown.with_record(sealed.outline, sealed.body.data, sealed.values)
+        return checkpoint, {name: versions[name] for name in fresh}
+
+    def row_version(self, version: Any) -> Any:
+        """The version that a new row of a channel value is stored under."""
+        return version
+
+    def snapshot_for_saver(self, cell: Encoded) -> Any:
+        """What a saver is handed for the sealed value of a delta snapshot."""
+        return cell
+
+    def write_for_saver(self, cell: Encoded) -> Any:
+        return cell
+
+    def stored(self, row: CheckpointTuple, at: Address) -> StoredCheckpoint:
+        """What a saver has returned through `sealed_serde`, as the checkpoint at an address."""
+        link = row.parent_config
+        parent = link["configurable"]["checkpoint_id"] if link else None
+        body: Any = row.checkpoint
+        stored = StoredCheckpoint(at, parent, body, row.metadata, writes=row.pending_writes or [])
+        if self.values_apart:
+            stored.values = dict(body["channel_values"])
+            if shown.RECORD_KEY in body:
+                stored.outline, record = shown.split_outline(body)
+                stored.body = Encoded(SEALED, record)
+        elif type(body) is dict and record_in(body.get(shown.RECORD_KEY)):
+            stored.body = body[shown.RECORD_KEY]  # A wrapper has kept what it was handed.
+        if record_in(stored.body) is not None:
+            stored.metadata = with_leaves(stored.metadata, plain)
+        return stored
+
+    def plain_for_saver(self, checkpoint: Any, new_versions: Any) -> tuple[Any, Any]:
+        """An unsealed checkpoint and its new versions, such that every value stays exact."""
+        values = checkpoint["channel_values"]
+        if self.values_apart or bytearray not in map(type, values.values()):
+            return checkpoint, new_versions
+        # Inside a checkpoint, msgpack would turn a channel's bytearray into bytes.
+        kept = {k: byte_array_record(v) if type(v) is bytearray else v for k, v in values.items()}
+        return {**checkpoint, "channel_values": kept}, new_versions
+
+    def looks_sealed(self, checkpoint: Any) -> bool:
+        """Whether a checkpoint that was read without keys is the outside of a sealed one."""
+        return isinstance(checkpoint, dict) and shown.RECORD_KEY in checkpoint
+
+    def matches(self, metadata: Mapping[str, Any], wanted: Mapping[str, Any]) -> bool:
+        """The saver's own idea of a match for `list(filter=...)`."""
+        return all(_at_path(metadata, key) == value for key, value in wanted.items())
+
+    def ancestor_writes(
+        self, saver: Any, parent: Address, since: str, channels: Sequence[str]
+    ) -> Effect | None:
+        """One query, if the database has one, for some channels' writes at a line of checkpoints.
+
+        The line runs from `parent` back to `since`. The result has the fields of `AncestorWrite`.
+        """
+        return None
+
+    def is_damage(self, error: Exception) -> bool:
+        """Whether a saver's failure is about a stored row, and not about its call or connection."""
+        if not isinstance(error, _PARSING_ERRORS):
+            return False
+        modules = [module for module, _ in raised_in(error) if not module.startswith(json.__name__)]
+        return bool(modules) and modules[-1].startswith(_PARSERS)
+
+
+def raised_in(error: BaseException) -> list[tuple[str, str]]:
+    """The module and function of each frame of an error, the innermost last."""
+    frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
+    return [(str(frame.f_globals.get("__name__")), frame.f_code.co_name) for frame in frames]
+
+
+def reads_as_its_class_does(saver: Any, backend: Backend) -> bool:
+    """False for a subclass that finds its rows in a way of its own, which a query would miss."""
+    for cls in type(saver).__mro__:
+        if f"{cls.__module__}.{cls.__name__}" in backend.savers:
+            return True
+        if not {"get_tuple", "aget_tuple"}.isdisjoint(vars(cls)):
+            break
+    return False
+
+
+def cannot_be_sealed(saver: object, why: str, fix: str) -> ConfigError:
+    return ConfigError(f"{type(saver).__name__} cannot be sealed: {why}", fix)
+
+
+def _at_path(metadata: Any, path: str) -> Any:
+    if path in metadata:
+        return metadata[path]
+    for key in path.split("."):
+        metadata = metadata.get(key) if isinstance(metadata, Mapping) else None
+    return metadata

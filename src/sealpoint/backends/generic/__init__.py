@@ -1,0 +1,1 @@
+"""Any other saver, known only through the API that all savers have."""

@@ -1,0 +1,21 @@
+"""Which backend a saver belongs to."""
+
+from sealpoint.backends.base import Backend
+from sealpoint.backends.generic.saver import GENERIC
+from sealpoint.backends.memory.saver import MEMORY
+from sealpoint.backends.mongodb.saver import MONGODB
+from sealpoint.backends.postgres.saver import POSTGRES
+from sealpoint.backends.sqlite.saver import SQLITE
+
+_BY_SAVER = {name: each for each in (MEMORY, SQLITE, POSTGRES, MONGODB) for name in each.savers}
+
+
+def backend_of(saver: object) -> Backend:
+    names = (f"{cls.__module__}.{cls.__name__}" for cls in type(saver).__mro__)
+    return next((_BY_SAVER[name] for name in names if name in _BY_SAVER), GENERIC)
+
+
+def shared_backend(savers: list[object]) -> Backend:
+    """The backend for a wrapper around these savers."""
+    found = set(map(backend_of, savers))
+    return found.pop() if len(found) == 1 else GENERIC

@@ -1,0 +1,125 @@
+"""How `PostgresSaver` and `AsyncPostgresSaver` store things. This module needs no driver."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import ormsgpack
+
+from sealpoint._langgraph import DeltaSnapshot
+from sealpoint.backends.base import Backend, reads_as_its_class_does
+from sealpoint.backends.lineage import lineage_arguments, lineage_query
+from sealpoint.backends.opaque import OpaqueSerde, Wrapped, plain
+from sealpoint.seal.shown import survives_json
+from sealpoint.seal.stored import Address, Encoded
+
+# The saver gathers an old checkpoint's pending sends into a list, through the serializer.
+_GATHERED = "sealpoint-gathered"
+# Its JSON functions, or its cast to bytea, on a value of the wrong form.
+_BAD_DATA_STATES = ("22023", "22P02")
+
+
+class _Serde(OpaqueSerde):
+    def dumps_typed(self, obj: Any) -> tuple[str, bytes]:
+        if type(obj) is list and obj and type(obj[0]) is Encoded:
+            return _GATHERED, ormsgpack.packb(list(map(list, obj)))
+        return super().dumps_typed(obj.value if type(obj) is DeltaSnapshot else obj)
+
+    def loads_typed(self, data: tuple[str, bytes]) -> Any:
+        if data[0] == _GATHERED:
+            return [Encoded(*send) for send in plain(Encoded("msgpack", data[1]))]
+        return super().loads_typed(data)
+
+
+@dataclass
+class _Query:
+    """Runs on the saver's own connection. Gives None where it cannot be made."""
+
+    saver: Any
+    sql: str
+    arguments: dict[str, object]
+
+    def make(self) -> Any:
+        from psycopg.rows import tuple_row
+
+        if hasattr(self.saver, "loop"):  # An async saver that is called from another thread.
+            return None
+        with self.saver._cursor() as cursor:
+            cursor.row_factory = tuple_row
+            return cursor.execute(self.sql, self.arguments).fetchall()
+
+    async def amake(self) -> Any:
+        from psycopg.rows import tuple_row
+
+        if not hasattr(self.saver, "loop"):
+            return None
+        async with self.saver._cursor() as cursor:
+            cursor.row_factory = tuple_row
+            return await (await cursor.execute(self.sql, self.arguments)).fetchall()
+
+
+class PostgresBackend(Backend):
+    savers = (
+        "langgraph.checkpoint.postgres.PostgresSaver",
+        "langgraph.checkpoint.postgres.aio.AsyncPostgresSaver",
+    )
+    values_apart = True
+    json_metadata = True
+    json_checkpoint = True
+    dropped_metadata = ("writes",)
+    atomic_calls = True
+
+    def sealed_serde(
+        self, own: Any, decrypt: Callable[[Encoded], Encoded], allowlisting: Any
+    ) -> OpaqueSerde:
+        return _Serde(decrypt)
+
+    def snapshot_for_saver(self, cell: Encoded) -> Any:
+        """The saver marks snapshots, to know which threads it may not prune."""
+        return DeltaSnapshot(cell)
+
+    def plain_for_saver(self, checkpoint: Any, new_versions: Any) -> tuple[Any, Any]:
+        """The saver inlines scalars, so those that JSONB would change or refuse are wrapped."""
+        values, versions = checkpoint["channel_values"], checkpoint["channel_versions"]
+        wrapped = {
+            channel: Wrapped(value)
+            for channel, value in values.items()
+            if isinstance(value, str | int | float)
+            and not survives_json(value)
+            and channel in versions
+        }
+        if not wrapped:
+            return checkpoint, new_versions
+        # An unchanged one may have been inline so far, with no row of its own.
+        new_versions = {**{channel: versions[channel] for channel in wrapped}, **new_versions}
+        return {**checkpoint, "channel_values": {**values, **wrapped}}, new_versions
+
+    def matches(self, metadata: Mapping[str, Any], wanted: Mapping[str, Any]) -> bool:
+        return _contains(metadata, wanted)
+
+    def ancestor_writes(
+        self, saver: Any, parent: Address, since: str, channels: Sequence[str]
+    ) -> _Query | None:
+        if not (reads_as_its_class_does(saver, self) and hasattr(saver, "_cursor")):
+            return None
+        sql = lineage_query("checkpoint_writes", "blob", "%({})s", len(channels))
+        return _Query(saver, sql, lineage_arguments(parent, since, channels))
+
+    def is_damage(self, error: Exception) -> bool:
+        return getattr(error, "sqlstate", None) in _BAD_DATA_STATES or super().is_damage(error)
+
+
+def _contains(held: Any, wanted: Any) -> bool:
+    """JSONB's `@>`."""
+    if isinstance(wanted, Mapping):
+        return isinstance(held, Mapping) and all(
+            key in held and _contains(held[key], value) for key, value in wanted.items()
+        )
+    if isinstance(wanted, list | tuple):
+        return isinstance(held, list) and all(
+            any(_contains(item, value) for item in held) for value in wanted
+        )
+    return bool(held == wanted) and isinstance(held, bool) == isinstance(wanted, bool)
+
+
+POSTGRES = PostgresBackend()

@@ -1,0 +1,83 @@
+"""What a record says about itself, inside the seal."""
+
+from typing import NamedTuple
+
+from pydantic import BaseModel, ConfigDict
+
+
+class Header(BaseModel):
+    """The header of a channel value, and the base of the others.
+
+    Keys that a later release has added are ignored, and kept when the record is resealed.
+    """
+
+    model_config = ConfigDict(extra="allow", defer_build=True)
+
+    trusted: bool = False
+    """The application wrote it under `trust_sealed`, while enforcing."""
+
+    @property
+    def format_version(self) -> int:
+        return 1
+
+
+class WriteHeader(Header):
+    slot: int
+    call: list[tuple[int, int]]
+    """All slots of its `put_writes` call, as `[start, stop)` pairs."""
+    path: str
+    id: bytes | None = None
+    """Shared by the writes of one call, in a store that keeps a call whole or not at all."""
+    run: bytes | None = None
+    """The same, in a store where two honest calls can interleave."""
+
+
+class Layout(NamedTuple):
+    """How a list or a dict is put together from segments."""
+
+    head: bytes
+    """msgpack's marker and count, which the pieces follow."""
+    segments: list[tuple[bytes, str | None]]
+    """Each one's digest, and the checkpoint that holds it, or None if it has a row of its own."""
+    pieces: list[tuple[int, int, int]]
+    """A position in `segments`, and a range of that segment's bytes."""
+
+
+class Trail(NamedTuple):
+    """Which writes a `DeltaChannel` is rebuilt from."""
+
+    since: str
+    """The oldest checkpoint whose writes count."""
+    is_seeded: bool
+    """Whether that checkpoint has a value of the channel, to start from."""
+    digest: bytes
+
+
+class CheckpointHeader(Header):
+    parent: str | None
+    metadata: tuple[str, bytes]
+    held: list[str]
+    """The channels whose values are in the body."""
+    apart: list[str]
+    """The channels whose values have rows of their own."""
+    counts_on: list[tuple[str, int]] = []
+    """The task ids and slots of the parent's writes that a `DeltaChannel` needs."""
+    trails: dict[str, Trail] = {}
+    compact: dict[str, Layout] = {}
+    """The channels whose values are in segments."""
+    segments: dict[bytes, bytes] = {}
+    """The segments that this checkpoint holds, by digest."""
+
+    @property
+    def format_version(self) -> int:
+        # A reader of version 1 would ignore `compact`, and so silently lose those channels.
+        return 2 if self.compact or self.segments else 1
+
+    @property
+    def channels(self) -> set[str]:
+        """Those that have a value."""
+        return {*self.held, *self.apart, *self.compact}
+
+
+class CacheHeader(Header):
+    expires: float | None

@@ -1,0 +1,134 @@
+"""Sealing and opening one record with AES-256-GCM."""
+
+import os
+from dataclasses import dataclass
+from typing import Generic, NamedTuple, TypeVar
+from weakref import WeakKeyDictionary
+
+import ormsgpack
+import zstandard
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+from cryptography.hazmat.primitives.hashes import SHA256, Hash
+
+from sealpoint.codec.tags import SEALED
+from sealpoint.errors import CorruptDataError, TamperError
+from sealpoint.keys.keyring import KEY_ID_SIZE, Key
+from sealpoint.keys.provider import KeyProvider
+from sealpoint.limits import DEFAULT_LIMITS, Limits
+from sealpoint.seal.headers import Header
+from sealpoint.seal.places import Place
+from sealpoint.seal.stored import Encoded
+
+H = TypeVar("H", bound=Header)
+
+_VERSIONS = (1, 2)
+_PLAIN, _ZSTD = 0, 1
+_PREFIX_SIZE = 2 + KEY_ID_SIZE
+_NONCE_END = _PREFIX_SIZE + 12
+_SMALLEST = _NONCE_END + 16
+_DOMAIN = b"sealpoint/1"
+# Below this, zstd's frame costs more than it saves.
+_WORTH_COMPRESSING = 200
+_ZSTD_LEVEL = 3
+_MOST_CIPHERS, _MOST_FOR_A_TENANT = 1024, 8
+
+# Weak, so that a key which its provider forgets takes its subkeys with it.
+_ciphers: WeakKeyDictionary[Key, dict[bytes, AESGCM]] = WeakKeyDictionary()
+
+
+class Record(NamedTuple, Generic[H]):
+    """A sealed record that has been authenticated. Its body is still encoded."""
+
+    header: H
+    body: Encoded
+    key: Key
+    was_compressed: bool
+
+
+def key_id_of(record: object) -> str:
+    """The key that a record claims to be sealed with. Nothing is authenticated."""
+    if not isinstance(record, bytes) or len(record) < _SMALLEST:
+        raise TamperError("A sealed record is cut short")
+    if record[0] not in _VERSIONS:
+        raise TamperError(
+            "A sealed record has an unknown format version",
+            f"If a newer sealpoint wrote it, upgrade. {TamperError.FIX}",
+        )
+    return record[2:_PREFIX_SIZE].hex()
+
+
+def digest(*parts: bytes) -> bytes:
+    hashed = Hash(SHA256())
+    for part in parts:
+        hashed.update(part)
+    return hashed.finalize()
+
+
+@dataclass(frozen=True)
+class Sealer:
+    """Opens records with any of a provider's keys, and seals them with the key that it is given."""
+
+    keys: KeyProvider
+    limits: Limits = DEFAULT_LIMITS
+
+    def seal(
+        self, key: Key, place: Place, header: Header, body: Encoded, *, compress: bool = False
+    ) -> Encoded:
+        fields = {"tag": body.tag, **header.model_dump(exclude_defaults=True)}
+        packed = ormsgpack.packb(fields, tuple, ormsgpack.OPT_NON_STR_KEYS)
+        plain = b"".join((len(packed).to_bytes(4), packed, body.data))
+        encoding = _PLAIN
+        # A record too large to be expanded again is left as it is.
+        if compress and _WORTH_COMPRESSING < len(plain) <= self.limits.max_decompressed_bytes:
+            smaller = zstandard.compress(plain, _ZSTD_LEVEL)
+            if len(smaller) < len(plain):
+                plain, encoding = smaller, _ZSTD
+        prefix = bytes((header.format_version, encoding)) + bytes.fromhex(key.id)
+        nonce = os.urandom(12)
+        sealed = _cipher(key, place.scope).encrypt(nonce, plain, _DOMAIN + prefix + place.address)
+        return Encoded(SEALED, b"".join((prefix, nonce, sealed)))
+
+    def open(self, place: Place, record: bytes, kind: type[H]) -> Record[H]:
+        key = self.keys.key(key_id_of(record))
+        try:
+            plain = _cipher(key, place.scope).decrypt(
+                record[_PREFIX_SIZE:_NONCE_END],
+                memoryview(record)[_NONCE_END:],
+                _DOMAIN + record[:_PREFIX_SIZE] + place.address,
+            )
+        except InvalidTag:
+            raise TamperError(
+                "A sealed record fails authentication: it was changed, forged or moved"
+            ) from None
+        is_compressed = record[1] != _PLAIN
+        try:
+            plain = self._expanded(plain) if is_compressed else plain
+            end = 4 + int.from_bytes(plain[:4])
+            fields = ormsgpack.unpackb(plain[4:end], option=ormsgpack.OPT_NON_STR_KEYS)
+            if end <= len(plain) and type(fields) is dict and type(fields.get("tag")) is str:
+                body = Encoded(fields.pop("tag"), plain[end:])
+                return Record(kind.model_validate(fields), body, key, is_compressed)
+        except (ValueError, zstandard.ZstdError):
+            pass
+        raise misshapen()
+
+    def _expanded(self, compressed: bytes) -> bytes:
+        limit = self.limits.max_decompressed_bytes
+        if zstandard.frame_content_size(compressed) > limit:
+            raise self.limits.exceeded("max_decompressed_bytes", "A compressed record")
+        return zstandard.decompress(compressed, max_output_size=limit)
+
+
+def _cipher(key: Key, scope: bytes) -> AESGCM:
+    known = _ciphers.get(key)
+    if known is None or (cipher := known.get(scope)) is None:
+        if known is None or len(known) >= (_MOST_FOR_A_TENANT if key.tenant else _MOST_CIPHERS):
+            known = _ciphers[key] = {}
+        # OpenSSL bounds HKDF's info, and nothing bounds a thread id.
+        cipher = known[scope] = AESGCM(key.derive(b"sealpoint/1 subkey" + digest(scope), 32))
+    return cipher
+
+
+def misshapen() -> CorruptDataError:
+    return CorruptDataError("A sealed record is authentic, but does not follow the format")

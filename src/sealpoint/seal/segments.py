@@ -1,0 +1,107 @@
+"""Segments: immutable runs of a list's or a dict's encoded items, which checkpoints share.
+
+A segment is a random salt followed by items. It is named by its digest, which the salt keeps from
+confirming a guess at the content.
+"""
+
+import os
+from collections.abc import Callable, Container, Mapping
+from typing import TypeAlias
+
+from sealpoint.errors import TamperError
+from sealpoint.limits import Limits
+from sealpoint.seal.headers import CheckpointHeader, Layout
+from sealpoint.seal.record import digest, misshapen
+
+SALT_SIZE = 16
+TAG = "segment"
+"""The tag of a record whose body is a segment."""
+ROW_VERSION = "1"
+"""The version of a segment's row. Its name is unique already."""
+_ROW_PREFIX = "__segment_"
+
+Find: TypeAlias = Callable[[bytes, str | None], bytes | None]
+"""Gives what the store holds for a digest: in the checkpoint named, or else in a row."""
+
+
+def new_segment(items: list[bytes]) -> tuple[bytes, bytes]:
+    """A segment's digest, and the segment."""
+    segment = b"".join([os.urandom(SALT_SIZE), *items])
+    return name_of(segment), segment
+
+
+def name_of(segment: bytes) -> bytes:
+    return digest(segment)[:16]
+
+
+def row_name(name: bytes) -> str:
+    """The channel that a segment is stored under, where it has a row of its own."""
+    return _ROW_PREFIX + name.hex()
+
+
+def is_row_name(channel: str) -> bool:
+    return channel.startswith(_ROW_PREFIX)
+
+
+def hosts(header: CheckpointHeader, channels: Container[str] | None = None) -> set[str]:
+    """The checkpoints that hold this one's segments, itself perhaps among them."""
+    return {
+        host
+        for channel, layout in header.compact.items()
+        if channels is None or channel in channels
+        for _, host in layout.segments
+        if host is not None
+    }
+
+
+def checked_segment(name: bytes, found: bytes | None) -> bytes:
+    if found is None:
+        raise missing_segment()
+    if name_of(found) != name:
+        raise TamperError("A segment of a compact value was swapped")
+    return found
+
+
+def missing_segment() -> TamperError:
+    return TamperError("A segment of a compact value is missing")
+
+
+def assemble(layout: Layout, find: Find, limits: Limits) -> tuple[bytes, list[int]]:
+    """The value's msgpack, and the size of each of its segments."""
+    if sum(stop - start for _, start, stop in layout.pieces) > limits.max_bytes:
+        raise limits.exceeded("max_bytes", "A compact value")
+    found = [checked_segment(name, find(name, host)) for name, host in layout.segments]
+    parts: list[bytes | memoryview] = [layout.head]
+    for index, start, stop in layout.pieces:
+        if not (0 <= index < len(found) and SALT_SIZE <= start < stop <= len(found[index])):
+            raise misshapen()
+        parts.append(memoryview(found[index])[start:stop])
+    return b"".join(parts), list(map(len, found))
+
+
+def rehomed(
+    header: CheckpointHeader,
+    checkpoint_id: str,
+    leaving: Container[str],
+    find: Find,
+    moved: dict[bytes, str],
+) -> CheckpointHeader:
+    """The header of a checkpoint that no longer needs the checkpoints in `leaving`.
+
+    It takes in each of their segments that no other has yet. `moved` says which have, and is
+    brought up to date. So store each result before asking for the next.
+    """
+    held = dict(header.segments)
+
+    def home(name: bytes, host: str | None) -> str | None:
+        if host is None or host not in leaving:
+            return host
+        if name not in moved:
+            held[name], moved[name] = checked_segment(name, find(name, host)), checkpoint_id
+        return moved[name]
+
+    compact: Mapping[str, Layout] = {
+        channel: layout._replace(segments=[(n, home(n, host)) for n, host in layout.segments])
+        for channel, layout in header.compact.items()
+    }
+    return header.model_copy(update={"compact": compact, "segments": held})

@@ -1,0 +1,108 @@
+"""What a witness keeps of a thread, and the rule that it holds a store to.
+
+The witness is written after the store and read before it, so a store may be ahead, never behind.
+"""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from sealpoint.errors import RollbackError, TamperError, UnknownKeyError
+from sealpoint.keys.keyring import Key
+from sealpoint.seal import places, shown
+from sealpoint.seal.calls import Write
+from sealpoint.seal.headers import Header
+from sealpoint.seal.record import Sealer, digest
+from sealpoint.seal.stored import Address, Encoded
+
+ROOT = ("sealpoint", "witness")
+"""The namespace in the witness that all sightings are under."""
+
+
+class Sighting(NamedTuple):
+    """The newest checkpoint of one namespace of a thread."""
+
+    at: Address
+    finished: dict[str, int]
+    """By row id, the last slot of each task whose results are stored there."""
+
+
+def _label(text: object) -> str:
+    # A label of a `BaseStore` may not be empty or hold a dot.
+    return digest(str(text).encode("utf-8", "surrogatepass"))[:16].hex()
+
+
+def namespace_of(thread_id: object) -> tuple[str, ...]:
+    return (*ROOT, _label(thread_id))
+
+
+def item_of(at: Address) -> tuple[tuple[str, ...], str]:
+    """The namespace and key of a sighting in the witness."""
+    return namespace_of(at.thread_id), _label(at.namespace)
+
+
+def finished_in(writes: Iterable[Write]) -> dict[str, int]:
+    """Special writes are left out: a later call may replace them."""
+    slots = sorted((w.row_id, w.header.slot) for w in writes if w.header and w.header.slot >= 0)
+    return dict(slots)
+
+
+def sealed(sealer: Sealer, key: Key, sighting: Sighting) -> dict[str, str]:
+    """A sighting holds only identifiers that the store shows too, so it stays readable."""
+    text = shown.dump_plain([*sighting.at.as_text, sighting.finished])
+    place = places.of_sighting(*sighting.at[:2], text)
+    record = sealer.seal(key, place, Header(), Encoded("null", b""))
+    return {"sighting": text.decode(), shown.RECORD_KEY: shown.as_text(record.data)}
+
+
+def opened(sealer: Sealer, namespace: tuple[str, ...], key: str, value: Any) -> Sighting:
+    sighting, text = _parsed(value)
+    if item_of(sighting.at) != (tuple(namespace), key):
+        raise _damaged()
+    place = places.of_sighting(*sighting.at[:2], text)
+    try:
+        sealer.open(place, shown.from_text(value[shown.RECORD_KEY]), Header)
+    except UnknownKeyError:
+        # It outlives a retired key. All that a forged one can do is raise an alarm, or fail to,
+        # and whoever can forge it could as well delete it.
+        pass
+    except TamperError:
+        raise _damaged() from None
+    return sighting
+
+
+def _parsed(value: Any) -> tuple[Sighting, bytes]:
+    match value:
+        case {"sighting": str(text), shown.RECORD_KEY: _} if text.isascii():
+            match shown.load_plain(data := text.encode()):
+                case [str(thread_id), str(namespace), str(checkpoint_id), dict(finished)] if all(
+                    type(slot) is int for slot in finished.values()
+                ):
+                    return Sighting(Address(thread_id, namespace, checkpoint_id), finished), data
+    raise _damaged()
+
+
+def _damaged() -> TamperError:
+    return TamperError(
+        "The witness's record of the thread is damaged or forged",
+        "Find out who can write to the witness. `sealpoint repair --witness` makes it anew.",
+    )
+
+
+def check(sighting: Sighting, newest: str | None, writes: Iterable[Write]) -> None:
+    """Hold the store's newest checkpoint in the namespace, and its writes, to a sighting."""
+    seen = sighting.at.checkpoint_id
+    if newest is None:
+        problem = "The witness has seen this thread, and the store no longer has it"
+    elif newest < seen:
+        problem = "The store's newest checkpoint is older than the one that the witness has seen"
+    elif newest == seen and _lacks_any(sighting.finished, list(writes)):
+        problem = "The store lacks the writes of a task that the witness has seen finish"
+    else:
+        return
+    raise RollbackError(problem).locate(sighting.at.thread_id, seen)
+
+
+def _lacks_any(finished: dict[str, int], writes: list[Write]) -> bool:
+    present = {(write.row_id, write.header.slot) for write in writes if write.header}
+    unsealed = {write.row_id for write in writes if write.header is None}
+    return any(pair not in present and pair[0] not in unsealed for pair in finished.items())
