@@ -13,7 +13,7 @@ test: $(VENV)/.installed-dev
 	$(BIN)/$(PYTEST) -m 'not integration'
 
 test-integrations: $(INTEGRATIONS_VENV)/.installed
-	$(INTEGRATIONS_VENV)/bin/$(PYTEST) -m integration -o norecursedirs=
+	$(INTEGRATIONS_VENV)/bin/$(PYTEST) -m integration -o 'norecursedirs=.*'
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check
