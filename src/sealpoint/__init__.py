@@ -26,15 +26,15 @@ from sealpoint.policy.names import read_allowlist
 if TYPE_CHECKING:
     from sealpoint.codec.kinds.custom import Codec
     from sealpoint.codec.serializer import JsonPlusSerializer
-    from sealpoint.graphs import allowlist, protect
     from sealpoint.keys.keyfile import KeyFile
     from sealpoint.keys.keyring import Keyring
     from sealpoint.keys.provider import KeyProvider
     from sealpoint.keys.tenants.provider import TenantKeys
-    from sealpoint.savers.sealed import SealedSaver
+    from sealpoint.protection.graphs import allowlist, protect
     from sealpoint.stores.reports import ScanReport, VerifyReport
     from sealpoint.stores.scan import scan
     from sealpoint.stores.verify import verify
+    from sealpoint.wrappers.sealed.saver import SealedSaver
 
 __all__ = [
     "BlockedTypeError",
@@ -77,11 +77,11 @@ _LAZY = {
     "KeyProvider": "keys.provider",
     "Keyring": "keys.keyring",
     "ScanReport": "stores.reports",
-    "SealedSaver": "savers.sealed",
+    "SealedSaver": "wrappers.sealed.saver",
     "TenantKeys": "keys.tenants.provider",
     "VerifyReport": "stores.reports",
-    "allowlist": "graphs",
-    "protect": "graphs",
+    "allowlist": "protection.graphs",
+    "protect": "protection.graphs",
     "scan": "stores.scan",
     "verify": "stores.verify",
 }

@@ -15,6 +15,9 @@ TranscriptWrite: Any = getattr(types, "_TranscriptWrite", type("NoTranscriptWrit
 
 # The graph's method that each run and state call passes its saver through.
 SAVER_HOOK = "_apply_checkpointer_allowlist"
+# The graph's method that picks a run's saver, store and cache, and the config key that lends one.
+RUN_HOOK = "_defaults"
+CACHE_KEY = _constants.CONFIG_KEY_CACHE
 # In a subgraph's config: the id of the parent's task that runs it.
 PARENT_TASK_KEY = _constants.CONFIG_KEY_TASK_ID
 

@@ -16,8 +16,8 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import START, StateGraph
 
 from sealpoint.errors import SealpointError
-from sealpoint.graphs import protect
 from sealpoint.keys.keyring import Keyring
+from sealpoint.protection.graphs import protect
 
 _THREAD: RunnableConfig = {"configurable": {"thread_id": "order-17"}}
 

@@ -1,7 +1,6 @@
 """Logic written once for sync and async callers: it yields the effects that it needs made."""
 
-from collections.abc import AsyncIterator, Callable, Generator, Iterator
-from contextlib import closing
+from collections.abc import AsyncGenerator, Callable, Generator, Iterator
 from typing import Any, Protocol, TypeAlias, TypeVar
 
 from sealpoint.keys.provider import off_loop
@@ -41,6 +40,25 @@ class Collect(Call):
         return [row async for row in rows]
 
 
+class Reading(Call):
+    """A method that yields. Each time that it is made, it gives the next item, or None.
+
+    `stream` and `astream` close it as they end, since a saver may hold its lock until then.
+    """
+
+    __slots__ = ("items",)
+
+    def make(self) -> Any:
+        if not hasattr(self, "items"):
+            self.items = iter(super().make())
+        return next(self.items, None)
+
+    async def amake(self) -> Any:
+        if not hasattr(self, "items"):
+            self.items = aiter(getattr(self.target, f"a{self.method}")(*self.args, **self.kwargs))
+        return await anext(self.items, None)
+
+
 class WithKeys:
     """Work that may have to wait for a key. It may be begun twice, so it changes nothing."""
 
@@ -72,11 +90,13 @@ class Emit:
 Steps: TypeAlias = Generator[Effect, Any, T]
 
 
-def _advance(steps: Steps[Any]) -> Any:
-    """Make effects up to the next item, which is returned, or to the end."""
+def _advance(steps: Steps[Any], begun: set[Any] | None = None) -> Any:
+    """Make effects up to the next `Emit`, which is returned, or up to the result."""
     try:
         effect = next(steps)
         while type(effect) is not Emit:
+            if begun is not None and type(effect) is Reading:
+                begun.add(effect)
             try:
                 result = effect.make()
             except Exception as error:
@@ -88,10 +108,12 @@ def _advance(steps: Steps[Any]) -> Any:
     return effect
 
 
-async def _aadvance(steps: Steps[Any]) -> Any:
+async def _aadvance(steps: Steps[Any], begun: set[Any] | None = None) -> Any:
     try:
         effect = next(steps)
         while type(effect) is not Emit:
+            if begun is not None and type(effect) is Reading:
+                begun.add(effect)
             try:
                 result = await effect.amake()
             except Exception as error:
@@ -104,24 +126,42 @@ async def _aadvance(steps: Steps[Any]) -> Any:
 
 
 def run(steps: Steps[T]) -> T:
-    with closing(steps):
+    try:
         result: T = _advance(steps)
         return result
+    finally:
+        steps.close()
 
 
 async def arun(steps: Steps[T]) -> T:
-    with closing(steps):
+    try:
         result: T = await _aadvance(steps)
         return result
+    finally:
+        steps.close()
 
 
 def stream(steps: Steps[None]) -> Iterator[Any]:
-    with closing(steps):
-        while emitted := _advance(steps):
+    begun: set[Any] = set()
+    try:
+        while emitted := _advance(steps, begun):
             yield emitted.item
+    finally:
+        steps.close()
+        for close in _closers(begun, "close"):
+            close()
 
 
-async def astream(steps: Steps[None]) -> AsyncIterator[Any]:
-    with closing(steps):
-        while emitted := await _aadvance(steps):
+async def astream(steps: Steps[None]) -> AsyncGenerator[Any, None]:
+    begun: set[Any] = set()
+    try:
+        while emitted := await _aadvance(steps, begun):
             yield emitted.item
+    finally:
+        steps.close()
+        for close in _closers(begun, "aclose"):
+            await close()
+
+
+def _closers(begun: set[Any], name: str) -> Iterator[Callable[[], Any]]:
+    return filter(None, (getattr(getattr(each, "items", None), name, None) for each in begun))

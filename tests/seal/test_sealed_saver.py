@@ -106,14 +106,14 @@ def test_filter_across_threads_on_any_key(store, keys):
         assert [row.metadata.items() >= wanted.items() for row in found] == [True] * count
 
 
-def test_a_repeated_metadata_key_cannot_steer_a_filter(store, keys):
+def test_a_repeated_metadata_key_cannot_steer_a_filter(store, keys, caplog):
     pause(graph := protect(shop(store.saver()), keys=keys, searchable=["user"]), "mallory")
     rows = store.rows("checkpoints")
     store.replace_rows(
         "checkpoints", [row | {"metadata": b'{"user":"ann",' + row["metadata"][1:]} for row in rows]
     )
-    with pytest.raises(TamperError):
-        list(graph.checkpointer.list(None, filter={"user": "ann"}))
+    assert list(graph.checkpointer.list(None, filter={"user": "ann"})) == []
+    assert {(log.kind, log.thread_id) for log in caplog.records} == {("TamperError", "mallory")}
     assert not verify(store.location, keys).clean
 
 

@@ -264,8 +264,15 @@ def changed_cell(value, rng):
     return "x"
 
 
+def call_of(write, tables):
+    cells = ("thread_id", "checkpoint_id", "task_id")
+    return [row for row in tables["writes"] if all(row[cell] == write[cell] for cell in cells)]
+
+
 def test_any_one_changed_cell_gives_the_true_state_or_an_error(store, graph):
-    """The stated limit aside: a changed key can take a whole checkpoint or call out of sight."""
+    """The stated limit aside: a changed key can take a whole checkpoint out of sight, or the
+    last row of a call, which then counts as not made.
+    """
     honest, rng, refused = store.snapshot(), random.Random(4), 0
 
     def outcomes(tables):
@@ -282,10 +289,13 @@ def test_any_one_changed_cell_gives_the_true_state_or_an_error(store, graph):
         table = rng.choice(sorted(tables))
         row = rng.choice([row for row in tables[table] if row["thread_id"] == "a"])
         column = rng.choice(sorted(row))
-        is_whole = table == "checkpoints" or row.get("channel") == "__interrupt__"
-        if is_whole and column in ("thread_id", "checkpoint_ns", "checkpoint_id"):
+        is_last = table == "writes" and row["idx"] == max(w["idx"] for w in call_of(row, tables))
+        is_key = column in ("thread_id", "checkpoint_ns", "checkpoint_id")
+        if is_key and (is_last or table == "checkpoints"):
             continue
         row[column] = changed_cell(row[column], rng)
+        if column == "idx" and [w["idx"] for w in call_of(row, tables)].count(row["idx"]) > 1:
+            continue  # The store would keep one of the two, which is a deletion.
         for outcome, true in zip(outcomes(tables), truth, strict=True):
             assert outcome in (true, SealpointError), (table, column)
             refused += outcome is SealpointError

@@ -54,6 +54,8 @@ class Backend:
     lists_by_id = True
     """`list` gives the highest checkpoint ids first, across threads too, and heeds `before`."""
     filters_metadata = True
+    echoes_config = False
+    """Asked for a checkpoint by its id, it answers with the caller's own config."""
     matches_exactly = True
     """It answers only with rows whose identifiers are those asked for."""
 

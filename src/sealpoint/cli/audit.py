@@ -81,8 +81,8 @@ def allowlist(
       sealpoint allowlist app:graph > allowlist.txt
       sealpoint allowlist app:graph --check allowlist.txt
     """
-    from sealpoint.graphs import reasons_for
     from sealpoint.policy.derive import derive
+    from sealpoint.protection.graphs import reasons_for
 
     reviewed = None if check is None else read_allowlist(check)
     derivation = derive(import_graph(graph))

@@ -11,11 +11,12 @@ from sealpoint.codec.tags import SEALED
 from sealpoint.errors import ConfigError, CorruptDataError, TamperError, UnknownKeyError
 from sealpoint.keys.keyring import Keyring
 from sealpoint.limits import Limits
-from sealpoint.savers.coder import decrypted
 from sealpoint.seal import layout, places
 from sealpoint.seal.sealer import Contents, Sealer, is_compressed, key_id_of
+from sealpoint.seal.stored import Encoded
 from sealpoint.stores.reports import Report, Unopened
 from sealpoint.stores.rows import CheckpointRow, Row, ValueRow
+from sealpoint.wrappers.policy import decrypted
 
 _AES_VARIABLE = "LANGGRAPH_AES_KEY"
 
@@ -101,7 +102,7 @@ class RowReader:
         self._undecrypted += 1
         if self._cipher is None:
             raise Unopened(f"The record is encrypted, and {_AES_VARIABLE} is not set")
-        plain = decrypted(self._cipher, tag, data)
+        plain = decrypted(self._cipher, Encoded(tag, data))
         self._undecrypted -= 1
         self._decrypted += 1
         return plain

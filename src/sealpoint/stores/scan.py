@@ -15,13 +15,13 @@ from sealpoint.policy.derive import derive
 from sealpoint.policy.names import TypeName, TypeSpec, spell, stored_spellings, without_arguments
 from sealpoint.policy.safe import SAFE_CLASSES, SAFE_NAMES
 from sealpoint.policy.suspicion import is_suspicious
-from sealpoint.savers.wrapper import SaverWrapper
 from sealpoint.seal import layout
 from sealpoint.stores.opening import Location, open_store
 from sealpoint.stores.reading import Opened, RowReader, metadata_of
 from sealpoint.stores.reports import ScanReport, Status, TypeUse
 from sealpoint.stores.rows import CheckpointRow, Progress, Row, Store
 from sealpoint.text import printable
+from sealpoint.wrappers.saver import SaverWrapper
 
 # Planted names may be without number. Past this many, the rest share one entry.
 _MOST_TYPES = 50_000
@@ -56,7 +56,7 @@ def allowed_names(graph: object, allow: Iterable[TypeSpec]) -> frozenset[TypeNam
         entries.update(derive(graph).declared.classes)
         saver = getattr(graph, "checkpointer", None)
         if isinstance(saver, SaverWrapper):
-            settings = saver.coder.settings
+            settings = saver.settings
             entries.update(settings.allowed, settings.renames, (c.cls for c in settings.codecs))
     names = {
         name

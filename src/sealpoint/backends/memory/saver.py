@@ -21,6 +21,7 @@ class MemoryBackend(Backend):
     savers = ("langgraph.checkpoint.memory.InMemorySaver",)
     values_apart = True
     lists_by_id = False
+    echoes_config = True
     filters_metadata = False
 
     def check_protectable(self, saver: Any) -> None:

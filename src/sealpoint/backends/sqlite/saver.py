@@ -39,6 +39,7 @@ class SqliteBackend(Backend):
     )
     json_metadata = True
     atomic_calls = True
+    echoes_config = True
 
     def ancestor_writes(
         self, saver: Any, parent: Address, since: str, channels: Sequence[str]

@@ -7,6 +7,7 @@ from typing import Any, Literal
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.graph import StateGraph
 from langgraph.pregel import Pregel
+from langgraph.store.base import BaseStore
 
 from sealpoint.codec import settings as parse
 from sealpoint.codec.events import logger
@@ -15,13 +16,13 @@ from sealpoint.codec.kinds.custom import Codec
 from sealpoint.codec.serializer import NOTHING
 from sealpoint.codec.settings import Settings
 from sealpoint.errors import ConfigError
-from sealpoint.keys.keyring import Keyring
+from sealpoint.keys.provider import KeyProvider
 from sealpoint.limits import DEFAULT_LIMITS, Limits
 from sealpoint.policy.allowed import import_classes
 from sealpoint.policy.derive import AnyGraph, Derivation, derive
 from sealpoint.policy.names import TypeName, TypeSpec, each_spec, parse_name
-from sealpoint.savers.sealing import SealOptions, parse_searchable
-from sealpoint.savers.wiring import G, Wiring, settings_given
+from sealpoint.protection.wiring import G, Wiring, settings_given
+from sealpoint.wrappers.options import parse_seal_options
 
 
 def allowlist(graph: AnyGraph | StateGraph[Any, Any, Any, Any]) -> frozenset[TypeName]:
@@ -51,10 +52,14 @@ def protect(
     mode: Literal["enforce", "report"] = "enforce",
     on_blocked: Literal["raise", "data"] = "raise",
     limits: Limits = DEFAULT_LIMITS,
-    keys: Keyring | None = None,
+    keys: KeyProvider | None = None,
     accept_unsealed: bool = False,
     searchable: Iterable[str] = (),
     compress: bool = False,
+    compact: bool = False,
+    witness: BaseStore | None = None,
+    trust_sealed: bool = False,
+    seal_writes: bool = True,
 ) -> G:
     """A copy of a compiled graph that rebuilds only the types that it declares.
 
@@ -67,12 +72,16 @@ def protect(
         )
     if mode not in ("enforce", "report"):
         raise ConfigError('mode must be "enforce" or "report"')
-    searchable = parse_searchable(searchable)
-    if keys is None and (accept_unsealed or searchable or compress):
-        raise ConfigError(
-            "accept_unsealed, searchable and compress apply to sealed records",
-            "Pass keys=sealpoint.Keyring.from_env() too.",
-        )
+    options = parse_seal_options(
+        keys,
+        accept_unsealed=accept_unsealed,
+        searchable=searchable,
+        compress=compress,
+        compact=compact,
+        witness=witness,
+        trust_sealed=trust_sealed,
+        seal_writes=seal_writes,
+    )
     derivation = derive(graph)
     declared = derivation.declared
     settings = Settings(
@@ -89,7 +98,6 @@ def protect(
     for cls in [cls for spec in named for cls in import_classes(spec, "allow", declared.classes)]:
         declared.add_class(cls, "allow=")
     settings = replace(settings, allowed=frozenset(declared.classes))
-    options = None if keys is None else SealOptions(keys, accept_unsealed, searchable, compress)
     wiring = Wiring(settings, options, derivation)
     protected = wiring.graph(graph)
     wiring.warn_of_uncovered()

@@ -1,0 +1,1 @@
+"""`protect`, and wiring the wrappers into a graph."""

@@ -1,0 +1,1 @@
+"""What `protect` puts around a saver, a cache and a long-term store."""

@@ -1,0 +1,106 @@
+"""The settings that a wrapper enforces: ours, joined with what the saver's serializer was told."""
+
+from dataclasses import replace
+from typing import Any
+
+from langgraph.checkpoint.serde.base import CipherProtocol
+from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
+
+from sealpoint.backends.known import backend_of
+from sealpoint.codec.serializer import settings_of
+from sealpoint.codec.settings import Settings
+from sealpoint.errors import ConfigError, CorruptDataError
+from sealpoint.policy.derive import derive
+from sealpoint.seal.stored import Encoded
+from sealpoint.wrappers.takeover import Wrapper, holdings_of
+
+
+def cipher_of(serde: Any) -> CipherProtocol | None:
+    return serde.cipher if type(serde) is EncryptedSerializer else None
+
+
+def _inside_cipher(serde: Any) -> Any:
+    return serde.serde if type(serde) is EncryptedSerializer else serde
+
+
+def decrypted(cipher: CipherProtocol | None, cell: Encoded) -> Encoded:
+    """Undo LangGraph's `EncryptedSerializer`, if the record went through it."""
+    if cipher is None or type(cell.tag) is not str or "+" not in cell.tag:
+        return cell
+    tag, _, name = cell.tag.partition("+")
+    try:
+        return Encoded(tag, cipher.decrypt(name, cell.data))
+    except Exception:
+        raise CorruptDataError(
+            "A record does not decrypt with the EncryptedSerializer's key",
+            "Check the key (LANGGRAPH_AES_KEY). If it is right, the record is damaged.",
+        ) from None
+
+
+def own_settings(store: object, *, is_sealed: bool) -> list[Settings]:
+    """Those of each serializer in a saver or a cache. Raises if one cannot take an allowlist."""
+    held = holdings_of(store)
+    found = [wrapper.settings for wrapper in held.wrappers]
+    for serde, owner in held.serializers:
+        serde = _inside_cipher(serde)
+        if settings := settings_of(serde):
+            found.append(replace(settings, on_blocked="raise"))
+        elif not (is_sealed and backend_of(owner).is_own_serializer(serde)):
+            raise _foreign_serializer(owner, serde)
+    for each in held.stores:
+        if not hasattr(serde := getattr(each, "serde", None), "loads_typed") and serde is not None:
+            raise _foreign_serializer(each, serde)
+    return found
+
+
+def standalone_settings(saver: object) -> Settings:
+    """For a seal without `protect`: those of the saver that stores the rows."""
+    own_settings(saver, is_sealed=True)
+    held = holdings_of(saver)
+    innermost = held.wrappers or held.leaves
+    return next(iter(own_settings(innermost[0], is_sealed=True)), Settings())
+
+
+def _foreign_serializer(store: object, serde: object) -> ConfigError:
+    fix = "Leave out its serde= argument, and store your own classes through "
+    fix += "codecs=[sealpoint.Codec(...)]."
+    if backend_of(store).is_own_serializer(serde):
+        fix = "Pass keys=sealpoint.Keyring.from_env(): the saver then handles only sealed text."
+    name = getattr(serde, "__name__", type(serde).__name__)
+    return ConfigError(
+        f"{type(store).__name__} has the serializer {name}, which cannot take an allowlist", fix
+    )
+
+
+def joined_with_own(settings: Settings, store: object, *, is_sealed: bool) -> Settings:
+    """`protect`'s settings, plus what a saver or a cache was explicitly told."""
+    for own in own_settings(store, is_sealed=is_sealed):
+        if own.pickle_fallback or own.hook:
+            what = "a custom __unpack_ext_hook__" if own.hook else "pickle_fallback"
+            raise ConfigError(
+                f"The serializer of {type(store).__name__} has {what}, which bypasses any "
+                "allowlist",
+                "Remove it, and store such classes through codecs=[sealpoint.Codec(...)].",
+            )
+        settings = settings.including(own)
+    return settings.with_names_imported()
+
+
+def enforced_settings(graph: object) -> Settings:
+    """What a load of a graph enforces, or would once the graph is protected.
+
+    `trusts` says whether it trusts the records that were sealed under `trust_sealed`.
+    """
+    derivation = derive(graph)
+    settings = Settings(allowed=frozenset(derivation.declared.classes), may_import=False)
+    root = getattr(graph, "checkpointer", None)
+    held = holdings_of(root) if hasattr(root, "serde") else None
+    given = [each.checkpointer for each in derivation.graphs.values()]
+    for wrapper in [*given, *(held.wrappers if held else ())]:
+        if isinstance(wrapper, Wrapper):
+            settings = settings.including(wrapper.settings)
+    for serde, _ in held.serializers if held else ():
+        if own := settings_of(_inside_cipher(serde)):
+            settings = settings.including(own)
+    options = getattr(root, "options", None) if isinstance(root, Wrapper) else None
+    return replace(settings.with_names_imported(), trusts=bool(options and options.trust_sealed))

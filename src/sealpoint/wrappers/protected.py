@@ -1,0 +1,136 @@
+"""A saver under the allowlist, whose rows stock LangGraph still reads."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, Self, cast
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import CheckpointTuple
+
+from sealpoint.codec import tags
+from sealpoint.codec.serializer import JsonPlusSerializer
+from sealpoint.errors import EncodeError, LimitError, SealpointError
+from sealpoint.seal.shown import survives_json
+from sealpoint.steps import Effect, Emit, Reading, Steps
+from sealpoint.wrappers.inner import Inner, check_shape, errors_in, named_in
+from sealpoint.wrappers.policy import cipher_of
+from sealpoint.wrappers.refusals import log_refusal, one_error
+from sealpoint.wrappers.saver import AnySaver, Histories, SaverWrapper
+from sealpoint.wrappers.serializers import AllowlistingSerde
+
+
+class ProtectedSaver(SaverWrapper):
+    def __init__(self, saver: AnySaver, serializer: JsonPlusSerializer) -> None:
+        self._attach(serializer, PlainOperations(saver, serializer))
+
+    def _with_serializer(self, serializer: JsonPlusSerializer) -> Self:
+        return type(self)(self.original, serializer)
+
+    def rewired(self, serializer: JsonPlusSerializer) -> Self:
+        return self._with_serializer(serializer)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ProtectedSaver, (self.original, self.serializer)
+
+
+class PlainOperations:
+    def __init__(self, saver: AnySaver, serializer: JsonPlusSerializer) -> None:
+        self.writing = serializer
+        self.inner = Inner(
+            saver,
+            lambda _, own: AllowlistingSerde(serializer, cipher_of(own)),
+            lambda wrapper: wrapper.rewired(serializer),
+        )
+
+    def get_tuple(self, config: RunnableConfig) -> Steps[CheckpointTuple | None]:
+        row: CheckpointTuple | None = None
+        with self.inner.reading() as failures:
+            row = cast("CheckpointTuple | None", (yield self.inner.call("get_tuple", config)))
+        self._check(row, failures)
+        return row
+
+    def search(self, config: RunnableConfig | None, query: dict[str, Any]) -> Steps[None]:
+        is_across_threads = named_in(config)[0] is None
+        rows = Reading(self.inner.view, "list", config, **query)
+        while True:
+            row = None
+            with self.inner.reading() as failures:
+                row = yield rows
+            try:
+                self._check(row, failures)
+            except SealpointError as error:
+                if row is None or not is_across_threads:
+                    raise
+                log_refusal(error)
+                continue
+            if row is None:
+                return
+            yield Emit(row)
+
+    def _check(self, row: CheckpointTuple | None, failures: list[SealpointError]) -> None:
+        try:
+            if failures:
+                failures = [*(errors_in(row) if row else ()), *failures]
+                raise one_error(failures, self.writing.registry.allowlist)
+            if row is None:
+                return
+            if self.inner.backend.looks_sealed(row.checkpoint):
+                raise tags.unreadable(tags.SEALED)
+            check_shape(row.checkpoint, row.metadata)
+            if not self.inner.has_read_through_us and not all(
+                map(survives_json, row.checkpoint["channel_values"].values())
+            ):
+                self.inner.check_read_through_us()
+        except SealpointError as error:
+            raise error.locate(*named_in(row.config if row else None)) from None
+
+    def history(self, config: RunnableConfig, channels: Sequence[str]) -> Steps[Histories]:
+        call = self.inner.call("get_delta_channel_history", config=config, channels=channels)
+        return self._read(call)
+
+    def transcript(self, config: RunnableConfig, ref: Any) -> Steps[Any]:
+        return self._read(self.inner.call("get_transcript", config=config, ref=ref))
+
+    def _read(self, call: Effect) -> Steps[Any]:
+        with self.inner.reading() as failures:
+            result = yield call
+        self._check(None, failures)
+        return result
+
+    def put(
+        self, config: RunnableConfig, checkpoint: Any, metadata: Any, new_versions: Any
+    ) -> Steps[RunnableConfig]:
+        handed, new_versions = self.inner.backend.plain_for_saver(checkpoint, new_versions)
+        call = self.inner.call("put", config, handed, metadata, new_versions)
+        return self._write(call, checkpoint["channel_values"].items())
+
+    def put_writes(
+        self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, path: str
+    ) -> Steps[None]:
+        return self._write(self.inner.put_writes(config, writes, task_id, path), writes)
+
+    def _write(self, call: Effect, values: Iterable[tuple[str, Any]]) -> Steps[Any]:
+        try:
+            return (yield call)
+        except (EncodeError, LimitError) as error:
+            if error.locate().channel is None:  # The saver does not say which value it was.
+                error.locate(channel=next((c for c, v in values if not self._encodes(v)), None))
+            raise
+
+    def _encodes(self, value: Any) -> bool:
+        try:
+            self.writing.dumps_quietly(value)
+        except SealpointError:
+            return False
+        return True
+
+    def delete_thread(self, thread_id: str) -> Steps[None]:
+        yield self.inner.call("delete_thread", thread_id)
+
+    def delete_for_runs(self, run_ids: Sequence[str]) -> Steps[None]:
+        yield self.inner.call("delete_for_runs", run_ids)
+
+    def prune(self, thread_ids: Sequence[str], strategy: str) -> Steps[None]:
+        yield self.inner.call("prune", thread_ids, strategy=strategy)
+
+    def copy_thread(self, source: str, target: str) -> Steps[None]:
+        yield self.inner.call("copy_thread", source, target)

@@ -1,0 +1,29 @@
+"""Reporting what a wrapper refuses."""
+
+from sealpoint.codec.events import logger
+from sealpoint.errors import BlockedTypeError, SealpointError
+from sealpoint.policy.allowed import Allowlist
+
+
+def log_refusal(error: SealpointError) -> None:
+    """One record for each refusal, however many wrappers the error passes through."""
+    if vars(error).get("_is_logged"):
+        return
+    vars(error)["_is_logged"] = True
+    kind = type(error).__name__
+    where = {name: getattr(error, name) for name in ("thread_id", "checkpoint_id", "channel")}
+    logger.error("Refused with %s: %s", kind, str(error), extra={**where, "kind": kind})
+
+
+def one_error(errors: list[SealpointError], allowlist: Allowlist) -> SealpointError:
+    """The error for a load that failed in several records: every blocked type, or the first."""
+    blocked = [error for error in errors if isinstance(error, BlockedTypeError)]
+    if len(blocked) < 2 or not any(error.types for error in blocked):
+        return (blocked or errors)[0]
+    merged = allowlist.refusal(
+        [name for error in blocked for name in error.types],
+        [call for error in blocked for call in error.calls],
+    )
+    first = blocked[0]
+    merged.steps = first.steps
+    return merged.locate(first.thread_id, first.checkpoint_id, first.channel)

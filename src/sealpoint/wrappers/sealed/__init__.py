@@ -1,0 +1,1 @@
+"""A saver whose store can neither read nor forge state."""

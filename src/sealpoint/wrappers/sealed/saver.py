@@ -1,0 +1,104 @@
+"""`SealedSaver`."""
+
+import secrets
+from collections.abc import Iterable
+from typing import Any, Self
+
+from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.store.base import BaseStore
+
+from sealpoint.codec.serializer import JsonPlusSerializer
+from sealpoint.errors import ConfigError
+from sealpoint.keys.provider import KeyProvider, checked_provider
+from sealpoint.wrappers.options import SealOptions, parse_seal_options
+from sealpoint.wrappers.policy import standalone_settings
+from sealpoint.wrappers.saver import AnySaver, SaverWrapper
+from sealpoint.wrappers.sealed.operations import SealedOperations
+
+
+class SealedSaver(SaverWrapper):
+    """Encrypts and authenticates every record of a saver.
+
+    `protect(graph, keys=...)` makes one, and derives the allowlist as well. On its own, it keeps
+    the allowlist settings of the saver's serializer.
+    """
+
+    options: SealOptions
+    is_protected: bool
+
+    def __init__(
+        self,
+        saver: AnySaver,
+        keys: KeyProvider,
+        *,
+        accept_unsealed: bool = False,
+        searchable: Iterable[str] = (),
+        compress: bool = False,
+        compact: bool = False,
+        witness: BaseStore | None = None,
+        trust_sealed: bool = False,
+        seal_writes: bool = True,
+    ) -> None:
+        if not isinstance(saver, BaseCheckpointSaver):
+            raise ConfigError(
+                f"SealedSaver takes a saver first, not this {type(saver).__name__}",
+                "Write SealedSaver(saver, keys). A saver's from_conn_string() has to be entered "
+                "with `with`.",
+            )
+        options = parse_seal_options(
+            checked_provider(keys),
+            accept_unsealed=accept_unsealed,
+            searchable=searchable,
+            compress=compress,
+            compact=compact,
+            witness=witness,
+            trust_sealed=trust_sealed,
+            seal_writes=seal_writes,
+        )
+        assert options is not None
+        settings = standalone_settings(saver)
+        original = saver.original if isinstance(saver, SaverWrapper) else saver
+        self._seal(original, JsonPlusSerializer.from_settings(settings), options, False)
+
+    @classmethod
+    def using(
+        cls,
+        saver: AnySaver,
+        serializer: JsonPlusSerializer,
+        options: SealOptions,
+        is_protected: bool = True,
+    ) -> Self:
+        sealed = cls.__new__(cls, saver)
+        sealed._seal(saver, serializer, options, is_protected)
+        return sealed
+
+    def _seal(
+        self,
+        saver: AnySaver,
+        serializer: JsonPlusSerializer,
+        options: SealOptions,
+        is_protected: bool,
+    ) -> None:
+        self.options, self.is_protected = options, is_protected
+        self._attach(serializer, SealedOperations(saver, serializer, options, is_protected))
+
+    def _with_serializer(self, serializer: JsonPlusSerializer) -> Self:
+        return self.using(self.original, serializer, self.options, self.is_protected)
+
+    def rewired(self, serializer: JsonPlusSerializer) -> Self:
+        return self.using(self.original, serializer, self.options)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return SealedSaver.using, (self.original, self.serializer, self.options, self.is_protected)
+
+    def get_next_version(self, current: Any, channel: None) -> Any:
+        """A value's row is bound to its version, and savers draw that from `random`.
+
+        An application that seeds `random` would repeat versions, and so rows could be swapped.
+        """
+        version = self.original.get_next_version(current, channel)
+        if self._operations.inner.backend.values_apart and type(version) is str:
+            count, dot, _ = version.partition(".")
+            if dot and count.isdecimal():
+                return f"{count}.0.{secrets.randbits(60):019}"
+        return version

@@ -1,0 +1,273 @@
+"""Giving a saver or a cache another serializer, without copying it or changing it.
+
+A *view* is an instance of a subclass that shares the original's `__dict__`. So it has the same
+connection, locks and counters at every moment. Only the attributes that lead to a serializer read
+differently: as a stand-in for it, or as a view in turn.
+"""
+
+import inspect
+from collections import UserDict
+from collections.abc import Callable, Iterator, MutableSequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import islice
+from types import MemberDescriptorType, MethodType, ModuleType
+from typing import Any
+
+from langgraph.cache.base import BaseCache
+from langgraph.checkpoint.base import BaseCheckpointSaver
+
+from sealpoint.codec.settings import Settings
+from sealpoint.errors import ConfigError
+
+# How many helper objects may lie between a saver and what it holds.
+_HELPER_DEPTH = 2
+_MOST_ITEMS = 1000
+_MOST_REMEMBERED = 10_000
+# These read no values, so it does no harm that they run on the original.
+_HARMLESS = frozenset(
+    prefix + name
+    for name in ("setup", "close", "clear", "delete_thread", "get_next_version")
+    for prefix in ("", "a")
+)
+
+
+class Wrapper:
+    """The base of sealpoint's own savers and caches, which a takeover does not look into."""
+
+    original: Any
+    """The application's own saver or cache."""
+    settings: Settings
+
+
+def _is_store(thing: object) -> bool:
+    return not {BaseCheckpointSaver, BaseCache}.isdisjoint(type(thing).__mro__)
+
+
+def _is_serializer(thing: object) -> bool:
+    return hasattr(type(thing), "loads_typed")
+
+
+def _attributes(thing: object) -> dict[str, Any]:
+    if not isinstance(thing, type | ModuleType):
+        with suppress(AttributeError):
+            found: dict[str, Any] = object.__getattribute__(thing, "__dict__")
+            return found
+    return {}
+
+
+def _slots(cls: type) -> Iterator[str]:
+    members = (pair for parent in cls.__mro__ for pair in vars(parent).items())
+    return (name for name, member in members if type(member) is MemberDescriptorType)
+
+
+def _leads(value: Any, depth: int) -> bool:
+    """Whether a value is a serializer, a saver or a cache, or is a way to one."""
+    if _is_store(value) or _is_serializer(value):
+        return True
+    if type(value) is MethodType:
+        return _leads(value.__self__, 0)
+    if isinstance(value, dict | list | tuple):
+        items = islice(value.values() if isinstance(value, dict) else value, _MOST_ITEMS)
+        return any(_is_store(item) or _is_serializer(item) for item in list(items))
+    if depth == 0 or inspect.isroutine(value):
+        return False
+    return any(_leads(part, depth - 1) for part in list(_attributes(value).values()))
+
+
+def _leading(thing: object, depth: int) -> dict[str, Any]:
+    """The attributes that a view of a thing has to translate."""
+    slots = {name: getattr(thing, name, None) for name in _slots(type(thing))}
+    found = {name: v for name, v in {**slots, **_attributes(thing)}.items() if _leads(v, depth)}
+    return {"serde": getattr(thing, "serde", None), **found} if _is_store(thing) else found
+
+
+def _depth_inside(thing: object, depth: int) -> int:
+    return _HELPER_DEPTH if _is_store(thing) else max(0, depth - 1)
+
+
+@dataclass
+class Holdings:
+    """All that a saver or a cache holds, at any depth, itself included."""
+
+    stores: list[Any] = field(default_factory=list)
+    leaves: list[Any] = field(default_factory=list)
+    """The stores that hold no other."""
+    serializers: list[tuple[Any, Any]] = field(default_factory=list)
+    """Each with the store that it belongs to."""
+    wrappers: list[Any] = field(default_factory=list)
+
+
+def holdings_of(store: object, *, through_wrappers: bool = False) -> Holdings:
+    found, seen = Holdings(), set()
+
+    def visit(thing: Any, owner: Any, depth: int) -> None:
+        if thing is None or id(thing) in seen:
+            return
+        if _is_serializer(thing):
+            found.serializers.append((thing, owner))
+        elif type(thing) is MethodType:
+            visit(thing.__self__, owner, depth)
+        elif isinstance(thing, dict | list | tuple):
+            for item in list(thing.values() if isinstance(thing, dict) else thing):
+                if _leads(item, 0):
+                    visit(item, owner, depth)
+        elif isinstance(thing, Wrapper):
+            found.wrappers.append(thing)
+            visit(thing.original if through_wrappers else None, owner, depth)
+        else:
+            seen.add(id(thing))
+            before, is_store = len(found.stores) + len(found.wrappers), _is_store(thing)
+            depth = _depth_inside(thing, depth)
+            for part in _leading(thing, depth).values():
+                visit(part, thing if is_store else owner, depth)
+            if is_store:
+                found.leaves += [thing] * (before == len(found.stores) + len(found.wrappers))
+                found.stores.append(thing)
+
+    visit(store, store, _HELPER_DEPTH)
+    return found
+
+
+class Takeover:
+    """The `view` of a saver or a cache.
+
+    `stand_in` gives the replacement for a serializer. `rewire` gives that for one of our own
+    wrappers inside it; without it, such a wrapper is passed by.
+    """
+
+    def __init__(
+        self,
+        store: Any,
+        stand_in: Callable[[Any], Any],
+        rewire: Callable[[Any], Any] | None = None,
+    ) -> None:
+        self._stand_in, self._rewire = stand_in, rewire
+        self._made: dict[int, tuple[Any, Any]] = {}
+        self._originals: dict[int, Any] = {}
+        self._watched = [
+            (each, _attributes(each), _methods(type(each)))
+            for each in holdings_of(store, through_wrappers=rewire is None).stores
+        ]
+        for each, attributes, _ in self._watched:
+            _refuse_bound_inside(each, attributes)
+        self.check()
+        self.view = self.translated(store, _HELPER_DEPTH)
+
+    def check(self) -> None:
+        """Call before each use: an application may wrap a method at any time."""
+        for store, attributes, methods in self._watched:
+            if not methods.isdisjoint(attributes):
+                for name in methods.intersection(attributes):
+                    if not _leads(attributes[name], 0):
+                        raise _bypassed(store, name)
+
+    def translated(self, value: Any, depth: int) -> Any:
+        if made := self._made.get(id(value)):
+            return made[1]
+        if type(value) is MethodType and _leads(value, 0):
+            owner = self.translated(value.__self__, 0)
+            is_view = isinstance(owner, type(value.__self__))
+            return MethodType(value.__func__, owner) if is_view else getattr(owner, value.__name__)
+        if isinstance(value, tuple):
+            return tuple(self.translated(item, 0) for item in value)
+        if isinstance(value, dict | list):
+            return _Entries(self, value) if isinstance(value, dict) else _Items(self, value)
+        if not _leads(value, depth):
+            return value
+        if isinstance(value, Wrapper):
+            result = self._rewire(value) if self._rewire else self.translated(value.original, 0)
+        elif _is_serializer(value):
+            result = self._stand_in(value)
+        else:
+            result = self._view(value, _depth_inside(value, depth))
+        if len(self._made) > _MOST_REMEMBERED:
+            self._made.clear()
+            self._originals.clear()
+        self._made[id(value)], self._originals[id(result)] = (value, result), value
+        return result
+
+    def original(self, value: Any) -> Any:
+        """What a view's code stores must not be a view, since the original shares it."""
+        return self._originals.get(id(value), value)
+
+    def _view(self, thing: Any, depth: int) -> Any:
+        cls: Any = type(thing)
+
+        def attribute(name: str, *, leads: bool) -> property:
+            def read(_: object) -> Any:
+                value = getattr(thing, name)
+                return self.translated(value, depth) if leads else value
+
+            return property(read, lambda _, value: setattr(thing, name, self.original(value)))
+
+        members: dict[str, Any] = {name: attribute(name, leads=False) for name in _slots(cls)}
+        members |= {name: attribute(name, leads=True) for name in _leading(thing, depth)}
+        if hasattr(cls, "__del__"):  # It would close the connection that the two share.
+            members["__del__"] = lambda _: None
+        members |= {"__slots__": (), "__module__": cls.__module__}
+        view = object.__new__(type(cls)(cls.__name__, (cls,), members))
+        object.__setattr__(view, "__dict__", _attributes(thing))
+        return view
+
+
+class _Entries(UserDict[Any, Any]):
+    """A dict of savers, as a view sees it."""
+
+    def __init__(self, takeover: Takeover, data: dict[Any, Any]) -> None:
+        self._takeover, self.data = takeover, data
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._takeover.translated(self.data[key], 0)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self.data[key] = self._takeover.original(value)
+
+    def setdefault(self, key: Any, default: Any = None) -> Any:
+        super().setdefault(key, default)
+        return self[key]
+
+
+class _Items(MutableSequence[Any]):
+    """A list of savers, as a view sees it."""
+
+    def __init__(self, takeover: Takeover, data: list[Any]) -> None:
+        self._takeover, self._data = takeover, data
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._takeover.translated(self._data[index], 0)
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        self._data[index] = self._takeover.original(value)
+
+    def __delitem__(self, index: Any) -> None:
+        del self._data[index]
+
+    def __len__(self) -> int:
+        return len(self._data)
+
+    def insert(self, index: int, value: Any) -> None:
+        self._data.insert(index, self._takeover.original(value))
+
+
+def _methods(cls: type) -> frozenset[str]:
+    members = (pair for parent in cls.__mro__ for pair in vars(parent).items())
+    return frozenset(name for name, member in members if inspect.isfunction(member)) - _HARMLESS
+
+
+def _refuse_bound_inside(store: object, attributes: dict[str, Any]) -> None:
+    """A saver's method that an attribute has wrapped stays bound to that saver."""
+    for name, value in list(attributes.items()):
+        if callable(value) and name not in _HARMLESS and type(value) is not MethodType:
+            inner = value.func if isinstance(value, partial) else inspect.unwrap(value)
+            if type(inner) is MethodType and _leads(inner, 0):
+                raise _bypassed(store, name)
+
+
+def _bypassed(store: object, name: str) -> ConfigError:
+    return ConfigError(
+        f"`{name}` was wrapped on this {type(store).__name__} itself, and so would run without "
+        "the allowlist",
+        "Override the method in a subclass, or wrap it on graph.checkpointer after protect().",
+    )
