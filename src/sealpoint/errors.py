@@ -83,8 +83,8 @@ class ConfigError(SealpointError):
     """The arguments, graph, saver, store or keyring cannot be used as given."""
 
 
-class EncodeError(SealpointError):
-    """A value cannot be stored so that it comes back exactly."""
+class EncodeError(SealpointError, TypeError):
+    """A value cannot be stored. LangGraph's own serializer raises `TypeError` for that."""
 
 
 class BlockedTypeError(SealpointError):
@@ -179,7 +179,11 @@ class SealpointWarning(UserWarning):
 
 
 class UnlistedTypeWarning(SealpointWarning):
-    """A value was stored whole, but its type is not allowed, so loading it will be refused."""
+    """A value was stored whole, but its type is not allowed: a load refuses or flattens it."""
+
+
+class InexactValueWarning(SealpointWarning):
+    """A value has no exact form, and was stored as an equal plain value or as its data."""
 
 
 class DroppedFieldWarning(SealpointWarning):

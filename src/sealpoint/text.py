@@ -1,27 +1,16 @@
 """Text that crosses a trust line: files that people save, and strings that a store holds."""
 
-import codecs
 import contextlib
+import json
 import os
 import traceback
 
 _OWN_FOLDER = os.path.dirname(__file__) + os.sep
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 
 
 def decode_saved(data: bytes) -> str:
     """Decode a file as editors and shells save it. Undecodable bytes become U+FFFD."""
-    for mark, encoding in _BYTE_ORDER_MARKS:
-        if data.startswith(mark):
-            return data.decode(encoding, "replace")
-    if b"\0" in data[:2]:
-        return data.decode("utf-16-be" if data[0] == 0 else "utf-16-le", "replace")
-    return data.decode("utf-8-sig", "replace")
+    return data.decode(json.detect_encoding(data), "replace")
 
 
 def printable(value: object, limit: int = 200) -> str:

@@ -155,11 +155,11 @@ def derived(graph):
         (Partial, "Partial Other Leaf"),
         (NotValues, "NotValues"),
         (Shape, "Circle Leaf"),
-        (round_trips.Pet, "Pet Dog"),
+        (round_trips.Pet, "Pet Dog ForeignPet"),
         (Annotated[list[Leaf], DeltaChannel(lambda held, new: held)], "Leaf"),
         (Annotated[list, Topic(Leaf)], "Leaf"),
         *((broad, "") for broad in (Any, object, pydantic.BaseModel, pydantic.v1.BaseModel)),
-        *((broad, "") for broad in (enum.Enum, enum.IntEnum, Serializable, Runnable, AnyMessage)),
+        *((broad, "") for broad in (enum.Enum, enum.IntEnum, Serializable, Runnable)),
     ],
     ids=lambda part: repr(part)[:40],
 )
@@ -169,7 +169,8 @@ def test_annotation_forms(hint, expected):
 
 def test_includes_what_langgraph_derives():
     graph = refund_app.graph
-    assert build_serde_allowlist(schemas=[refund_app.State]) == allowlist(graph)
+    stocks = build_serde_allowlist(schemas=[refund_app.State])
+    assert stocks <= allowlist(graph) <= stocks | allowlist(pausing(None, holding(AnyMessage)))
     assert allowlist(graph.builder) == allowlist(graph)
 
 

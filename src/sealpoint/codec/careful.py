@@ -2,18 +2,19 @@
 
 from typing import Any
 
-from sealpoint.codec import inert, wire
+from sealpoint.codec import carriers, inert, wire
 from sealpoint.codec.events import emit, logger
 from sealpoint.codec.kinds.base import malformed
 from sealpoint.codec.kinds.enums import MemberGone
-from sealpoint.codec.objects.base import ObjectKind
+from sealpoint.codec.objects.base import FIELD_CODES, ObjectKind, exact_payload
 from sealpoint.codec.objects.changes import Repair
 from sealpoint.codec.objects.gone import Gone
 from sealpoint.codec.registry import NotFound
+from sealpoint.codec.signals import pass_on
 from sealpoint.codec.verdict import Judge
 from sealpoint.errors import BlockedTypeError, SealpointError
 from sealpoint.policy.allowed import Call
-from sealpoint.policy.names import TypeName
+from sealpoint.policy.names import TypeName, spell, without_arguments
 
 
 class CarefulLoad:
@@ -25,6 +26,7 @@ class CarefulLoad:
         self._position = iter(self._nodes)
         self._repair = Repair.NONE
         self._gone: list[Gone] = []
+        self._flat: set[inert.Node] = set()
         self._paths_left = 10
 
     def run(self) -> Any:
@@ -57,20 +59,52 @@ class CarefulLoad:
             self._log_once(self._registry.allowlist.refusal([name]))
 
     def _blocked_in(self, node: inert.Node) -> tuple[list[TypeName], Call | None]:
-        name = node.name
+        code, record, is_flat = self._judge.unwrapped(node.code, node.record)
+        if is_flat:
+            self._note_flat(node)
+        name = inert.name_in(code, record)
         if name is None:
             return [], None
-        if method := inert.foreign_method(node.code, node.record):
+        if method := inert.foreign_method(code, record):
             emit("msgpack_method_blocked", name, method)
             return [], (*name, method)
-        named = (name, *inert.other_names_in(node.code, node.record))
+        named = (name, *inert.other_names_in(code, record))
         unlisted = [name for name in named if not self._registry.admits(name)]
         for blocked in unlisted:
-            if node.code == wire.METHOD and node.record[3] == wire.ISO_METHOD:
+            if code == wire.METHOD and record[3] == wire.ISO_METHOD:
                 emit("msgpack_method_blocked", blocked, wire.ISO_METHOD)
             else:
                 emit("msgpack_blocked", blocked)
         return unlisted, None
+
+    def _note_flat(self, node: inert.Node) -> None:
+        self._flat.add(node)
+        carrier = carriers.opened(node.code, node.record)
+        if carrier and carrier.whole:
+            name = without_arguments((carrier.whole[1][0], carrier.whole[1][1]))
+            if self._registry.first_time(("flattened", name)):
+                logger.warning(
+                    "Returning plain data for %s, which is not allowed or not imported.",
+                    spell(name),
+                )
+
+    def _flattened_fields(self, kind: ObjectKind, node: inert.Node) -> list[str]:
+        """The fields that hold a flattened object, other than inside an object of their own."""
+        record = self._judge.unwrapped(node.code, node.record)[1]
+        fields = kind.named_fields(exact_payload(record))
+        return [name for name, value in fields.items() if self._holds_flat(value)]
+
+    def _holds_flat(self, value: Any) -> bool:
+        pending = [value]
+        while pending:
+            item = pending.pop()
+            if type(item) is inert.Node:
+                if item in self._flat:
+                    return True
+                pending += [] if item.has_fields else [item.payload]
+            elif type(item) in (list, dict):
+                pending += item.values() if type(item) is dict else item
+        return False
 
     def _build(self, codes: list[int], records: list[Any]) -> list[Any]:
         return [
@@ -80,11 +114,16 @@ class CarefulLoad:
 
     def _build_one(self, code: int, record: Any, node: inert.Node) -> Any:
         try:
-            read = self._judge.reader(code, record)
-            if self._repair and node.name and code < wire.NUMPY_ARRAY:
-                kind = self._judge.kind(node.name, record)
+            outer = record
+            code, record, _ = self._judge.unwrapped(code, record)
+            read = self._judge.reader(code, record, is_carried=record is not outer)
+            if (self._repair or self._flat) and code in FIELD_CODES:
+                kind = self._judge.kind((record[0], record[1]), record)
                 if isinstance(kind, ObjectKind) and kind.code == code:
-                    return kind.restore(record, self._repair)
+                    is_own = self._flat and not kind.is_framework
+                    flattened = self._flattened_fields(kind, node) if is_own else []
+                    if self._repair or flattened:
+                        return kind.restore(record, self._repair, flattened)
             return read(record)
         except SealpointError as error:
             if isinstance(error, MemberGone) and code == wire.SINGLE_ARG:
@@ -98,7 +137,8 @@ class CarefulLoad:
             failure = error
         except (Warning, RecursionError, MemoryError):
             raise
-        except Exception:
+        except Exception as error:
+            pass_on(error)
             failure = malformed(node.name)
         # Raised out here, so that it carries no exception that quotes stored values.
         raise self._located(failure, node)

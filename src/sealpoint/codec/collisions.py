@@ -35,7 +35,7 @@ def spread(keys: Collection[Any]) -> Any:
 def check_tuple_keys(data: bytes) -> None:
     """ormsgpack builds a map's dict by itself, so its keys have to be looked at beforehand."""
     if _LARGE_MAP.search(data):
-        for keys in _tuple_keys(data):
+        for keys, _ in _containers(data):
             if len(keys) > _MOST_COLLISIONS:
                 spread([_as_key(key) for key in keys])
 
@@ -45,8 +45,13 @@ def _as_key(data: bytes) -> Any:
     return key
 
 
-def _tuple_keys(data: bytes) -> Iterator[list[bytes]]:
-    """The encoded array keys of each map, as far as the data goes."""
+def nesting_of(data: bytes) -> int:
+    """How deep the arrays and maps go in what may be damaged."""
+    return max((depth for _, depth in _containers(data)), default=0)
+
+
+def _containers(data: bytes) -> Iterator[tuple[list[bytes], int]]:
+    """A map's encoded array keys, and the depth, of each container as far as the data goes."""
     # For each open container: the items left, a map's array keys, and where it starts.
     stack: list[list[Any]] = [[1, None, 0]]
     at = 0
@@ -75,5 +80,5 @@ def _tuple_keys(data: bytes) -> Iterator[list[bytes]]:
             if top[0]:
                 break
             _, keys, start = stack.pop()
-            yield keys or []
-    yield from (keys for _, keys, _ in stack if keys)
+            yield keys or [], len(stack)
+    yield from ((keys or [], depth) for depth, (_, keys, _) in enumerate(stack))

@@ -1,7 +1,7 @@
 """Stored records to values, under the allowlist.
 
-The quick way looks up each record's reader and calls it. If anything is blocked or fails, the
-load starts again as a `CarefulLoad`, which lists every blocked type and knows where it is.
+The quick way looks up each record's reader and calls it. If anything is blocked, flattened or
+fails, the load starts again as a `CarefulLoad`, which knows where it is.
 """
 
 from typing import Any
@@ -9,8 +9,13 @@ from typing import Any
 from sealpoint.codec import inert
 from sealpoint.codec.careful import CarefulLoad
 from sealpoint.codec.registry import Registry
-from sealpoint.codec.verdict import Judge
+from sealpoint.codec.signals import pass_on
+from sealpoint.codec.verdict import Judge, Reader
 from sealpoint.errors import LimitError
+
+
+class _NeedsCare(Exception):
+    """An object comes back flattened, which the objects around it have to know."""
 
 
 class Decoder:
@@ -25,8 +30,8 @@ class Decoder:
             return inert.unpack_tagged(tag, data, self._limits, self._build)
         except (LimitError, Warning):
             raise
-        except Exception:
-            pass
+        except Exception as error:
+            pass_on(error)
         try:
             return CarefulLoad(self._judge, tag, data, returns_data=self._returns_data).run()
         except (RecursionError, MemoryError):
@@ -44,7 +49,14 @@ class Decoder:
             try:
                 read = readers[codes[at], record[0], record[1]]
             except (LookupError, TypeError):
-                read = self._judge.reader(codes[at], record)
+                read = self._first_read(codes[at], record)
             built.append(read(record))
             at += 1  # noqa: SIM113
         return built
+
+    def _first_read(self, code: int, record: Any) -> Reader:
+        code, inner, is_flat = self._judge.unwrapped(code, record)
+        if is_flat:
+            raise _NeedsCare
+        read = self._judge.reader(code, inner, is_carried=inner is not record)
+        return read if inner is record else lambda _: read(inner)

@@ -7,17 +7,13 @@ from sealpoint.codec.wire import JSON_ENVELOPE, Build, depth_of
 from sealpoint.errors import CorruptDataError, LimitError
 from sealpoint.jsontext import parse_json
 from sealpoint.limits import Limits
+from sealpoint.policy.allowed import langchain_name
 from sealpoint.policy.names import TypeName, name_of
 from sealpoint.policy.safe import MESSAGES
 
-# LangChain's envelopes keep the import paths of its first release.
-_LANGCHAIN_NAMES: dict[TypeName, TypeName] = {
-    ("langchain.schema.document", "Document"): ("langchain_core.documents.base", "Document"),
-    **{
-        (module, cls.__name__): name_of(cls)
-        for cls in MESSAGES
-        for module in ("langchain.schema.messages", "langchain.schema", "langchain_core.messages")
-    },
+_MESSAGE_MODULES = ("langchain.schema.messages", "langchain.schema", "langchain_core.messages")
+_MESSAGE_NAMES: dict[TypeName, TypeName] = {
+    (module, cls.__name__): name_of(cls) for cls in MESSAGES for module in _MESSAGE_MODULES
 }
 
 
@@ -27,9 +23,8 @@ def unpack_json(data: bytes, limits: Limits, build: Build) -> Any:
     def revive(value: dict[str, Any]) -> Any:
         if not _is_envelope(value):
             return value
-        *path, last = value["id"]
-        name = ".".join(path), last
-        return build([JSON_ENVELOPE], [[*_LANGCHAIN_NAMES.get(name, name), value]])[0]
+        name = langchain_name(tuple(value["id"]))
+        return build([JSON_ENVELOPE], [[*_MESSAGE_NAMES.get(name, name), value]])[0]
 
     # Parsed twice, so that nothing is built from a damaged record, and errors stay apart.
     try:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any
 
 from sealpoint.codec import tags, wire
@@ -14,7 +15,9 @@ from sealpoint.policy.names import TypeName
 UNPACKERS = {"msgpack": wire.unpack, "json": unpack_json}
 
 _FIELD_CODES = (wire.KEYWORDS, wire.PYDANTIC_V1, wire.PYDANTIC_V2)
-_NAMED_CODES = (*range(wire.NUMPY_ARRAY), wire.JSON_ENVELOPE)
+_NAMED_CODES = (*wire.NAMED_CODES, wire.JSON_ENVELOPE, wire.CARRIED)
+# The steps below this one are the format's own, which the application would not know.
+_INTERNAL = object()
 _JSON_METHODS = (None, "construct", "model_construct", "fromhex", wire.ISO_METHOD)
 
 
@@ -52,7 +55,7 @@ def name_in(code: int, record: Any) -> TypeName | None:
         raise CorruptDataError("A stored extension record does not name a type")
     if code == wire.NUMPY_ARRAY:
         return "numpy", "ndarray"
-    if code in (wire.DELTA_SNAPSHOT, wire.TRANSCRIPT_REF):
+    if code in (wire.DELTA_SNAPSHOT, wire.TRANSCRIPT_REF, wire.AS_IT_IS):
         return None
     raise CorruptDataError(f"A stored record has the unknown extension code {code}")
 
@@ -62,6 +65,8 @@ def sort_of(code: int, record: Any) -> tuple[Any, ...] | None:
     if code > wire.PYDANTIC_V2 or type(record) is not list or len(record) < 3:
         return None
     if type(record[0]) is not str or type(record[1]) is not str:
+        return None
+    if "[=" in record[1]:
         return None
     if len(record) == 3 or code < wire.KEYWORDS:
         return code, record[0], record[1]
@@ -132,6 +137,7 @@ def unpack_tagged(tag: str, data: bytes, limits: Limits, build: wire.Build) -> A
 
 def path_to(root: Any, target: Node) -> tuple[object, ...]:
     stack: list[tuple[Any, Any]] = [(root, None)]
+    seen: dict[int, Any] = {}
     while stack:
         value, trail = stack.pop()
         if value is target:
@@ -139,8 +145,11 @@ def path_to(root: Any, target: Node) -> tuple[object, ...]:
             while trail:
                 step, trail = trail
                 steps.append(step)
-            return tuple(step for step in reversed(steps) if step is not ...)
-        stack += [(child, (step, trail)) for step, child in _children(value)]
+            steps = list(takewhile(lambda step: step is not _INTERNAL, reversed(steps)))
+            return tuple(step for step in steps if step is not ...)
+        if id(value) not in seen:
+            seen[id(value)] = value
+            stack += [(child, (step, trail)) for step, child in _children(value)]
     return ()
 
 
@@ -153,13 +162,14 @@ def _children(value: Any) -> Iterator[tuple[object, Any]]:
         if value.code not in _NAMED_CODES or type(value.record) is not list:
             yield ..., value.record
             return
-        yield from ((..., part) for part in value.record[3:])
         if len(value.record) < 3:
             return
-        if value.has_fields:
-            yield from (
-                (Attribute(key) if type(key) is str else key, item)
-                for key, item in value.payload.items()
-            )
-        else:
+        # A path is looked for from the end, so the object's own names are tried first.
+        yield _INTERNAL, value.record[3:]
+        notes = value.record[-1] if value.code in _FIELD_CODES and len(value.record) > 4 else None
+        named = [notes.get("exact"), notes.get("attributes")] if type(notes) is dict else []
+        if not value.has_fields:
             yield ..., value.payload
+        for fields in [value.payload] * value.has_fields + named:
+            for key, item in fields.items() if type(fields) is dict else ():
+                yield Attribute(key) if type(key) is str else key, item

@@ -1,6 +1,7 @@
 """Finding the kind of a class, and the class of a stored name, under one allowlist."""
 
 import dataclasses
+import datetime as dt
 import enum
 import importlib
 import re
@@ -14,15 +15,16 @@ from sealpoint.codec.kinds.base import Form, Kind, Upgrade, ValueKind
 from sealpoint.codec.kinds.custom import Codec, CodecKind
 from sealpoint.codec.kinds.enums import EnumKind
 from sealpoint.codec.kinds.subclasses import SubclassKind, is_pure_python
+from sealpoint.codec.objects.mapped import is_mapped
 from sealpoint.codec.objects.models import ModelKind
 from sealpoint.codec.objects.models_v1 import ModelV1Kind
-from sealpoint.codec.objects.records import DataclassKind, NamedTupleKind
+from sealpoint.codec.objects.records import DataclassKind, MappedDataclassKind, NamedTupleKind
 from sealpoint.errors import EncodeError, RestoreError
 from sealpoint.limits import Limits
 from sealpoint.policy import shapes
 from sealpoint.policy.allowed import Allowlist, preferred
 from sealpoint.policy.names import TypeName, find_loaded, name_of, spell, without_arguments
-from sealpoint.policy.safe import NAME_OF_SAFE, OPTIONAL_NAMES
+from sealpoint.policy.safe import OPTIONAL_NAMES
 
 FORMS = {**scalars.FORMS, **containers.FORMS, **times.FORMS, **libraries.FORMS}
 _LIBRARY_MODULES = {"numpy": "arrays", "pandas": "frames", "dateutil": "zones", "pytz": "zones"}
@@ -43,6 +45,7 @@ class Registry:
         *,
         builds_everything: bool,
         notes_unlisted: bool,
+        trusts: bool,
         codecs: Iterable[Codec[Any]],
         upgrades: Mapping[type, Upgrade],
         limits: Limits,
@@ -53,12 +56,13 @@ class Registry:
         self.builds_everything = builds_everything
         self.limits = limits
         self.upgrades = dict(upgrades)
-        self.unlisted: list[TypeName] = []
-        """Written types that the next load will refuse, not yet warned about."""
+        self.trusts = trusts
+        self.unlisted: list[tuple[TypeName, bool]] = []
+        """Written types that are not allowed nor yet warned about, and if each is in a carrier."""
         self._notes_unlisted = notes_unlisted
         self._codecs = {codec.cls: codec for codec in codecs}
         self._events: set[object] = set()
-        self._kinds: dict[type, Kind | None] = {kind.cls: kind for kind in libraries.MARKERS}
+        self.kinds: dict[type, Kind | None] = {kind.cls: kind for kind in libraries.MARKERS}
         self._forms: dict[type, Form] = {
             **FORMS,
             re.Pattern: scalars.pattern_form(limits),
@@ -72,9 +76,9 @@ class Registry:
         return True
 
     def kind_of(self, cls: type) -> Kind | None:
-        if cls not in self._kinds:
-            self._kinds[cls] = self._plan(cls)
-        return self._kinds[cls]
+        if cls not in self.kinds:
+            self.kinds[cls] = self._plan(cls)
+        return self.kinds[cls]
 
     def _plan(self, cls: type) -> Kind | None:
         origin = shapes.generic_parts(cls)[0]
@@ -122,13 +126,21 @@ class Registry:
         if base := shapes.value_base(cls):
             is_plain = is_pure_python(cls, base) and cls is not bool
             return SubclassKind(cls, name, base, self._forms[base]) if is_plain else None
+        if issubclass(cls, dt.tzinfo):
+            # Its attributes may be anything, so an undeclared one is stored as its offset.
+            is_plain = is_pure_python(cls, dt.tzinfo) and bool(self.allowlist.stored_name(cls))
+            return SubclassKind(cls, name, dt.tzinfo, times.OWN_ZONE) if is_plain else None
         if dataclasses.is_dataclass(cls) and is_pure_python(cls, object):
-            return DataclassKind(cls, name, self)
+            return (MappedDataclassKind if is_mapped(cls) else DataclassKind)(cls, name, self)
         return None
 
     def admits(self, name: TypeName) -> bool:
         """The verdict on a stored name."""
-        return self.builds_everything or self.allowlist.lists(name)
+        if self.builds_everything or self.allowlist.lists(name):
+            return True
+        held = find_loaded(without_arguments(name)) if self.trusts else False
+        # A module that is not imported makes a load fail, but is no sign of a forgery.
+        return held is None or (isinstance(held, type) and shapes.needs_listing(held))
 
     def is_allowed(self, cls: type) -> bool:
         origin = shapes.generic_parts(cls)[0]
@@ -137,12 +149,22 @@ class Registry:
         return self.allowlist.stored_name(origin) is not None
 
     def name_for_writing(self, cls: type) -> TypeName:
+        if name := self._unlisted_name(cls):
+            self.note_unlisted([name], is_carried=False)
+        return self._name(shapes.generic_parts(cls)[0])
+
+    def unlisted_in(self, kind: Kind) -> list[TypeName]:
+        """The classes that this kind's records name and an enforcing load does not allow."""
+        is_fixed = kind in libraries.MARKERS or kind.name in OPTIONAL_NAMES
+        own = [] if is_fixed or isinstance(kind, CodecKind) else [kind.cls]
+        return list(filter(None, map(self._unlisted_name, (*own, *kind.mentions()))))
+
+    def _unlisted_name(self, cls: type) -> TypeName | None:
+        """Raises if a load could not find the class at all."""
         cls = shapes.generic_parts(cls)[0]
-        if name := self.allowlist.stored_name(cls):
-            return name
         name = name_of(cls)
-        if name in OPTIONAL_NAMES:
-            return name
+        if self.allowlist.stored_name(cls) or name in OPTIONAL_NAMES:
+            return None
         if find_loaded(name) is not cls or self.allowlist.lists(name):
             raise EncodeError(
                 f"The class {spell(name)} could not be found again at load: it is defined in a "
@@ -150,17 +172,12 @@ class Registry:
                 "Declare it in the graph's state, pass the class itself in allow=, or move it to "
                 "the top of a module under a name of its own.",
             )
-        if self._notes_unlisted and self.first_time(("unlisted", name)):
-            self.unlisted.append(name)
-        return name
+        return name if self._notes_unlisted else None
 
-    def check_writable(self, kind: Kind) -> None:
-        """Raise unless a load could find the classes that this kind's records name."""
-        is_fixed = kind in libraries.MARKERS or kind.name in OPTIONAL_NAMES
-        if not (is_fixed or isinstance(kind, CodecKind) or kind.cls in NAME_OF_SAFE):
-            self.name_for_writing(kind.cls)
-        for cls in kind.mentions():
-            self.name_for_writing(cls)
+    def note_unlisted(self, names: list[TypeName], *, is_carried: bool) -> None:
+        for name in names:
+            if not self.trusts and self.first_time(("unlisted", name, is_carried)):
+                self.unlisted.append((name, is_carried))
 
     def resolve(self, name: TypeName) -> type:
         found = self.candidates(name)
@@ -169,7 +186,7 @@ class Registry:
         raise self.ambiguous(name)
 
     def candidates(self, name: TypeName) -> list[Any]:
-        """What a stored name may stand for. Only `builds_everything` goes beyond the table."""
+        """What a stored name may stand for. Only `builds_everything` imports what it names."""
         found: list[Any] = []
         if self.builds_everything and name in OPTIONAL_NAMES:
             _import(OPTIONAL_NAMES[name])
@@ -177,12 +194,15 @@ class Registry:
             found = self.allowlist.find(name)
         elif not self.admits(name):
             raise self.allowlist.refusal([name])
+        elif self.trusts and (held := find_loaded(without_arguments(name))) is not None:
+            found = [held]
         if not found and self.builds_everything:
             found = _import(without_arguments(name))
         if not found:
             raise NotFound(
                 f"The store names {spell(name)}, but no such class can be found",
-                f'If it was renamed or moved, pass renames={{"{spell(name)}": TodaysClass}}.',
+                f'If it was renamed or moved, pass renames={{"{spell(name)}": TodaysClass}}.'
+                + self.trusts * " Otherwise import its module at start-up, or allow the class.",
             )
         return found
 

@@ -2,7 +2,9 @@
 
 import pickle
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import replace
 from functools import cached_property
 from types import MappingProxyType
@@ -19,14 +21,17 @@ from sealpoint.codec.encoder import Encoder
 from sealpoint.codec.kinds.base import Upgrade
 from sealpoint.codec.kinds.custom import Codec
 from sealpoint.codec.settings import Settings
+from sealpoint.codec.signals import tolerating
+from sealpoint.codec.walk import Loss
 from sealpoint.errors import CorruptDataError, EncodeError, ProtectionWarning, UnlistedTypeWarning
 from sealpoint.limits import DEFAULT_LIMITS, Limits
 from sealpoint.policy.allowed import allow_line
-from sealpoint.policy.names import TypeSpec, spell
+from sealpoint.policy.names import TypeName, TypeSpec, spell
 
 NOTHING: Mapping[Any, Any] = MappingProxyType({})
 _FROM_ENVIRONMENT: Any = object()
 _MOST_WIDENED = 100
+_being_stored: ContextVar[Sequence[tuple[str, Any]]] = ContextVar("being_stored", default=())
 
 
 class JsonPlusSerializer(jsonplus.JsonPlusSerializer):
@@ -60,15 +65,16 @@ class JsonPlusSerializer(jsonplus.JsonPlusSerializer):
                 ProtectionWarning,
                 stacklevel=2,
             )
+        stock = _stock_arguments(
+            allowed_msgpack_modules=allowed_msgpack_modules,
+            allowed_json_modules=allowed_json_modules,
+            pickle_fallback=pickle_fallback,
+            __unpack_ext_hook__=__unpack_ext_hook__,
+        )
         self._configure(
-            Settings(
-                allowed=parse.parse_entries(allowed_msgpack_modules, "allowed_msgpack_modules"),
-                builds_everything=allowed_msgpack_modules is True,
-                json_allowed=parse.parse_json_entries(allowed_json_modules),
-                json_builds_everything=allowed_json_modules is True,
+            replace(
+                stock,
                 on_blocked=on_blocked,
-                pickle_fallback=pickle_fallback,
-                hook=__unpack_ext_hook__,
                 renames=parse.parse_renames(renames),
                 upgrades=parse.parse_upgrades(upgrades),
                 codecs=parse.parse_codecs(codecs),
@@ -90,7 +96,8 @@ class JsonPlusSerializer(jsonplus.JsonPlusSerializer):
         self.settings = settings
         self.pickle_fallback = settings.pickle_fallback
         self.registry = settings.registry()
-        self._encode = Encoder(self.registry).encode
+        self._encoder = Encoder(self.registry)
+        self._encode = self._encoder.encode
         self._decode = Decoder(self.registry, returns_data=settings.on_blocked == "data").decode
         self._unlisted = self.registry.unlisted
         self._widened: dict[frozenset[parse.Entry], Self] = {}
@@ -98,9 +105,7 @@ class JsonPlusSerializer(jsonplus.JsonPlusSerializer):
     @cached_property
     def _json_decoder(self) -> Decoder:
         settings = self.settings
-        is_wider = settings.json_allowed or settings.json_builds_everything
-        registry = settings.registry(for_json=True) if is_wider else self.registry
-        return Decoder(registry, returns_data=settings.on_blocked == "data")
+        return Decoder(settings.registry(for_json=True), returns_data=settings.on_blocked == "data")
 
     def with_msgpack_allowlist(self, extra_allowlist: Iterable[TypeSpec]) -> Self:
         """A serializer that also allows these types; this one, if that changes nothing."""
@@ -132,30 +137,63 @@ class JsonPlusSerializer(jsonplus.JsonPlusSerializer):
             if len(obj) > self.settings.limits.max_bytes:
                 raise self.settings.limits.exceeded("max_bytes", "A value")
             return cls.__name__, bytes(obj)
+        losses: list[Loss] = []
         try:
-            return "msgpack", self._encode(obj)
-        except EncodeError as error:
-            if not self.pickle_fallback or cls is TranscriptWrite:
-                raise
-            try:
+            data = self._encode(obj, losses)
+        except EncodeError:
+            if cls is not TranscriptWrite and (pickled := self._pickled(obj)):
+                return pickled
+            raise
+        if losses:
+            if pickled := self._pickled(obj):
+                return pickled
+            channel = next((name for name, value in _being_stored.get() if value is obj), None)
+            for loss in losses:
+                self._encoder.warn_of(loss, channel)
+        return "msgpack", data
+
+    @staticmethod
+    @contextmanager
+    def storing(values: Iterable[tuple[str, Any]]) -> Iterator[None]:
+        """Around a saver's write of these channels' values, so that a warning can name one."""
+        token = _being_stored.set(list(values))
+        try:
+            yield
+        finally:
+            _being_stored.reset(token)
+
+    def as_declared(self, channel_values: dict[str, Any]) -> dict[str, Any]:
+        """A checkpoint's values, with a list for any tuple in a channel that is declared a list.
+
+        Stock makes one at every load, and reducers such as `add_messages` need it.
+        """
+        for channel in self.settings.list_channels:
+            if type(value := channel_values.get(channel)) is tuple:
+                error = EncodeError("The channel is declared as a list", "Give it a list.")
+                self._encoder.warn_of(Loss(tuple, (), error), channel)
+                channel_values = {**channel_values, channel: list(value)}
+        return channel_values
+
+    def _pickled(self, obj: Any) -> tuple[str, bytes] | None:
+        if self.pickle_fallback:
+            with tolerating():
                 return "pickle", pickle.dumps(obj)
-            except Exception:
-                raise error from None
+        return None
 
     def warn_of_unlisted(self, stacklevel: int = 1) -> None:
         """A saver runs in the background, with no frame of the application's to point at."""
-        names = []
-        while self._unlisted:
-            try:
-                names.append(self._unlisted.pop())
-            except IndexError:  # Another thread has taken it.
-                break
-        if names:
-            load = 'A load with mode="enforce"' if self.settings.reports else "The next load"
+        names: dict[bool, list[TypeName]] = {}
+        with suppress(IndexError):  # Another thread has taken the last one.
+            while self._unlisted:
+                name, is_carried = self._unlisted.pop()
+                names.setdefault(is_carried, []).append(name)
+        load = 'A load with mode="enforce"' if self.settings.reports else "The next load"
+        for is_carried, found in sorted(names.items()):
+            fate = "give plain data, as LangGraph does" if is_carried else "be blocked"
             warnings.warn(
-                f"Stored whole, but not on the allowlist: {', '.join(map(spell, sorted(names)))}. "
-                f"{load} will be blocked. Declare the type in the graph's state, or pass "
-                f"{allow_line(sorted(names))} to protect().",
+                f"Stored whole, but not on the allowlist: {', '.join(map(spell, sorted(found)))}. "
+                f"{load} will {fate}. Declare the type in the graph's state, or pass "
+                f"{allow_line(sorted(found))} to protect().",
                 UnlistedTypeWarning,
                 stacklevel=stacklevel,
             )
@@ -195,12 +233,17 @@ def settings_of(serde: object) -> Settings | None:
         return serde.settings
     if type(serde) is not jsonplus.JsonPlusSerializer:
         return None
-    stock = stock_settings(serde)
+    return _stock_arguments(**stock_settings(serde))
+
+
+def _stock_arguments(**given: Any) -> Settings:
+    for_msgpack, for_json = given["allowed_msgpack_modules"], given["allowed_json_modules"]
     return Settings(
-        allowed=parse.parse_entries(stock["allowed_msgpack_modules"], "allowed_msgpack_modules"),
-        builds_everything=stock["allowed_msgpack_modules"] is True,
-        json_allowed=parse.parse_json_entries(stock["allowed_json_modules"]),
-        json_builds_everything=stock["allowed_json_modules"] is True,
-        pickle_fallback=stock["pickle_fallback"],
-        hook=stock["__unpack_ext_hook__"],
+        allowed=parse.parse_entries(for_msgpack, "allowed_msgpack_modules"),
+        builds_everything=for_msgpack is True,
+        json_allowed=parse.parse_json_entries(for_json),
+        json_builds_everything=for_json is True,
+        json_is_limited=for_json is not None and for_json is not True,
+        pickle_fallback=given["pickle_fallback"],
+        hook=given["__unpack_ext_hook__"],
     )

@@ -31,6 +31,8 @@ class Settings:
     """Its records are sealed by the application itself, so their classes need no listing."""
     json_allowed: frozenset[Entry] = frozenset()
     json_builds_everything: bool = False
+    json_is_limited: bool = False
+    """JSON rows build only `json_allowed`, whatever the other rows may."""
     may_import: bool = True
     on_blocked: Literal["data", "raise"] = "raise"
     pickle_fallback: bool = False
@@ -39,6 +41,8 @@ class Settings:
     upgrades: Mapping[type, Upgrade] = field(default_factory=dict)
     codecs: tuple[Codec[Any], ...] = ()
     limits: Limits = DEFAULT_LIMITS
+    list_channels: frozenset[str] = frozenset()
+    """The channels that the graph declares as lists."""
 
     def __post_init__(self) -> None:
         if self.on_blocked not in ("data", "raise"):
@@ -47,12 +51,15 @@ class Settings:
             raise ConfigError("limits must be a sealpoint.Limits")
 
     def registry(self, *, for_json: bool = False) -> Registry:
-        entries = [*self.allowed, *(codec.cls for codec in self.codecs)]
+        is_limited = for_json and self.json_is_limited
+        entries = [*(() if is_limited else self.allowed), *(codec.cls for codec in self.codecs)]
         entries += self.json_allowed if for_json else ()
+        is_open = self.builds_everything or (for_json and self.json_builds_everything)
         return Registry(
             Allowlist(entries, self.renames, may_import=self.may_import),
-            builds_everything=self.builds_everything or (for_json and self.json_builds_everything),
+            builds_everything=is_open and not is_limited,
             notes_unlisted=self.reports or not self.builds_everything,
+            trusts=self.trusts and not for_json,
             codecs=self.codecs,
             upgrades=self.upgrades,
             limits=self.limits,
@@ -64,6 +71,7 @@ class Settings:
             self,
             allowed=self.allowed | other.allowed,
             json_allowed=self.json_allowed | other.json_allowed,
+            list_channels=self.list_channels | other.list_channels,
             renames={**other.renames, **self.renames},
             upgrades={**other.upgrades, **self.upgrades},
             codecs=(*other.codecs, *self.codecs),

@@ -89,9 +89,10 @@ class _Inspector:
         if known := self._known.get(sort):
             uses, shapes = known
             survey.uses += uses
-        elif (name := inert.name_in(code, record)) is None:
-            return
         else:
+            code, record, _ = self._judge.unwrapped(code, record)
+            if (name := inert.name_in(code, record)) is None:
+                return
             start = len(survey.uses)
             shapes = self._judged(name, code, record, survey)
             if sort and not survey.calls and len(self._known) < _MOST_REMEMBERED:
@@ -105,6 +106,7 @@ class _Inspector:
 
     def _judged(self, name: TypeName, code: int, record: Any, survey: Survey) -> Container[type]:
         """Note a record's names and calls. Returns the types that its payload may have."""
+        first = len(survey.uses)
         survey.uses.append(self.use(name, is_imported_by_stock=code != wire.METHOD))
         survey.uses += map(self.use, inert.other_names_in(code, record))
         try:
@@ -112,6 +114,8 @@ class _Inspector:
             kind = self._judge.kind(name, record)
         except BlockedTypeError as error:
             survey.calls |= error.calls
+            if error.types and survey.uses[first][1] != "blocked":
+                survey.uses[first] = without_arguments(name), "blocked", is_suspicious(name)
         except RestoreError:
             pass  # The class, or its Codec, is in the application and not in this process.
         else:

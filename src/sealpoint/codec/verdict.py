@@ -1,21 +1,24 @@
 """The one verdict on a record: which function may build it. Loads and scans both ask here."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
-from sealpoint.codec import inert, wire
+from sealpoint.codec import carriers, inert, wire
 from sealpoint.codec.events import emit, logger
-from sealpoint.codec.kinds.base import Kind, malformed
+from sealpoint.codec.kinds.base import Kind, Malformed, malformed
 from sealpoint.codec.kinds.custom import CODEC_MARK, CodecKind, constructor_reader
 from sealpoint.codec.kinds.libraries import MARKERS
-from sealpoint.codec.registry import Registry
+from sealpoint.codec.objects.base import FIELD_CODES, ObjectKind
+from sealpoint.codec.registry import NotFound, Registry
 from sealpoint.errors import RestoreError
 from sealpoint.policy.allowed import allow_line, preferred
 from sealpoint.policy.names import TypeName, spell, without_arguments
 from sealpoint.policy.safe import SAFE_NAMES
+from sealpoint.policy.suspicion import is_never_rebuilt
 
 Reader = Callable[[Any], Any]
-_MARKER_READERS = {kind.code: kind.read for kind in MARKERS}
+_MARKER_READERS = {kind.code: kind.read for kind in MARKERS} | {wire.AS_IT_IS: lambda it: it}
 _MOST_READERS = 10_000
 
 
@@ -25,7 +28,37 @@ class Judge:
         self.readers: dict[tuple[int, str, str], Reader] = {}
         """The verdicts that hold for every record of a code and a name."""
 
-    def reader(self, code: int, record: Any) -> Reader:
+    def unwrapped(self, code: int, record: Any) -> tuple[int, Any, bool]:
+        """The record to build, and if that is a carrier's plain value in place of its object."""
+        carrier = carriers.opened(code, record)
+        if carrier is None:
+            is_data = self._is_only_data(code, record)
+            return (wire.AS_IT_IS, record[2], True) if is_data else (code, record, False)
+        if whole := carrier.whole:
+            names = (whole[1][0], whole[1][1]), *inert.other_names_in(*whole)
+            if all(map(self._can_build, names)):
+                return *whole, False
+        return *carrier.plain, True
+
+    def _is_only_data(self, code: int, record: Any) -> bool:
+        """Whether it is stock's record of a class that nobody could allow, like a query's row."""
+        if code not in FIELD_CODES or type(record) is not list or len(record) not in (3, 4):
+            return False
+        name = inert.name_in(code, record)
+        is_stocks = bytes not in map(type, record[3:])
+        return bool(
+            name
+            and is_stocks
+            and is_never_rebuilt(name)
+            and not self.registry.allowlist.lists(name)
+        )
+
+    def _can_build(self, name: TypeName) -> bool:
+        with suppress(NotFound):
+            return self.registry.admits(name) and bool(self.registry.candidates(name))
+        return False
+
+    def reader(self, code: int, record: Any, *, is_carried: bool = False) -> Reader:
         """The function that builds a record. Raises, having built nothing, if none may."""
         name = inert.name_in(code, record)
         if name is None:
@@ -35,6 +68,8 @@ class Judge:
         target, is_certain = self._target(name, record)
         read = self._reader_for(target, name, code, record)
         if self.registry.builds_everything:
+            if is_carried:  # An enforcing load would not block it, so there is nothing to report.
+                return read
             read = self._reporting(read, code)
         # An envelope's method is checked above, and an array's record has no name to look up.
         if is_certain and code <= wire.PYDANTIC_V2 and len(self.readers) < _MOST_READERS:
@@ -62,16 +97,26 @@ class Judge:
             raise RestoreError(
                 f"A {spell(name)} was stored through a Codec", "Pass that Codec in codecs=."
             )
+        registry = self.registry
+        is_trusted = not (registry.builds_everything or registry.allowlist.lists(name))
+        if is_trusted and not (kind and code in (kind.code, wire.CARRIED)):
+            raise registry.allowlist.refusal([name])
         if kind and (read := kind.reader(code)):
-            return read
-        if code == wire.METHOD:
-            raise self.registry.allowlist.refusal([], [(*name, record[3])])
-        is_open = self.registry.builds_everything and name not in SAFE_NAMES
-        is_exception = isinstance(target, type) and issubclass(target, BaseException)
-        can_call = is_open or not (kind or is_exception or name in SAFE_NAMES)
+            return (
+                _stamped(read)
+                if is_trusted and isinstance(kind, ObjectKind) and code == kind.code
+                else read
+            )
+        is_class = isinstance(target, type)
+        # Stock builds nothing from JSON unless it is told to, so no function is called for it.
+        is_open = registry.builds_everything and (is_class or code != wire.JSON_ENVELOPE)
+        is_plain_class = is_class and not (kind or issubclass(target, BaseException))
+        can_call = (is_open or is_plain_class) and name not in SAFE_NAMES
         if can_call and (read := constructor_reader(target, code, strict=not is_open)):
             return read
-        raise malformed(name)
+        if code == wire.METHOD:
+            raise registry.allowlist.refusal([], [(*name, record[3])])
+        raise malformed(name) if is_class else registry.allowlist.refusal([name])
 
     def _reporting(self, read: Reader, code: int) -> Reader:
         """Tell the listeners, and once the log, of each type that strict mode would block."""
@@ -94,3 +139,14 @@ class Judge:
             return read(record)
 
         return report_and_read
+
+
+def _stamped(read: Reader) -> Reader:
+    """A trusted class is never built by its constructor, as it would be from stock's record."""
+
+    def read_stamped(record: Any) -> Any:
+        if len(record) < 4 or type(record[3]) is not bytes:
+            raise Malformed
+        return read(record)
+
+    return read_stamped

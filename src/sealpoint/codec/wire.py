@@ -6,15 +6,16 @@ is parsed in one call, outermost first, and objects are built on the way back ou
 """
 
 import secrets
-import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from types import MethodType
 from typing import Any, Final, TypeAlias
 
 import ormsgpack
 from ormsgpack import unpackb
 
-from sealpoint.codec.collisions import check_tuple_keys
-from sealpoint.errors import CorruptDataError, LimitError
+from sealpoint.codec.collisions import check_tuple_keys, nesting_of
+from sealpoint.codec.signals import pass_on, unsignalled
+from sealpoint.errors import CorruptDataError, LimitError, SealpointError
 from sealpoint.limits import Limits
 
 # LangGraph's extension codes.
@@ -29,6 +30,10 @@ DELTA_SNAPSHOT: Final = 7
 TRANSCRIPT_REF: Final = 8
 # Stands in for a code on the envelopes of the JSON format; msgpack's codes stop at 127.
 JSON_ENVELOPE: Final = 1000
+# Never stored either: an object that a carrier's plain value determines, and a plain value itself.
+CARRIED: Final = 1001
+AS_IT_IS: Final = 1002
+NAMED_CODES: Final = range(NUMPY_ARRAY)
 
 # The method of a METHOD record that only sealpoint can build. Stock refuses the call and returns
 # the payload, which is what it would have stored itself.
@@ -156,13 +161,8 @@ def _parse(values: list[bytes]) -> tuple[bytes, list[Any], list[int], list[bytes
 
     Returns the buffer, the values with a guard after each, and the records' codes and payloads.
     """
-    codes: list[int] = []
-    payloads: list[bytes] = []
-
-    def collect(code: int, payload: bytes) -> None:
-        codes.append(code)
-        payloads.append(payload)
-
+    found: list[Any] = []
+    collect = MethodType(_collect, found)
     count = len(values)
     if count == 1:
         buffer = b"".join((_PAIR, values[0], _GUARD_BYTES))
@@ -172,16 +172,28 @@ def _parse(values: list[bytes]) -> tuple[bytes, list[Any], list[int], list[bytes
     try:
         try:
             items = unpackb(buffer, ext_hook=collect)
-        except ValueError as error:
-            if "ext_hook" in str(error):
-                raise
-            del codes[:], payloads[:]  # It may have failed only for a key that is not text.
+        except ValueError:
+            found.clear()  # It may have failed only for a key that is not text.
             items = _unpack_any_keys(buffer, collect)
     except ValueError as error:
-        raise _translate(error) from None
+        pass_on(error)
+        raise _unreadable(buffer) from None
     if items[1::2].count(_GUARD) != count:
         raise _misframed()
-    return buffer, items, codes, payloads
+    return buffer, items, found[::2], found[1::2]
+
+
+# These two hooks call nothing, so no signal handler runs in them.
+@unsignalled
+def _collect(found: list[Any], code: int, payload: bytes) -> None:
+    found += code, payload
+
+
+@unsignalled
+def _take(built: Iterator[Any], _code: int, _payload: bytes) -> Any:
+    for value in built:
+        return value
+    return None
 
 
 def _unpack_any_keys(buffer: bytes, hook: Any) -> Any:
@@ -191,11 +203,7 @@ def _unpack_any_keys(buffer: bytes, hook: Any) -> Any:
 
 def _fill(buffer: bytes, built: list[Any]) -> Any:
     """Parse a buffer again, now that the records inside it are built."""
-    take = built[::-1].pop
-    try:
-        return unpackb(buffer, ext_hook=lambda _code, _payload: take(), option=_ANY_KEYS)
-    except ValueError as error:
-        raise _translate(error) from None
+    return unpackb(buffer, ext_hook=MethodType(_take, iter(built)), option=_ANY_KEYS)
 
 
 def _depth_bound(payloads: list[bytes]) -> int:
@@ -258,15 +266,10 @@ def _misframed() -> CorruptDataError:
     return CorruptDataError("A stored record is cut short, has trailing bytes, or is not msgpack")
 
 
-def _translate(error: ValueError) -> BaseException:
-    if "Recursion limit" in str(error):
-        return LimitError(
-            f"A stored record nests lists and dicts more than {READ_DEPTH} deep",
-            "No encoder writes that; `sealpoint scan` lists such rows.",
-        )
-    if "ext_hook" in str(error):
-        # ormsgpack hides what a hook raised. Ours cannot fail on data, so it was a signal.
-        if threading.current_thread() is threading.main_thread():
-            return KeyboardInterrupt()
-        return MemoryError()
-    return _misframed()
+def _unreadable(buffer: bytes) -> SealpointError:
+    if nesting_of(buffer) <= READ_DEPTH + 1:  # One level is the frame around the values.
+        return _misframed()
+    return LimitError(
+        f"A stored record nests lists and dicts more than {READ_DEPTH} deep",
+        "No encoder writes that; `sealpoint scan` lists such rows.",
+    )

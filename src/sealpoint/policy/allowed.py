@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import TypeAlias
 
+from langchain_core.load.load import ALL_SERIALIZABLE_MAPPINGS
 from pydantic import RootModel
 
 from sealpoint.errors import BlockedTypeError, ConfigError, RestoreError
@@ -68,7 +69,8 @@ class Allowlist:
     def _add(self, cls: type) -> None:
         if is_generic_model(cls):
             self._generics[cls.__name__].add(name_of(cls))
-        for name in stored_spellings(cls):
+        names = stored_spellings(cls)
+        for name in names | {langchain_name((*module.split("."), last)) for module, last in names}:
             known = self._classes[name]
             if cls not in known:
                 known.append(cls)
@@ -168,6 +170,12 @@ class Allowlist:
                 if new[1] == old[1]:
                     return f'renames={{"{spell(old)}": "{spell(new)}"}}'
         return f'renames={{"{spell(names[0])}": TodaysClass}}'
+
+
+def langchain_name(path: tuple[str, ...]) -> TypeName:
+    """LangChain's envelopes keep the import paths of its first releases."""
+    *module, name = ALL_SERIALIZABLE_MAPPINGS.get(path, path)
+    return ".".join(module), name
 
 
 def allow_line(names: Iterable[TypeName]) -> str:

@@ -1,6 +1,7 @@
 """Collecting the classes that annotations declare."""
 
 import dataclasses
+import datetime as dt
 import enum
 import sys
 import typing
@@ -9,14 +10,16 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from langchain_core.documents import Document
 from langchain_core.load.serializable import Serializable
+from langchain_core.messages import BaseMessage
 from langchain_core.runnables import Runnable
 from langgraph.func import entrypoint
 from langgraph.types import Command
 
 from sealpoint.policy import hints
 from sealpoint.policy.names import descendants, find_loaded, name_of
-from sealpoint.policy.safe import NAME_OF_SAFE, OPTIONAL_LIBRARIES
+from sealpoint.policy.safe import MESSAGES, NAME_OF_SAFE, OPTIONAL_LIBRARIES
 from sealpoint.policy.shapes import (
     generic_parts,
     has_fields,
@@ -27,6 +30,12 @@ from sealpoint.policy.shapes import (
 )
 
 _BROAD_PACKAGES = (sys.stdlib_module_names - {"__main__"}) | {"pydantic", "typing_extensions"}
+# What libraries call the base of every model. It is broad for all but the library itself.
+_LIBRARY_BASES = ("BaseModel", "BaseSettings", "SQLModel", "DeclarativeBase", "MappedAsDataclass")
+_DATA_RUNNABLES = {
+    ("langchain_core.prompts.base", "BasePromptTemplate"),
+    ("langchain_core.output_parsers.base", "BaseOutputParser"),
+}
 _BARE_CONTAINERS = (dict, list, set, frozenset, tuple, deque)
 # These name classes or functions, never instances that could be stored.
 _NOT_VALUES = (type, Callable, typing.ClassVar)
@@ -93,6 +102,9 @@ class Declared:
             and cls.__mro__[1].__module__ == "pydantic.v1.types"
         ):
             return [(getattr(cls, "item_type", None), why, cls)]
+        if cls in (*MESSAGES, Document):
+            # A reducer takes any message, whichever of them the annotation lists.
+            return _heirs(Document if cls is Document else BaseMessage, why)
         if cls in NAME_OF_SAFE or package_of(cls) in OPTIONAL_LIBRARIES:
             return []
         if _is_broad(cls):
@@ -101,8 +113,7 @@ class Declared:
             return []
         if needs_listing(cls):
             self.classes.setdefault(cls, why)
-        heirs = [(heir, f"subclass of {cls.__name__} ({why})", heir) for heir in _heirs(cls)]
-        return self._contents(cls, why) + heirs
+        return self._contents(cls, why) + _heirs(cls, why)
 
     def _contents(self, cls: type, why: str) -> list[tuple[Any, str, Any]]:
         contents: list[tuple[Any, str, Any]] = [
@@ -111,6 +122,9 @@ class Declared:
             for argument in (generic_parts(base)[1] if isinstance(base, type) else ())
             or typing.get_args(base)
         ]
+        if issubclass(cls, dt.datetime | dt.time):
+            zones = (z for z in descendants(dt.tzinfo) if package_of(z) == package_of(cls))
+            contents += [(zone, f"the time zone of {cls.__name__} ({why})", cls) for zone in zones]
         if issubclass(cls, enum.Enum):
             values = {type(member.value) for member in cls.__members__.values()}
             contents += [(kind, why, cls) for kind in values if needs_listing(kind)]
@@ -151,7 +165,13 @@ def _is_broad(cls: type) -> bool:
     if package in _BROAD_PACKAGES:
         is_value = issubclass(cls, enum.Enum) and bool(cls.__members__)
         return not (is_value or issubclass(cls, tuple) or _is_made_here(cls))
-    return cls is Serializable or (Runnable in cls.__mro__ and package.startswith("lang"))
+    return cls is Serializable or (_is_machinery(cls) and package.startswith("lang"))
+
+
+def _is_machinery(cls: type) -> bool:
+    """A `Runnable` other than a prompt or its parser, such as a model with a URL and a key."""
+    bases = {name_of(base) for base in cls.__mro__}
+    return Runnable in cls.__mro__ and not bases & _DATA_RUNNABLES
 
 
 def _is_made_here(cls: type) -> bool:
@@ -161,14 +181,15 @@ def _is_made_here(cls: type) -> bool:
     return needs_listing(cls) and find_loaded(name_of(cls)) is not cls
 
 
-def _heirs(cls: type) -> list[type]:
-    """Subclasses in the class's own top-level package. Of two definitions, the newer counts."""
-    if is_typed_dict(cls) or Runnable in cls.__mro__:
+def _heirs(cls: type, why: str) -> list[tuple[Any, str, Any]]:
+    """The imported subclasses that hold data. Of two definitions, the newer counts."""
+    if is_typed_dict(cls) or _is_machinery(cls):
         return []
-    package = package_of(cls)
     newest = {
         (heir.__module__, heir.__qualname__): heir
         for heir in descendants(cls)
-        if package_of(heir) == package and not generic_parts(heir)[1]
+        if not generic_parts(heir)[1]
+        and heir not in NAME_OF_SAFE
+        and (cls.__name__ not in _LIBRARY_BASES or package_of(heir) == package_of(cls))
     }
-    return list(newest.values())
+    return [(heir, f"subclass of {cls.__name__} ({why})", heir) for heir in newest.values()]

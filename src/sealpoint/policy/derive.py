@@ -2,10 +2,12 @@
 
 import functools
 import inspect
+import typing
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+from langchain_core.messages import BaseMessage
 from langchain_core.runnables.base import RunnableBindingBase
 from langgraph.checkpoint.serde.types import TASKS
 from langgraph.graph import END, START, StateGraph
@@ -30,6 +32,16 @@ class Derivation:
     called: list[tuple[str, AnyGraph]] = field(default_factory=list)
     """The graphs that a node's code calls, as opposed to those that are nodes."""
     _reach: Reach = field(default_factory=Reach)
+
+    @property
+    def list_channels(self) -> frozenset[str]:
+        """The names that every graph which has such a channel declares as a list."""
+        lists, others = set[str](), set[str]()
+        for graph in self.graphs.values():
+            for name, channel in graph.channels.items():
+                hint = hints.unwrap(getattr(channel, "ValueType", None), None)[0]
+                (lists if (typing.get_origin(hint) or hint) is list else others).add(name)
+        return frozenset(lists - others)
 
     @property
     def reasons(self) -> dict[TypeName, str]:
@@ -88,6 +100,8 @@ class Derivation:
             for hint in (getattr(channel, "ValueType", None), getattr(channel, "UpdateType", None)):
                 self.declared.add(hint, f"channel {name}")
             reducer = getattr(channel, "operator", None) or getattr(channel, "reducer", None)
+            if _is_framework(function := _unwrapped(reducer)) and "messages" in function.__name__:
+                self.declared.add(BaseMessage, f"channel {name}")
             if not _is_framework(reducer):
                 for hint in _signature(reducer).values():
                     self.declared.add(hint, f"the reducer of {name}", _unwrapped(reducer))

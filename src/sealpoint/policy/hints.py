@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from sealpoint.policy.names import loaded_classes
-from sealpoint.policy.shapes import is_model
+from sealpoint.policy.shapes import is_model, package_of
 
 _QUALIFIERS = frozenset({"Required", "NotRequired", "ReadOnly", "Final"})
 
@@ -106,7 +106,7 @@ def unwrap(hint: Any, owner: Any) -> tuple[Any, Any, list[Any]]:
         if origin is typing.Annotated:
             metadata += hint.__metadata__
             hint = hint.__origin__
-        elif getattr(origin, "_name", None) in _QUALIFIERS:
+        elif getattr(origin, "_name", None) in _QUALIFIERS or _is_column(origin):
             hint = hint.__args__[0]
         elif is_alias(hint):
             hint, owner = _alias_value(hint), hint
@@ -115,6 +115,11 @@ def unwrap(hint: Any, owner: Any) -> tuple[Any, Any, list[Any]]:
         else:
             return hint, owner, metadata
     return Unresolved, owner, metadata
+
+
+def _is_column(origin: Any) -> bool:
+    """SQLAlchemy's `Mapped[int]` is an `int` on an instance."""
+    return package_of(origin) == "sqlalchemy" and getattr(origin, "__name__", "") == "Mapped"
 
 
 def _alias_value(alias: Any) -> Any:

@@ -1,6 +1,7 @@
 """What sort of class something is."""
 
 import dataclasses
+import datetime
 import enum
 import sys
 from typing import Any
@@ -68,4 +69,8 @@ def needs_listing(cls: type) -> bool:
         return False
     if is_typed_dict(cls):
         return False
-    return issubclass(cls, enum.Enum) or has_fields(cls) or value_base(cls) is not None
+    return (
+        issubclass(cls, enum.Enum | datetime.tzinfo)
+        or has_fields(cls)
+        or value_base(cls) is not None
+    )

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from sealpoint.codec import wire
+from sealpoint.codec.signals import pass_on
 from sealpoint.codec.wire import Record
 from sealpoint.errors import CorruptDataError, RestoreError, SealpointError
 from sealpoint.limits import Limits
@@ -60,6 +61,8 @@ class Kind:
         """The function that reads this class's records under a code; None if none is written."""
         if code == wire.JSON_ENVELOPE:
             return self.read_envelope
+        if code == wire.CARRIED:
+            return self.read_carried
         return self.read if code == self.code else None
 
     def for_value(self, obj: Any) -> "Kind":
@@ -67,6 +70,10 @@ class Kind:
         return self
 
     def read_envelope(self, record: Record) -> Any:
+        raise Malformed
+
+    def read_carried(self, record: Record) -> Any:
+        """Make an instance from the record of its plain value."""
         raise Malformed
 
     def recognises(self, payload: Any) -> bool:
@@ -107,6 +114,7 @@ def application_code(what: str, cls: type, fix: str) -> Iterator[None]:
     except (SealpointError, Warning, RecursionError, MemoryError):
         raise
     except Exception as error:
+        pass_on(error)
         problem = f"{what} for {spell(name_of(cls))} raised {describe(error)}"
         raise RestoreError(problem, fix) from None
 

@@ -1,5 +1,12 @@
 """Classes that have no kind of their own: through a `Codec`, or as stock LangGraph wrote them."""
 
+import collections
+import dataclasses
+import datetime as dt
+import decimal
+import pathlib
+import uuid
+import zoneinfo
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -13,6 +20,7 @@ from sealpoint.codec.kinds.base import (
     envelope_arguments,
     expect,
 )
+from sealpoint.codec.signals import pass_on, tolerating
 from sealpoint.codec.wire import Record
 from sealpoint.errors import ConfigError, EncodeError
 from sealpoint.policy.names import TypeName, name_of, spell
@@ -21,6 +29,20 @@ T = TypeVar("T")
 
 CODEC_MARK = [wire.OWN_METHOD, "codec"]
 _MSGPACK_TYPES = (str, bytes, bytearray, memoryview, int, float, bool, list, dict, type(None))
+
+_STOCK_METHODS = {
+    "model_dump": wire.PYDANTIC_V2,
+    "get_secret_value": wire.SINGLE_ARG,
+    "dict": wire.PYDANTIC_V1,
+    "_asdict": wire.KEYWORDS,
+}
+_STOCK_BASES: list[tuple[tuple[type, ...], int]] = [
+    ((uuid.UUID, decimal.Decimal, zoneinfo.ZoneInfo), wire.SINGLE_ARG),
+    ((set, frozenset, collections.deque), wire.SINGLE_ARG),
+    ((dt.datetime,), wire.METHOD),
+    ((pathlib.Path, dt.timedelta, dt.date), wire.POSITIONAL),
+    ((dt.time,), wire.KEYWORDS),
+]
 
 
 @dataclass(frozen=True)
@@ -60,6 +82,7 @@ class CodecKind(Kind):
                 self.cls is self._codec.cls or type(self._codec.from_data(data)) is self.cls
             )
         except Exception as error:
+            pass_on(error)
             raise EncodeError(
                 f"The Codec for {spell(self.name)} raised {type(error).__name__}",
                 "Make to_data handle every instance.",
@@ -73,16 +96,38 @@ class CodecKind(Kind):
 
     def _read(self, record: Record) -> Any:
         if record[3:] == CODEC_MARK:
-            with application_code("The Codec", self.cls, "Make from_data handle older data too."):
-                return self._codec.from_data(record[2])
-        if self._earlier and (read := self._earlier.reader(wire.METHOD)):
+            return self._from_data(record[2])
+        if read := self._earlier_reader(wire.METHOD):
             return read(record)
         raise Malformed
 
+    def _from_data(self, data: Any) -> Any:
+        with application_code("The Codec", self.cls, "Make from_data handle older data too."):
+            return self._codec.from_data(data)
+
     def reader(self, code: int) -> Callable[[Any], Any] | None:
-        if code == self.code:
-            return self.read
-        return self._earlier.reader(code) if self._earlier else None
+        return self.read if code == self.code else self._earlier_reader(code)
+
+    def _earlier_reader(self, code: int) -> Callable[[Any], Any] | None:
+        if self._earlier:
+            return self._earlier.reader(code)
+        return partial(self._read_stock, code) if code == stock_code(self.cls) else None
+
+    def _read_stock(self, code: int, record: Record) -> Any:
+        """Stock calls the class, and settles for the data if that fails."""
+        with tolerating():
+            return _construct(self.cls, code, record)
+        return self._from_data(record[2])
+
+
+def stock_code(cls: type) -> int | None:
+    """The code under which stock stores a class that has no kind; None if it cannot."""
+    for method, code in _STOCK_METHODS.items():
+        if callable(getattr(cls, method, None)):
+            return code
+    if dataclasses.is_dataclass(cls):
+        return wire.KEYWORDS
+    return next((code for bases, code in _STOCK_BASES if issubclass(cls, bases)), None)
 
 
 def constructor_reader(target: Any, code: int, *, strict: bool) -> Callable[[Any], Any] | None:
@@ -91,7 +136,9 @@ def constructor_reader(target: Any, code: int, *, strict: bool) -> Callable[[Any
     Under `strict`, a model's record needs a class that stock would take for a model.
     """
     needs = {wire.PYDANTIC_V1: "dict", wire.PYDANTIC_V2: "model_dump"}.get(code)
-    if code == wire.METHOD or (strict and needs and not hasattr(target, needs)):
+    if code == wire.METHOD and not (isinstance(target, type) and stock_code(target) == code):
+        return None
+    if code == wire.CARRIED or (strict and needs and not hasattr(target, needs)):
         return None
     return partial(_construct, target, code)
 
@@ -99,6 +146,8 @@ def constructor_reader(target: Any, code: int, *, strict: bool) -> Callable[[Any
 def _construct(target: Any, code: int, record: Record) -> Any:
     args: list[Any] = []
     kwargs: dict[str, Any] = {}
+    if code == wire.METHOD:  # A datetime's subclass. No method of its own is called.
+        return dt.datetime.fromisoformat(record[2])
     if code == wire.JSON_ENVELOPE:
         args, kwargs = envelope_arguments(record)
     elif code == wire.SINGLE_ARG:

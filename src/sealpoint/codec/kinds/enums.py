@@ -112,5 +112,8 @@ class EnumKind(Kind):
         (value,), _ = envelope_arguments(record)
         return self.read([*self.name, value])
 
+    def read_carried(self, record: Record) -> Any:
+        return self.read(record[:3])
+
     def recognises(self, payload: Any) -> bool:
         return self.member_for(payload) is not None

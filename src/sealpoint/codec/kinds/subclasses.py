@@ -27,7 +27,8 @@ class SubclassKind(ValueKind):
 
     def __init__(self, cls: type, name: TypeName, base: type, form: Form) -> None:
         super().__init__(cls, name, form)
-        self._base = base
+        self.base = base
+        self._read_as_base = self.read
         self._attributes = Attributes(cls, base)
         self.code = wire.METHOD if form.flattened else form.code
         self._method = [form.method] if self.code == wire.METHOD else []
@@ -39,10 +40,13 @@ class SubclassKind(ValueKind):
         if getattr(obj, "__dict__", None) is obj:
             return [*self.name, payload, *self._method, *(extra or [None]), _ITSELF]
         inherited: Any = ()
-        if self._base.__dictoffset__ and not self.form.flattened:
+        if self.base.__dictoffset__ and not self.form.flattened:
             inherited = vars(self.form.load(self.cls, payload, *extra))
         attributes = self._attributes.read(obj, inherited)
         return [*self.name, payload, *self._method, *(extra or [None]), attributes]
+
+    def read_carried(self, record: Record) -> Any:
+        return self._read_as_base(record)
 
     def _read(self, record: Record) -> Any:
         start = 3 + len(self._method)

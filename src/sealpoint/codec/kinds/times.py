@@ -113,6 +113,9 @@ def _load_offset(cls: Any, parts: list[int]) -> Any:
     return cls(seconds)
 
 
+# A zone class of a library's own holds all that it knows in its attributes.
+OWN_ZONE = Form(METHOD, type(None), lambda _: (None,), lambda cls, _: dt.tzinfo.__new__(cls))
+
 FORMS: dict[type, Form] = {
     dt.datetime: Form(METHOD, str, _dump_datetime, _load_datetime, method=ISO_METHOD),
     dt.date: Form(POSITIONAL, list, lambda day: ([day.year, day.month, day.day],), _load_date),

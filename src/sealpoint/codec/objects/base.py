@@ -5,51 +5,35 @@ reads the first three. A record without a stamp was written by stock.
 """
 
 from collections.abc import Callable, Collection, Iterator
-from functools import cached_property
+from contextlib import suppress
 from typing import Any
 
 from sealpoint.codec import wire
 from sealpoint.codec.kinds.base import (
     Context,
-    Kind,
     Malformed,
-    application_code,
     envelope_arguments,
     expect,
     expect_each,
 )
-from sealpoint.codec.objects import changes, dumps
-from sealpoint.codec.objects.changes import Repair, Stored
-from sealpoint.codec.objects.conform import Conformer
-from sealpoint.codec.objects.fields import Field
+from sealpoint.codec.objects import changes
+from sealpoint.codec.objects.changes import ObjectState, Repair
+from sealpoint.codec.objects.described import DescribedKind
 from sealpoint.codec.objects.gone import settle_gone
-from sealpoint.codec.objects.setup import is_same
 from sealpoint.codec.objects.stamps import Stamp
 from sealpoint.codec.wire import Record
 from sealpoint.errors import RestoreError
 from sealpoint.policy.names import TypeName, spell
-from sealpoint.policy.safe import FRAMEWORK_OBJECTS
-from sealpoint.policy.shapes import generic_parts
 from sealpoint.text import is_utf8
 
 FIELD_CODES = (wire.KEYWORDS, wire.PYDANTIC_V1, wire.PYDANTIC_V2)
 
 
-class ObjectKind(Kind):
-    allows_extra = False
-
+class ObjectKind(DescribedKind):
     def __init__(self, cls: type, name: TypeName, context: Context) -> None:
-        super().__init__(cls, name)
-        self.context = context
-        self.upgrade = context.upgrades.get(cls) or context.upgrades.get(generic_parts(cls)[0])
-        self.is_framework = cls in FRAMEWORK_OBJECTS
-        self.fields = {field.name: field for field in self.declared_fields()}
+        super().__init__(cls, name, context)
         self.write = self.write_fully
         self.read = self.restore
-
-    def declared_fields(self) -> list[Field]:
-        """The fields that are stored."""
-        raise NotImplementedError
 
     def write_fully(self, obj: Any, awkward: Collection[str] = ()) -> Record:
         """The record of any instance. `awkward` attributes have values that cannot be stored."""
@@ -57,6 +41,10 @@ class ObjectKind(Kind):
 
     def can_do_without(self, obj: Any, name: str) -> bool:
         """Whether `write_fully` has another way with an attribute whose value cannot be stored."""
+        return False
+
+    def can_spare(self, obj: Any, name: str) -> bool:
+        """Whether stock would store the object all the same, and `write_fully` can do as much."""
         return False
 
     def places(self, record: Record) -> Iterator[tuple[Any, Any, str]]:
@@ -70,7 +58,7 @@ class ObjectKind(Kind):
                     raise ValueError
                 yield holder, name, name
 
-    def assemble(self, stored: Stored) -> Any:
+    def assemble(self, stored: ObjectState) -> Any:
         """Make the instance from exactly today's fields, running none of the class's code."""
         raise NotImplementedError
 
@@ -83,11 +71,7 @@ class ObjectKind(Kind):
         for name, today in self.fields.items():
             if name in unset and today.default:
                 fields[name] = today.default(fields)
-        return self.assemble(Stored(fields, unset=unset, notes=notes))
-
-    @cached_property
-    def digests(self) -> bytes:
-        return b"".join(sorted(field.digest for field in self.fields.values()))
+        return self.assemble(ObjectState(fields, unset=unset, notes=notes))
 
     def record(self, fields: Any, stamp: bytes, **notes: Any) -> Record:
         notes = {key: note for key, note in notes.items() if note}
@@ -118,7 +102,7 @@ class ObjectKind(Kind):
         fields = self.named_fields(exact_payload(record))
         if len(record) > 3 and type(record[3]) is bytes:
             self.expand(fields, Stamp.unpack(record[3]), Repair.NONE)
-        return self.assemble(changes.migrate(self, Stored(fields)))
+        return self.assemble(changes.migrate(self, ObjectState(fields)))
 
     def named_fields(self, payload: Any) -> dict[str, Any]:
         return {expect(name, str): value for name, value in expect(payload, dict).items()}
@@ -138,12 +122,14 @@ class ObjectKind(Kind):
                 )
             value = fields[name]
             built = [
-                child.restore_stored(Stored(child.named_fields(item), digests), repair)
+                child.restore_stored(ObjectState(child.named_fields(item), digests), repair)
                 for item in (value if type(value) is list else [] if value is None else [value])
             ]
             fields[name] = built if type(value) is list else next(iter(built), None)
 
-    def restore(self, record: Record, repair: Repair = Repair.NONE) -> Any:
+    def restore(
+        self, record: Record, repair: Repair = Repair.NONE, flattened: Collection[str] = ()
+    ) -> Any:
         """Read any record. Subclasses add a shortcut for those of an unchanged class."""
         if len(record) == 3 or type(record[3]) is not bytes:
             return self.from_dump(record[2], repair)
@@ -157,10 +143,12 @@ class ObjectKind(Kind):
         names = sorted(fields)
         unset = {names[position] for position in stamp.unset}
         self.expand(fields, stamp, repair)
+        if flattened:
+            fields |= self.revived(fields, flattened)
         absent = expect_each(expect(notes, dict).get("absent", []), str)
-        return self.restore_stored(Stored(fields, stamp.digests, unset, absent, notes), repair)
+        return self.restore_stored(ObjectState(fields, stamp.digests, unset, absent, notes), repair)
 
-    def restore_stored(self, stored: Stored, repair: Repair) -> Any:
+    def restore_stored(self, stored: ObjectState, repair: Repair) -> Any:
         if changes.settle(self, stored.fields, repair) or stored.digests != self.digests:
             return self.assemble(changes.migrate(self, stored))
         if stored.fields.keys() | stored.absent != self.fields.keys():
@@ -168,7 +156,33 @@ class ObjectKind(Kind):
         return self.assemble(stored)
 
     def from_dump(self, payload: Any, repair: Repair = Repair.NONE) -> Any:
-        return dumps.read(self, payload, repair)
+        """Read an object that stock wrote, whose record says nothing of its class at the time."""
+        fields = self.named_fields(payload)
+        if self.is_framework:
+            return self.construct(fields)
+        has_changed = changes.settle(self, fields, repair) or not self.holds_exactly(fields)
+        if not self.upgrade:
+            return self.construct(changes.reconcile_dump(self, fields) if has_changed else fields)
+        # Children are built once and first, as they are in our own records.
+        failures = {}
+        for name, value in fields.items():
+            try:
+                if _holds_dicts(value) and name in self.literal_fields:
+                    fields[name] = self.conform(name, value)
+            except RestoreError as error:
+                failures[name] = error
+        if not (has_changed or failures) and self.looks_current(fields):
+            with suppress(RestoreError):
+                return self.construct(dict(fields))
+        upgraded = changes.reconcile_dump(self, changes.upgraded(self, fields))
+        for name, failure in failures.items():
+            if upgraded.get(name) is fields[name]:
+                raise failure
+        return self.construct(upgraded)
+
+    def revived(self, fields: dict[str, Any], flattened: Collection[str]) -> dict[str, Any]:
+        """What stock's validation would make of the fields that hold flattened objects."""
+        return self.conformed({name: fields[name] for name in flattened}, builds_unlisted=True)
 
     @property
     def literal_fields(self) -> Collection[str]:
@@ -182,33 +196,9 @@ class ObjectKind(Kind):
         """Whether stock's record needs no upgrade, as far as can be told before building it."""
         return self.first_misfit(self.conformed(fields)) is None
 
-    def first_misfit(self, fields: dict[str, Any]) -> str | None:
-        """A default is not validated, so `note: str = None` has always held None."""
-        for name, today in self.fields.items():
-            if name in fields and not today.accepts(value := fields[name]):
-                with application_code("A default factory", self.cls, "Make it succeed."):
-                    if not (today.default and is_same(value, today.default(fields))):
-                        return name
-        return None
 
-    def likeness(self, fields: dict[Any, Any]) -> tuple[int, int]:
-        """How well a dump matches this class, to choose among the members of a union."""
-        tags = [name for name, today in self.fields.items() if today.is_tag and name in fields]
-        wrong_tags = sum(not self.fields[name].accepts(fields[name]) for name in tags)
-        return -wrong_tags, -len(fields.keys() ^ self.fields.keys())
-
-    def is_known(self, name: str) -> bool:
-        """Whether the class has a place for a value of this name."""
-        return name in self.fields
-
-    def conformed(self, fields: dict[str, Any], *, builds_unlisted: bool = False) -> dict[str, Any]:
-        return {name: self.conform(name, value, builds_unlisted) for name, value in fields.items()}
-
-    def conform(self, name: str, value: Any, builds_unlisted: bool = False) -> Any:
-        known = self.fields.get(name)
-        if known is None or (known.stores_enum_values and known.accepts(value)):
-            return value
-        return Conformer(self.context, builds_unlisted).conform(value, known.hint, known.owner)
+def _holds_dicts(value: Any) -> bool:
+    return type(value) is dict or (type(value) is list and any(map(_holds_dicts, value)))
 
 
 def exact_payload(record: Record) -> Any:

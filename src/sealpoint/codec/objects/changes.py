@@ -4,17 +4,15 @@ import enum
 import warnings
 from collections.abc import Collection
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sealpoint.codec import wire
 from sealpoint.codec.kinds.base import application_code
+from sealpoint.codec.objects.described import DescribedKind
 from sealpoint.codec.objects.gone import Gone, take_gone
 from sealpoint.codec.objects.stamps import split_digests
 from sealpoint.errors import DroppedFieldWarning, RestoreError, is_field_like
 from sealpoint.policy.names import spell
-
-if TYPE_CHECKING:
-    from sealpoint.codec.objects.base import ObjectKind
 
 
 class Repair(enum.Flag):
@@ -26,7 +24,7 @@ class Repair(enum.Flag):
 
 
 @dataclass
-class Stored:
+class ObjectState:
     """One object, as its record describes it."""
 
     fields: dict[str, Any]
@@ -37,7 +35,7 @@ class Stored:
     notes: dict[str, Any] = field(default_factory=dict)
 
 
-def settle(kind: "ObjectKind", fields: dict[str, Any], repair: Repair) -> bool:
+def settle(kind: DescribedKind, fields: dict[str, Any], repair: Repair) -> bool:
     """Deal with what earlier records left in the fields. True if the upgrade has to run."""
     found: list[Gone] = []
     if Repair.GONE_MEMBERS in repair:
@@ -54,7 +52,7 @@ def settle(kind: "ObjectKind", fields: dict[str, Any], repair: Repair) -> bool:
     return bool(found)
 
 
-def migrate(kind: "ObjectKind", stored: Stored) -> Stored:
+def migrate(kind: DescribedKind, stored: ObjectState) -> ObjectState:
     before = stored.fields
     fields = reconcile(kind, upgraded(kind, before), stored.absent)
     unchanged = split_digests(stored.digests)
@@ -73,10 +71,10 @@ def migrate(kind: "ObjectKind", stored: Stored) -> Stored:
             stored.unset.add(name)
     ordered = {name: fields[name] for name in (*kind.fields, *fields) if name in fields}
     unset = {n for n in stored.unset if n not in before or fields.get(n) is before[n]}
-    return Stored(ordered, kind.digests, unset, stored.absent, stored.notes)
+    return ObjectState(ordered, kind.digests, unset, stored.absent, stored.notes)
 
 
-def upgraded(kind: "ObjectKind", fields: dict[str, Any]) -> dict[str, Any]:
+def upgraded(kind: DescribedKind, fields: dict[str, Any]) -> dict[str, Any]:
     if not kind.upgrade:
         return dict(fields)
     with application_code("The upgrade", kind.cls, "Make it handle every earlier form."):
@@ -90,7 +88,7 @@ def upgraded(kind: "ObjectKind", fields: dict[str, Any]) -> dict[str, Any]:
 
 
 def reconcile(
-    kind: "ObjectKind", fields: dict[str, Any], absent: Collection[str]
+    kind: DescribedKind, fields: dict[str, Any], absent: Collection[str]
 ) -> dict[str, Any]:
     """Apply the rules for added and removed fields."""
     removed = [name for name in fields if not kind.is_known(name)]
@@ -115,18 +113,24 @@ def reconcile(
     return {name: value for name, value in fields.items() if name not in removed}
 
 
-def misfit(kind: "ObjectKind", name: str) -> RestoreError:
+def reconcile_dump(kind: DescribedKind, fields: dict[str, Any]) -> dict[str, Any]:
+    """A dump does not tell an extra value from a removed field, so both are kept as extras."""
+    extra = {k: v for k, v in fields.items() if kind.allows_extra and not kind.is_known(k)}
+    return reconcile(kind, {k: v for k, v in fields.items() if k not in extra}, ()) | extra
+
+
+def misfit(kind: DescribedKind, name: str) -> RestoreError:
     return RestoreError(
         f"{_about(kind, name)}: the stored value does not fit the field as it is today",
         f"To convert it, {upgrade_hint(kind)}",
     )
 
 
-def _about(kind: "ObjectKind", name: str) -> str:
+def _about(kind: DescribedKind, name: str) -> str:
     return f"{spell(kind.name)}, field {_quoted([name])}"
 
 
-def upgrade_hint(kind: "ObjectKind") -> str:
+def upgrade_hint(kind: DescribedKind) -> str:
     return f"pass upgrades={{{kind.name[1]}: function from its stored fields to today's}}."
 
 

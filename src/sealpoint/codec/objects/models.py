@@ -3,19 +3,19 @@
 import copy
 import functools
 from collections.abc import Collection
-from contextlib import suppress
 from typing import Annotated, Any
 
 import pydantic
 
 from sealpoint.codec import wire
 from sealpoint.codec.kinds.base import Context, Malformed, application_code, expect_each
-from sealpoint.codec.objects import generics, shortcuts
-from sealpoint.codec.objects.changes import Repair, Stored, misfit
+from sealpoint.codec.objects import generics, mapped, shortcuts
+from sealpoint.codec.objects.changes import ObjectState, Repair, misfit
 from sealpoint.codec.objects.fields import Field
 from sealpoint.codec.objects.hooks import check_expansion, hooked_fields
 from sealpoint.codec.objects.models_base import BaseModelKind
 from sealpoint.codec.objects.setup import is_same, keeping
+from sealpoint.codec.signals import pass_on, tolerating
 from sealpoint.codec.wire import Record
 from sealpoint.policy.names import TypeName
 
@@ -33,6 +33,7 @@ class ModelKind(BaseModelKind):
         self.allows_extra = cls.model_config.get("extra") == "allow"
         if not cls.__pydantic_complete__:
             cls.model_rebuild(raise_errors=False)
+        self._is_mapped = mapped.is_mapped(cls)
         self._infos = cls.__pydantic_fields__
         self._decorators = cls.__pydantic_decorators__
         self.transient = {n: self._field(n) for n, info in self._infos.items() if info.exclude}
@@ -44,6 +45,7 @@ class ModelKind(BaseModelKind):
         )
         self.is_plain = not (
             self.root
+            or self._is_mapped
             or self._stock_needs_dump
             or self.transient
             or cls.__private_attributes__
@@ -75,21 +77,23 @@ class ModelKind(BaseModelKind):
         return [self._field(name) for name in self._infos if name not in self.transient]
 
     def write_fully(self, obj: Any, awkward: Collection[str] = ()) -> Record:
-        held = obj.__dict__
+        held = mapped.loaded_values(obj, self.fields) if self._is_mapped else obj.__dict__
         fields = {name: held[name] for name in self.fields if name in held}
-        fields |= {name: self._dumped(obj, name) for name in awkward}
+        fields |= {name: self._dumped(obj, name) for name in awkward if name in fields}
         extra = getattr(obj, "__pydantic_extra__", None) or {}
+        extra = {k: self._dumped(obj, k) if k in awkward else v for k, v in extra.items()}
+        notes = mapped.notes_on(obj) if self._is_mapped else {}
+        dumped = sorted(name for name in awkward if self._validates(obj, name))
         record = self.model_record(
-            fields, extra, obj.__pydantic_fields_set__, dumped=sorted(awkward)
+            fields, extra, obj.__pydantic_fields_set__, dumped=dumped, **notes
         )
         return self._with_dump(obj, record) if self._stock_needs_dump else record
 
     def _with_dump(self, obj: Any, record: Record) -> Record:
         """Stock validates the payload, so this class has to give it the dump that it expects."""
-        try:
+        dump = record[2]
+        with tolerating():
             dump = obj.model_dump(warnings=False)
-        except Exception:
-            return record
         if is_same(dump, record[2]):
             return record
         notes = record[4] if len(record) > 4 else {}
@@ -102,7 +106,7 @@ class ModelKind(BaseModelKind):
 
     def can_do_without(self, obj: Any, name: str) -> bool:
         """A field may have a serializer and a validator that carry its value between them."""
-        try:
+        with tolerating():
             value, dumped = obj.__dict__[name], self._dumped(obj, name)
             twin = copy.copy(obj)
             twin.__dict__[name] = back = self._validated(obj, name, dumped)
@@ -114,15 +118,27 @@ class ModelKind(BaseModelKind):
                 and (by_identity or bool(back == value))
                 and bool(self._dumped(twin, name) == dumped)
             )
-        except Exception:
-            return False
+        return False
+
+    def can_spare(self, obj: Any, name: str) -> bool:
+        with tolerating():
+            self._dumped(obj, name)
+            return name in self.serialized or name in self._parsed or not self.is_framework
+        return False
+
+    def _validates(self, obj: Any, name: str) -> bool:
+        with tolerating():
+            self._validated(obj, name, self._dumped(obj, name))
+            return True
+        return False
 
     def _validated(self, obj: Any, name: str, value: Any) -> Any:
+        self.check_may_validate()
         scratch = copy.copy(obj)
         self.model.__pydantic_validator__.validate_assignment(scratch, name, value)
         return scratch.__dict__[name]
 
-    def assemble(self, stored: Stored) -> Any:
+    def assemble(self, stored: ObjectState) -> Any:
         obj: Any = object.__new__(self.model)
         extra = stored.notes.get("extra", {})
         given = {*stored.fields, *extra} - stored.unset
@@ -137,7 +153,8 @@ class ModelKind(BaseModelKind):
                 check_expansion(fields[name])
                 try:
                     obj.__dict__[name] = self._validated(obj, name, fields[name])
-                except Exception:
+                except Exception as error:
+                    pass_on(error)
                     raise misfit(self, name) from None
         if self.transient or self.model.__private_attributes__:
             stored_fields = {n: v for n, v in obj.__dict__.items() if n in self.fields}
@@ -147,6 +164,8 @@ class ModelKind(BaseModelKind):
             if self.allows_extra:
                 _set_attribute(obj, "__pydantic_extra__", {name: kept[name] for name in extra})
             _set_attribute(obj, "__pydantic_fields_set__", before)
+        if self._is_mapped:
+            mapped.attach_state(obj, stored.notes)
         return obj
 
     def _initialise_afresh(self, obj: Any) -> None:
@@ -157,15 +176,19 @@ class ModelKind(BaseModelKind):
         # These were written for input, and may refuse what they have already converted.
         for validator in self._decorators.model_validators.values():
             if validator.info.mode == "after":
-                with suppress(Exception):
+                with tolerating():
                     validator.func(obj)
         private = obj.__pydantic_private__ or {}
         empty = [n for n in self.model.__private_attributes__ if private.get(n) is None]
-        if empty and self.model.__pydantic_custom_init__:
-            with suppress(Exception):
-                given = {self._infos[n].alias or n: v for n, v in obj.__dict__.items()}
-                made = self.model(**copy.deepcopy(given)).__pydantic_private__ or {}
+        unset = [n for n in self.transient if not obj.__dict__.get(n)] if self._parsed else []
+        if (unset or (empty and self.model.__pydantic_custom_init__)) and self.may_validate:
+            with tolerating():
+                held = {n: v for n, v in obj.__dict__.items() if n not in unset}
+                given = {self._infos[n].alias or n: v for n, v in held.items()}
+                twin = self.model(**copy.deepcopy(given))
+                made = twin.__pydantic_private__ or {}
                 private.update({name: made[name] for name in empty if name in made})
+                obj.__dict__.update({name: twin.__dict__[name] for name in unset})
 
     def from_dump(self, payload: Any, repair: Repair = Repair.NONE) -> Any:
         if self.is_framework:
@@ -198,19 +221,24 @@ class ModelKind(BaseModelKind):
         check_expansion(fields)
         try:
             return self.model(**fields)
-        except Exception:
+        except Exception as error:
+            pass_on(error)
             raise Malformed from None
 
     def validated(self, fields: dict[str, Any]) -> Any:
         return self._validate(fields[self.root] if self.root else fields)
 
     def _validate(self, data: Any) -> Any:
+        self.check_may_validate()
         with application_code("Validation", self.cls, _FIX):
+            if self._is_mapped:
+                return self.model(**data)  # Only the constructor attaches SQLAlchemy's state.
             try:
                 if self.model.__pydantic_custom_init__ and type(data) is dict and not self.root:
                     # A custom `__init__` validates again by itself, and by alias.
                     aliases = {name: info.alias or name for name, info in self._infos.items()}
                     data = {aliases.get(name, name): value for name, value in data.items()}
-                return self.model.model_validate(data, by_alias=True, by_name=True)
+                validator = self.model.__pydantic_validator__
+                return validator.validate_python(data, by_alias=True, by_name=True)
             except pydantic.ValidationError as error:
                 raise self.invalid([problem["loc"] for problem in error.errors()]) from None

@@ -1,15 +1,17 @@
 """What the models of pydantic's two major versions share."""
 
+import copy
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from sealpoint.codec.kinds.base import application_code, expect_each
+from sealpoint.codec.kinds.base import Malformed, application_code, expect_each
 from sealpoint.codec.objects import generics
 from sealpoint.codec.objects.base import ObjectKind
-from sealpoint.codec.objects.changes import Repair, Stored, misfit
+from sealpoint.codec.objects.changes import ObjectState, Repair, misfit
 from sealpoint.codec.objects.fields import Field
 from sealpoint.codec.objects.hooks import check_expansion
 from sealpoint.codec.objects.stamps import Stamp
+from sealpoint.codec.signals import tolerating
 from sealpoint.codec.wire import Record
 from sealpoint.errors import RestoreError
 from sealpoint.policy.names import spell
@@ -52,7 +54,7 @@ class BaseModelKind(ObjectKind):
         is_noted = len(record) > 4 and "exact" in record[4]
         return iter([(record[4], "exact", self.root) if is_noted else (record, 2, self.root)])
 
-    def restore_stored(self, stored: Stored, repair: Repair) -> Any:
+    def restore_stored(self, stored: ObjectState, repair: Repair) -> Any:
         """Extra values are not fields, so they take no part in telling how the class changed."""
         names = expect_each(stored.notes.get("extra", []), str)
         if self.allows_extra:
@@ -77,7 +79,9 @@ class BaseModelKind(ObjectKind):
     def looks_current(self, fields: dict[str, Any]) -> bool:
         return True  # Validation will tell.
 
-    def restore(self, record: Record, repair: Repair = Repair.NONE) -> Any:
+    def restore(
+        self, record: Record, repair: Repair = Repair.NONE, flattened: Collection[str] = ()
+    ) -> Any:
         stamped = len(record) > 3 and type(record[3]) is bytes
         arguments = Stamp.unpack(record[3]).arguments if stamped else None
         names_arguments = arguments or (not stamped and "[" in record[1])
@@ -85,8 +89,22 @@ class BaseModelKind(ObjectKind):
             cls = generics.parametrized(self.cls, record[1], arguments, self.context)
             kind = self.context.kind_of(cls)
             if isinstance(kind, BaseModelKind) and kind is not self:
-                return kind.restore(record, repair)
-        return super().restore(record, repair)
+                return kind.restore(record, repair, flattened)
+        return super().restore(record, repair, flattened)
+
+    def revived(self, fields: dict[str, Any], flattened: Collection[str]) -> dict[str, Any]:
+        check_expansion(fields)
+        with tolerating():
+            # The other fields are exact, and validators may change what they are given.
+            twin = self.validated(copy.deepcopy(fields))
+            held = vars(twin) | (getattr(twin, "__pydantic_extra__", None) or {})
+            return {name: held[name] for name in flattened}
+        return super().revived(fields, flattened)
+
+    def read_carried(self, record: Record) -> Any:
+        if not self.root:
+            raise Malformed
+        return self.assemble(ObjectState({self.root: record[2]}))
 
     def mentions(self) -> Collection[type]:
         return list(generics.listed_classes(self.cls))
@@ -114,6 +132,11 @@ class BaseModelKind(ObjectKind):
 
     def validated(self, fields: dict[str, Any]) -> Any:
         raise NotImplementedError
+
+    def check_may_validate(self) -> None:
+        if not self.may_validate:
+            problem = f"Validating a {spell(self.name)} would import what the store names"
+            raise RestoreError(problem, _FIX)
 
     def invalid(self, locations: list[Any]) -> RestoreError:
         for location in locations:

@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Collection
-from contextlib import suppress
 from typing import Any, Optional
 
 import pydantic.v1
@@ -10,9 +9,10 @@ import pydantic.v1
 from sealpoint.codec import wire
 from sealpoint.codec.kinds.base import Context, Malformed, application_code
 from sealpoint.codec.objects import generics
-from sealpoint.codec.objects.changes import Repair, Stored
+from sealpoint.codec.objects.changes import ObjectState, Repair
 from sealpoint.codec.objects.fields import Field
 from sealpoint.codec.objects.models_base import BaseModelKind
+from sealpoint.codec.signals import tolerating
 from sealpoint.codec.wire import Record
 from sealpoint.policy.names import TypeName
 
@@ -48,7 +48,7 @@ class ModelV1Kind(BaseModelKind):
         extra = {k: v for k, v in held.items() if self.allows_extra and not self.is_known(k)}
         return self.model_record(fields, extra, obj.__fields_set__)
 
-    def assemble(self, stored: Stored) -> Any:
+    def assemble(self, stored: ObjectState) -> Any:
         obj: Any = object.__new__(self.model)
         extra = stored.notes.get("extra", {})
         if any(name.startswith("__") for name in extra):
@@ -62,7 +62,8 @@ class ModelV1Kind(BaseModelKind):
 
     def _initialise_afresh(self, obj: Any, fields: dict[str, Any]) -> None:
         """Take private and excluded attributes from a twin that the class's own code has made."""
-        with suppress(Exception):
+        with tolerating():
+            self.check_may_validate()
             twin = self.model(**self._by_alias(copy.deepcopy(fields)))
             obj.__dict__.update({name: twin.__dict__[name] for name in self.transient})
             for name in self.model.__private_attributes__:
@@ -79,6 +80,7 @@ class ModelV1Kind(BaseModelKind):
         return super().from_dump({"__root__": payload} if is_bare else payload, repair)
 
     def validated(self, fields: dict[str, Any]) -> Any:
+        self.check_may_validate()
         with application_code("Validation", self.cls, "Pass an upgrade for the class."):
             try:
                 return self.model(**self._by_alias(fields))

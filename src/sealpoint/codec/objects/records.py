@@ -12,13 +12,15 @@ from pydantic.fields import FieldInfo
 
 from sealpoint.codec import wire
 from sealpoint.codec.kinds.attributes import Attributes
-from sealpoint.codec.kinds.base import Context, application_code, expect_each
+from sealpoint.codec.kinds.base import Context, application_code, expect, expect_each
+from sealpoint.codec.objects import mapped
 from sealpoint.codec.objects.base import ObjectKind
-from sealpoint.codec.objects.changes import Stored, misfit
+from sealpoint.codec.objects.changes import ObjectState, misfit
 from sealpoint.codec.objects.fields import Field
 from sealpoint.codec.objects.hooks import check_expansion
 from sealpoint.codec.objects.setup import is_same, keeping
 from sealpoint.codec.objects.stamps import Stamp
+from sealpoint.codec.signals import tolerating
 from sealpoint.codec.wire import Record
 from sealpoint.policy import hints
 from sealpoint.policy.names import TypeName
@@ -94,18 +96,23 @@ class DataclassKind(_RecordKind):
             self.stamp,
             absent=[name for name in self.fields if name not in fields],
             attributes=self.attributes.read(obj, {*self.fields, *awkward} - self._managed),
-            afresh=sorted(awkward),
+            afresh=sorted(awkward) if awkward and self._can_set_up(obj) else [],
         )
+
+    def _can_set_up(self, obj: Any) -> bool:
+        post_init = getattr(obj, "__post_init__", None)
+        return post_init is not None and not inspect.signature(post_init).parameters
+
+    def can_spare(self, obj: Any, name: str) -> bool:
+        return name not in self.fields
 
     def can_do_without(self, obj: Any, name: str) -> bool:
         """A private lock or client is left out if `__post_init__` can make another."""
-        post_init = getattr(obj, "__post_init__", None)
-        if name in self.fields or not name.startswith("_") or post_init is None:
+        if name in self.fields or not name.startswith("_"):
             return False
-        is_handle = self.context.kind_of(type(getattr(obj, name))) is None
-        return is_handle and not inspect.signature(post_init).parameters
+        return self.context.kind_of(type(getattr(obj, name))) is None and self._can_set_up(obj)
 
-    def assemble(self, stored: Stored) -> Any:
+    def assemble(self, stored: ObjectState) -> Any:
         obj = self._new(self.cls)
         if self._is_v1:
             _set_attribute(obj, "__pydantic_initialised__", True)
@@ -147,14 +154,46 @@ class DataclassKind(_RecordKind):
         def initialise() -> None:
             # For the attributes that stock left out. The fields have been through it already,
             # so it may well refuse them.
-            with suppress(Exception):
+            with tolerating():
                 made.append(self.cls(**{k: fields[k] for k in self._init_fields if k in fields}))
 
-        fields = keeping(fields, initialise)
+        if self.may_validate or not is_validated:
+            fields = keeping(fields, initialise)
         if made:
             self._set(made[0], {k: v for k, v in fields.items() if k not in self._managed}, {})
             return made[0]
         return self.assemble_with_defaults(fields)
+
+
+class MappedDataclassKind(DataclassKind):
+    """Its fields are SQLAlchemy's descriptors, which keep their values in the `__dict__`."""
+
+    def write_fully(self, obj: Any, awkward: Collection[str] = ()) -> Record:
+        fields = mapped.loaded_values(obj, [name for name in self.fields if name not in awkward])
+        others = {mapped.STATE, *self.fields, *awkward, *mapped.relationships(self.cls).keys()}
+        return self.record(
+            fields,
+            self.stamp,
+            absent=[name for name in self.fields if name not in fields],
+            attributes=self.attributes.read(obj, others),
+            **mapped.notes_on(obj),
+        )
+
+    def can_do_without(self, obj: Any, name: str) -> bool:
+        return False
+
+    def can_spare(self, obj: Any, name: str) -> bool:
+        return name not in self.fields or name in mapped.relationships(self.cls)
+
+    def assemble(self, stored: ObjectState) -> Any:
+        obj = self._new(self.cls)
+        self.attributes.assign(obj, stored.notes.get("attributes", {}))
+        vars(obj).update(stored.fields)
+        mapped.attach_state(obj, stored.notes)
+        return obj
+
+    def construct(self, fields: dict[str, Any]) -> Any:
+        return self.assemble_with_defaults(self.conformed(fields))
 
 
 def _dataclass_default(field: "dataclasses.Field[Any]") -> Callable[[dict[str, Any]], Any] | None:
@@ -182,10 +221,14 @@ class NamedTupleKind(_RecordKind):
         fields = dict(zip(self.fields, tuple.__iter__(obj), strict=True))
         return self.record(fields, self.stamp, attributes=self.attributes.read(obj, ()))
 
-    def assemble(self, stored: Stored) -> Any:
+    def assemble(self, stored: ObjectState) -> Any:
         obj: Any = tuple.__new__(self.cls, [stored.fields[name] for name in self.fields])
         self.attributes.assign(obj, stored.notes.get("attributes", {}))
         return obj
 
     def construct(self, fields: dict[str, Any]) -> Any:
         return self.assemble_with_defaults(self.conformed(fields))
+
+    def read_carried(self, record: Record) -> Any:
+        values = expect(record[2], list)
+        return self.assemble(ObjectState(dict(zip(self.fields, values, strict=True))))

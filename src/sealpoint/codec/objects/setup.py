@@ -4,15 +4,16 @@ import copy
 from collections.abc import Callable
 from typing import Any
 
+from sealpoint.codec.signals import pass_on, tolerating
+
 
 def keeping(fields: dict[str, Any], run: Callable[[], object]) -> dict[str, Any]:
     """Run a class's own set-up code, and return the fields as they were before it ran."""
     pristine = {}
     for name, value in fields.items():
-        try:
+        pristine[name] = value
+        with tolerating():
             pristine[name] = copy.deepcopy(value)
-        except Exception:
-            pristine[name] = value
     run()
     # An untouched value keeps its identity, since the set-up code may have kept a reference.
     return {
@@ -23,6 +24,8 @@ def keeping(fields: dict[str, Any], run: Callable[[], object]) -> dict[str, Any]
 
 def is_same(left: Any, right: Any) -> bool:
     """Equal, and of the same types through lists, tuples and dicts. False if it cannot be told."""
+    if left is right:
+        return True
     if type(left) is not type(right):
         return False
     if type(left) is dict:
@@ -30,6 +33,7 @@ def is_same(left: Any, right: Any) -> bool:
     if type(left) in (list, tuple):
         return len(left) == len(right) and all(map(is_same, left, right))
     try:
-        return left is right or bool(left == right)
-    except Exception:
+        return bool(left == right)
+    except Exception as error:
+        pass_on(error)
         return False

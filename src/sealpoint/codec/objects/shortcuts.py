@@ -6,19 +6,17 @@ the declared class are inlined as bare dicts, and the stamp names their class on
 
 import typing
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pydantic import BaseModel
 
 from sealpoint.codec.kinds.base import Malformed
+from sealpoint.codec.objects.models_base import BaseModelKind
 from sealpoint.codec.objects.stamps import Stamp
 from sealpoint.codec.wire import Record
 from sealpoint.errors import SealpointError
 from sealpoint.policy import hints
 from sealpoint.policy.shapes import is_model
-
-if TYPE_CHECKING:
-    from sealpoint.codec.objects.models import ModelKind
 
 # A field, its children's class, that class's field names, and a maker of their set.
 _Inlined = tuple[str, type, Any, Callable[[], set[str]]]
@@ -37,7 +35,7 @@ _set_fields, _set_given, _set_extra, _set_private = (
 )
 
 
-def writer(kind: "ModelKind") -> Callable[[Any], Record]:
+def writer(kind: BaseModelKind) -> Callable[[Any], Record]:
     module, title = kind.name
     count, write_fully = len(kind.fields), kind.write_fully
     stamps: dict[tuple[str, ...], bytes] = {}
@@ -59,7 +57,7 @@ def writer(kind: "ModelKind") -> Callable[[Any], Record]:
 
 
 def _inlining_writer(
-    kind: "ModelKind", children: dict[str, "ModelKind"], write_apart: Callable[[Any], Record]
+    kind: BaseModelKind, children: dict[str, BaseModelKind], write_apart: Callable[[Any], Record]
 ) -> Callable[[Any], Record]:
     module, title = kind.name
     count = len(kind.fields)
@@ -101,9 +99,9 @@ def _inlining_writer(
     return write
 
 
-def _inlinable_children(kind: "ModelKind") -> dict[str, "ModelKind"]:
+def _inlinable_children(kind: BaseModelKind) -> dict[str, BaseModelKind]:
     """Only where stock, reading the bare dicts, is sure to rebuild them by validation."""
-    if not _is_simple(kind.model):
+    if not _is_simple(kind.cls):
         return {}
     children: dict[str, Any] = {}
     for name, field in kind.fields.items():
@@ -141,7 +139,7 @@ def _is_simple(cls: type[BaseModel]) -> bool:
     )
 
 
-def reader(kind: "ModelKind") -> Callable[[Record], Any]:
+def reader(kind: BaseModelKind) -> Callable[[Record], Any]:
     cls, names, restore = kind.cls, kind.fields.keys(), kind.restore
     allows_extra = kind.allows_extra
     # For each stamp of the class as it is today: its set fields, and how to expand its children.
@@ -174,7 +172,7 @@ def reader(kind: "ModelKind") -> Callable[[Record], Any]:
     return read
 
 
-def _unchanged_children(kind: "ModelKind", stamp: Stamp) -> list[_Inlined] | None:
+def _unchanged_children(kind: BaseModelKind, stamp: Stamp) -> list[_Inlined] | None:
     inlined = []
     for name, (child_name, digests) in stamp.inlined.items():
         try:

@@ -1,0 +1,64 @@
+"""Records that carry an undeclared object as a plain value, with what would make it whole again.
+
+A carrier is the record of a safe type, with the class in brackets after the type's name, as in
+`int[=bson.int64:Int64]`. A reader that knows nothing of this gets the plain value, and stock
+neither imports nor calls the class. docs/record-format.md has the three forms.
+"""
+
+import re
+from typing import Any, NamedTuple
+
+from sealpoint.codec import wire
+from sealpoint.codec.wire import Record
+from sealpoint.errors import CorruptDataError
+from sealpoint.policy.names import TypeName
+from sealpoint.policy.safe import SAFE_NAMES
+
+_TITLE = re.compile(r"([\w.<>]+)\[=(?:([^:]+):(.+))?\]", re.DOTALL)
+_DICT = ("builtins", "dict")
+
+
+class Carrier(NamedTuple):
+    plain: tuple[int, Any]
+    """The code and record of the plain value."""
+    whole: tuple[int, Record] | None
+    """The code and record of the object; None if no more than the plain value was stored."""
+
+
+def around(plain: Record, name: TypeName | None) -> Record:
+    """For an object that its class and its plain value determine, or one that has no class."""
+    return [plain[0], f"{plain[1]}[={':'.join(name or ())}]", *plain[2:]]
+
+
+def around_dict(plain: dict[Any, Any], code: int, whole: Record, *, is_payload: bool) -> Record:
+    """A dict's record has room for the object's own, whose payload need not be said twice."""
+    notes = {"keys": list(plain), "code": code, "rest": whole[3:]}
+    notes |= {} if is_payload else {"payload": whole[2]}
+    return around([*_DICT, plain, notes], (whole[0], whole[1]))
+
+
+def marked(whole: Record) -> Record:
+    """For a record that stock does not build anyway, and whose payload is the plain value."""
+    return around(whole, None)
+
+
+def opened(code: int, record: Any) -> Carrier | None:
+    """What a record carries; None if it is no carrier."""
+    if code > wire.METHOD or type(record) is not list or len(record) < 3:
+        return None
+    module, title, payload, *rest = record
+    if not (type(module) is type(title) is str and (match := _TITLE.fullmatch(title))):
+        return None
+    own, name = [module, match[1], payload, *rest], [match[2], match[3]]
+    if (module, match[1]) not in SAFE_NAMES:
+        is_marked = code == wire.METHOD and rest[:1] == [wire.OWN_METHOD] and not match[2]
+        return Carrier((wire.AS_IT_IS, payload), (code, own)) if is_marked else None
+    if not match[2]:
+        return Carrier((code, own), None)
+    if (module, match[1]) != _DICT:
+        return Carrier((code, own), (wire.CARRIED, [*name, payload, *rest]))
+    match rest:
+        case [{"code": int(inner), "rest": list(ending)} as notes] if inner in wire.NAMED_CODES:
+            whole = [*name, notes.get("payload", payload), *ending]
+            return Carrier((code, own[:3]), (inner, whole))
+    raise CorruptDataError("A stored object has a damaged description of its class")

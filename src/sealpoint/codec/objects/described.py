@@ -1,0 +1,65 @@
+"""What today's class says of its fields, and whether stored values fit them."""
+
+from functools import cached_property
+from typing import Any
+
+from sealpoint.codec.kinds.base import Context, Kind, application_code
+from sealpoint.codec.objects.conform import Conformer
+from sealpoint.codec.objects.fields import Field
+from sealpoint.codec.objects.setup import is_same
+from sealpoint.policy.importers import imports_by_name
+from sealpoint.policy.names import TypeName
+from sealpoint.policy.safe import FRAMEWORK_OBJECTS
+from sealpoint.policy.shapes import generic_parts
+
+
+class DescribedKind(Kind):
+    allows_extra = False
+
+    def __init__(self, cls: type, name: TypeName, context: Context) -> None:
+        super().__init__(cls, name)
+        self.context = context
+        self.upgrade = context.upgrades.get(cls) or context.upgrades.get(generic_parts(cls)[0])
+        self.is_framework = cls in FRAMEWORK_OBJECTS
+        self.fields = {field.name: field for field in self.declared_fields()}
+
+    def declared_fields(self) -> list[Field]:
+        """The fields that are stored."""
+        raise NotImplementedError
+
+    @cached_property
+    def digests(self) -> bytes:
+        return b"".join(sorted(field.digest for field in self.fields.values()))
+
+    @cached_property
+    def may_validate(self) -> bool:
+        """Not if that would let stored text choose an import."""
+        return not imports_by_name(self.cls)
+
+    def first_misfit(self, fields: dict[str, Any]) -> str | None:
+        """A default is not validated, so `note: str = None` has always held None."""
+        for name, today in self.fields.items():
+            if name in fields and not today.accepts(value := fields[name]):
+                with application_code("A default factory", self.cls, "Make it succeed."):
+                    if not (today.default and is_same(value, today.default(fields))):
+                        return name
+        return None
+
+    def likeness(self, fields: dict[Any, Any]) -> tuple[int, int]:
+        """How well a dump matches this class, to choose among the members of a union."""
+        tags = [name for name, today in self.fields.items() if today.is_tag and name in fields]
+        wrong_tags = sum(not self.fields[name].accepts(fields[name]) for name in tags)
+        return -wrong_tags, -len(fields.keys() ^ self.fields.keys())
+
+    def is_known(self, name: str) -> bool:
+        """Whether the class has a place for a value of this name."""
+        return name in self.fields
+
+    def conformed(self, fields: dict[str, Any], *, builds_unlisted: bool = False) -> dict[str, Any]:
+        return {name: self.conform(name, value, builds_unlisted) for name, value in fields.items()}
+
+    def conform(self, name: str, value: Any, builds_unlisted: bool = False) -> Any:
+        known = self.fields.get(name)
+        if known is None or (known.stores_enum_values and known.accepts(value)):
+            return value
+        return Conformer(self.context, builds_unlisted).conform(value, known.hint, known.owner)

@@ -1,0 +1,55 @@
+"""Annotations under which validation imports whatever a string names."""
+
+import importlib
+import pkgutil
+import typing
+import zoneinfo
+from typing import Any
+
+import pydantic
+import pydantic.v1
+
+from sealpoint.policy import hints
+from sealpoint.policy.shapes import has_fields, is_typed_dict
+
+# A ZoneInfo imports the package of any key that is not on disk.
+_TYPES = (pydantic.ImportString, pydantic.v1.PyObject, zoneinfo.ZoneInfo)
+_FUNCTIONS = (importlib.import_module, pkgutil.resolve_name, __import__)
+
+
+def imports_by_name(cls: type) -> bool:
+    """Whether any field of a class does, or of a class inside it."""
+    seen: dict[int, Any] = {}
+    pending: list[tuple[Any, Any]] = [(cls, cls)]
+    while pending:
+        written, owner = pending.pop()
+        if hints.is_quoted(written):  # Evaluating it makes a new object each time.
+            key = hash((getattr(written, "__forward_arg__", written), id(owner)))
+        else:
+            key = hash((id(written), id(owner)))
+        if key in seen:
+            continue
+        seen[key] = written
+        hint, owner, metadata = hints.unwrap(written, owner)
+        if any(map(_imports, (hint, *metadata))):
+            return True
+        origin = typing.get_origin(hint)
+        parts = [] if hints.is_literal(origin) else [origin, *typing.get_args(hint)]
+        if isinstance(hint, typing.TypeVar):
+            parts = [hint.__bound__, *hint.__constraints__, getattr(hint, "__default__", None)]
+        elif isinstance(hint, type) and (has_fields(hint) or is_typed_dict(hint)):
+            pending += [(part, scope) for _, part, scope in hints.field_hints(hint)]
+            infos = getattr(hint, "__pydantic_fields__", {}).values()
+            if any(_imports(item) for info in infos for item in info.metadata):
+                return True
+            parts = [hints.own_annotations(hint).get("__pydantic_extra__")]
+            owner = hint
+        parts.append(getattr(hint, "type", None) if type(hint).__name__ == "InitVar" else None)
+        pending += [(part, owner) for part in parts if part is not None]
+    return False
+
+
+def _imports(thing: Any) -> bool:
+    cls = thing if isinstance(thing, type) else type(thing)
+    function = getattr(thing, "func", None)  # Of a validator in `Annotated`.
+    return any(base in _TYPES for base in cls.__mro__) or any(function is f for f in _FUNCTIONS)
