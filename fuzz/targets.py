@@ -1,5 +1,5 @@
-"""What is fuzzed. Each target takes bytes; only sealpoint's own errors may come out of it,
-nothing may be imported, and no unlisted class may be built.
+"""What is fuzzed. Each target takes bytes; it catches the errors that its subject may raise,
+and no other may come out. Nothing may be imported, and no unlisted class may be built.
 """
 
 import logging
@@ -18,17 +18,12 @@ import zstandard
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer as Stock
 
 from sealpoint import Keyring, Limits, SealpointError
-from sealpoint.cli.tree import ThreadView
-from sealpoint.codec import inert
 from sealpoint.seal import places
 from sealpoint.seal.sealer import Contents, Sealer
-from sealpoint.stores.history import History
-from sealpoint.stores.reading import RowReader
-from sealpoint.stores.rows import CheckpointRow, WriteRow
-from sealpoint.stores.scan import Scanner
 
 import refund_app
 from fuzz import mutations
+from fuzz.scanner import scan_rows
 from tests.support.graphs import DATA, Canary, strict
 from tests.support.keys import fake_kms
 from tests.support.values import CLASSES, cases
@@ -87,30 +82,9 @@ def open_sealed(data):
             SEALER.open(PLACE, record)
 
 
-READER = RowReader(KEYS, LIMITS)
-SCANNER = Scanner(frozenset(), READER, LIMITS)
-
-
-def scan_rows(data):
-    for tag in "msgpack", "json", "plain", "sealpoint":
-        for row in (
-            CheckpointRow("t", "", "1", None, tag, data, data, False),
-            WriteRow("t", "", "1", "task", 0, "", "channel", tag, data),
-        ):
-            try:
-                opened = READER.open(row)
-            except SealpointError:
-                continue
-            SCANNER.inspect(row, opened)  # A scan goes on, so this may raise nothing at all.
-    for tag in inert.UNPACKERS:
-        with suppress(SealpointError):
-            history = History(state=inert.parse(tag, data, LIMITS)[0])
-            view = ThreadView(frozenset(), has_allowlist=False, full=False)
-            assert all(line.isprintable() for line in view.lines("t", history))
-
-
 def parse_keyring(data):
-    with fake_kms(fuzz=bytes(32)):  # A mutated URI must not send a real client anywhere.
+    # A mutated URI must not send a real client anywhere.
+    with fake_kms(fuzz=bytes(32)), suppress(SealpointError):
         Keyring.parse(data)
 
 
@@ -149,7 +123,7 @@ def check(target, data, may_import=False):
     modules = len(sys.modules)
     logging.disable()
     try:
-        with warnings.catch_warnings(action="ignore"), suppress(SealpointError):
+        with warnings.catch_warnings(action="ignore"):
             target.run(data)
     finally:
         logging.disable(logging.NOTSET)

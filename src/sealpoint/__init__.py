@@ -25,6 +25,9 @@ from sealpoint.limits import Limits
 from sealpoint.policy.names import read_allowlist
 
 if TYPE_CHECKING:
+    from sealpoint.admin.reports import ScanReport, VerifyReport
+    from sealpoint.admin.scan import scan
+    from sealpoint.admin.verify import verify
     from sealpoint.codec.kinds.custom import Codec
     from sealpoint.codec.serializer import JsonPlusSerializer
     from sealpoint.keys.keyfile import KeyFile
@@ -32,9 +35,6 @@ if TYPE_CHECKING:
     from sealpoint.keys.provider import KeyProvider
     from sealpoint.keys.tenants.provider import TenantKeys
     from sealpoint.protection.graphs import allowlist, protect
-    from sealpoint.stores.reports import ScanReport, VerifyReport
-    from sealpoint.stores.scan import scan
-    from sealpoint.stores.verify import verify
     from sealpoint.wrappers.sealed.saver import SealedSaver
 
 __all__ = [
@@ -78,14 +78,14 @@ _LAZY = {
     "KeyFile": "keys.keyfile",
     "KeyProvider": "keys.provider",
     "Keyring": "keys.keyring",
-    "ScanReport": "stores.reports",
+    "ScanReport": "admin.reports",
     "SealedSaver": "wrappers.sealed.saver",
     "TenantKeys": "keys.tenants.provider",
-    "VerifyReport": "stores.reports",
+    "VerifyReport": "admin.reports",
     "allowlist": "protection.graphs",
     "protect": "protection.graphs",
-    "scan": "stores.scan",
-    "verify": "stores.verify",
+    "scan": "admin.scan",
+    "verify": "admin.verify",
 }
 
 if not TYPE_CHECKING:

@@ -170,7 +170,7 @@ def test_errors_are_one_line_without_a_password(command, store, keys, key_file, 
         f"postgresql://me:hunter2@/db?host={tmp_path}": "Cannot connect",
         f"postgresql://me:hunter2%zz@/db?host={tmp_path}": "malformed",
         f"host={tmp_path} password=hunter2": "Cannot connect",
-        "mysql://me:hunter2@/db": "SQLite and Postgres",
+        "mysql://me:hunter2@/db": "a SQLite file, a Postgres URL or a MongoDB URL",
         store.location: "open nothing",
     }.items():
         extra = ["--thread", "a"] if command == "show" else []

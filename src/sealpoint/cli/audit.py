@@ -2,12 +2,12 @@
 
 import enum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from sealpoint.cli import options
-from sealpoint.cli.importing import import_graph
+from sealpoint.cli.importing import import_graph, import_object
 from sealpoint.cli.terminal import CLEAN, FINDINGS, plural, progress_bar, tell
 from sealpoint.policy.names import read_allowlist, spell
 from sealpoint.text import printable
@@ -17,6 +17,11 @@ class Format(enum.StrEnum):
     TEXT = "text"
     JSON = "json"
     SARIF = "sarif"
+
+
+class VerifyFormat(enum.StrEnum):
+    TEXT = "text"
+    JSON = "json"
 
 
 def scan(
@@ -29,6 +34,9 @@ def scan(
         bool,
         typer.Option("--accept-unsealed", help="Inspect unsealed rows, but do not report them."),
     ] = False,
+    thread: options.Threads = None,
+    tenant: options.Tenant = None,
+    where: options.Where = None,
     limit: options.Limit = None,
 ) -> None:
     """List the types that a store names, without loading it.
@@ -38,8 +46,8 @@ def scan(
       sealpoint scan checkpoints.sqlite --graph app:graph
       sealpoint scan --allow-file allowlist.txt --format sarif > scan.sarif
     """
+    from sealpoint.admin.scan import scan as scan_store
     from sealpoint.cli import formats, reports
-    from sealpoint.stores.scan import scan as scan_store
 
     location = options.store_location(store)
     imported = import_graph(graph) if graph else None
@@ -48,19 +56,20 @@ def scan(
             location,
             graph=imported,
             allow=options.allowed(allow_file),
-            keys=options.optional_keyring(keys),
+            keys=options.optional_key_provider(keys),
+            selection=options.selection(thread, tenant, where),
             accept_unsealed=accept_unsealed,
             limits=options.limits(limit),
             progress=progress,
         )
     if format is Format.TEXT:
         print("\n".join(reports.scan_lines(report)))
-        for advice in reports.scan_advice(report, has_allowlist=bool(graph or allow_file)):
-            tell(advice)
     else:
         print(
             formats.as_json(report) if format is Format.JSON else formats.as_sarif(report, location)
         )
+    for advice in reports.scan_advice(report, has_allowlist=bool(graph or allow_file)):
+        tell(advice)
     raise typer.Exit(CLEAN if report.clean else FINDINGS)
 
 
@@ -110,6 +119,9 @@ def show(
     allow_file: options.AllowFile = None,
     keys: options.Keys = None,
     full: Annotated[bool, typer.Option("--full", help="Do not shorten long values.")] = False,
+    last: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="List only the last N checkpoints.")
+    ] = None,
     limit: options.Limit = None,
 ) -> None:
     """Print a thread's history and state, without building any of it.
@@ -118,23 +130,36 @@ def show(
     Example:
       sealpoint show checkpoints.sqlite --thread order-17 --graph app:graph
     """
+    from sealpoint.admin.marks import Marker
+    from sealpoint.admin.scan import settings_for
+    from sealpoint.admin.show import read_history
     from sealpoint.cli.tree import ThreadView
-    from sealpoint.stores.history import read_history
-    from sealpoint.stores.scan import allowed_names
 
     location = options.store_location(store)
-    allowed = allowed_names(import_graph(graph) if graph else None, options.allowed(allow_file))
-    history = read_history(
-        location, thread, checkpoint, options.optional_keyring(keys), options.limits(limit)
-    )
-    view = ThreadView(allowed, has_allowlist=bool(graph or allow_file), full=full)
+    imported = import_graph(graph) if graph else None
+    settings = settings_for(imported, options.allowed(allow_file), options.limits(limit))
+    provider = options.optional_key_provider(keys)
+    history = read_history(location, thread, checkpoint, provider, settings.limits, last)
+    view = ThreadView(Marker(settings, has_allowlist=bool(graph or allow_file)), full=full)
     for line in view.lines(thread, history):
         print(line)
     raise typer.Exit(FINDINGS if view.has_findings else CLEAN)
 
 
 def verify(
-    store: options.Store = None, keys: options.Keys = None, limit: options.Limit = None
+    store: options.Store = None,
+    keys: options.Keys = None,
+    witness: Annotated[
+        str | None,
+        typer.Option(metavar="APP:WITNESS", help="Also find rollbacks, by this BaseStore."),
+    ] = None,
+    format: Annotated[
+        VerifyFormat, typer.Option(help="The form of the report.")
+    ] = VerifyFormat.TEXT,
+    thread: options.Threads = None,
+    tenant: options.Tenant = None,
+    where: options.Where = None,
+    limit: options.Limit = None,
 ) -> None:
     """Authenticate every record, and count them by key.
 
@@ -142,11 +167,24 @@ def verify(
     Example:
       sealpoint verify checkpoints.sqlite --keys keys.json
     """
-    from sealpoint.cli import reports
-    from sealpoint.stores.verify import verify as verify_store
+    from sealpoint.admin.verify import verify as verify_store
+    from sealpoint.cli import formats, reports
 
-    location, keyring = options.store_location(store), options.keyring(keys)
+    location, provider = options.store_location(store), options.key_provider(keys)
+    imported: Any = None if witness is None else import_object(witness, "witness")
     with progress_bar("Verifying") as progress:
-        report = verify_store(location, keyring, limits=options.limits(limit), progress=progress)
-    print("\n".join(reports.verify_lines(report, keyring)))
+        report = verify_store(
+            location,
+            provider,
+            witness=imported,
+            selection=options.selection(thread, tenant, where),
+            limits=options.limits(limit),
+            progress=progress,
+        )
+    if format is VerifyFormat.JSON:
+        print(formats.as_json(report))
+    else:
+        print("\n".join(reports.verify_lines(report, provider)))
+    for advice in reports.repair_advice(report):
+        tell(advice)
     raise typer.Exit(CLEAN if report.clean else FINDINGS)

@@ -129,6 +129,7 @@ def retire(
             help="Each store that uses these keys. Default: $SEALPOINT_STORE.",
         ),
     ] = None,
+    keys: Annotated[str | None, _TENANT_KEYS] = None,
 ) -> None:
     """Drop the keys older than the writing key, unless a record still needs one.
 
@@ -136,17 +137,19 @@ def retire(
     Example:
       sealpoint keys retire keys.json --store checkpoints.sqlite
     """
-    from sealpoint.stores.retire import records_needing_old_keys
+    from sealpoint.admin.retire import records_needing_old_keys
 
     edit = _edit(file)
     keyring = edit.keyring
     stores = store or [options.store_location(None, "--store STORE")]
     with progress_bar("Checking") as progress:
-        needed = records_needing_old_keys(keyring, stores, progress)
+        tenant_keys = None if keys is None else options.tenant_keys(keys)
+        needed = records_needing_old_keys(keyring, stores, progress, tenant_keys)
     for key_id, count in needed.items():
         print(f"{key_id}  still needed by {plural(count, 'record')}")
     if needed:
         tell("No key was retired. Run `sealpoint rotate` once every worker has the promoted key.")
+        tell("If it leaves a thread that fails, run `sealpoint repair` on that, and rotate again.")
         raise typer.Exit(FINDINGS)
     remaining = keyring.retire()
     if remaining == keyring:

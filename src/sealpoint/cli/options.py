@@ -6,12 +6,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from sealpoint.backends.locations import FORMS_IN_WORDS
 from sealpoint.cli.importing import import_object, names_object
 from sealpoint.errors import ConfigError
 from sealpoint.limits import Limits
 from sealpoint.policy.names import TypeName, read_allowlist
 
 if TYPE_CHECKING:
+    from sealpoint.admin.selection import Selection
     from sealpoint.keys.keyring import Keyring
     from sealpoint.keys.provider import KeyProvider
     from sealpoint.keys.tenants.provider import TenantKeys
@@ -22,7 +24,7 @@ Store = Annotated[
     str | None,
     typer.Argument(
         metavar="STORE",
-        help=f"A SQLite file or a Postgres URL. Default: ${STORE_VARIABLE}.",
+        help=f"The checkpoint store: {FORMS_IN_WORDS}. Default: ${STORE_VARIABLE}.",
         show_default=False,
     ),
 ]
@@ -45,6 +47,33 @@ Limit = Annotated[
     list[str] | None,
     typer.Option(metavar="NAME=N", help="Change one of sealpoint.Limits. May be repeated."),
 ]
+Threads = Annotated[
+    list[str] | None,
+    typer.Option("--thread", metavar="ID", help="Only this thread. May be repeated."),
+]
+Tenant = Annotated[
+    str | None, typer.Option(metavar="NAME", help="Only this tenant's threads. Needs TenantKeys.")
+]
+Where = Annotated[
+    list[str] | None,
+    typer.Option(metavar="KEY=VALUE", help="Only threads with this metadata. May be repeated."),
+]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Report, and change nothing.")]
+
+
+def selection(
+    threads: list[str] | None, tenant: str | None, where: list[str] | None
+) -> "Selection":
+    from sealpoint.admin.selection import Selection
+
+    pairs = [pair.partition("=") for pair in where or ()]
+    wanted = {key: value for key, is_pair, value in pairs if key and is_pair}
+    if len(wanted) < len(pairs):
+        raise ConfigError(
+            "--where takes a metadata key and its value, and each key once",
+            "Write --where user=17.",
+        )
+    return Selection(threads or (), tenant, wanted)
 
 
 def store_location(given: str | None, argument: str = "STORE") -> str:

@@ -3,10 +3,11 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from sealpoint.admin.reports import Finding, Report, RewriteReport, ScanReport, TypeUse
+from sealpoint.admin.tenants import root_of
 from sealpoint.cli.terminal import plural
-from sealpoint.keys.keyring import Keyring
+from sealpoint.keys.provider import KeyProvider, listed_keys
 from sealpoint.policy.names import spell
-from sealpoint.stores.reports import Finding, Report, RewriteReport, ScanReport, TypeUse
 from sealpoint.text import printable
 
 _ORDER = {"blocked": 0, "allowed": 1, "safe": 2}
@@ -35,6 +36,7 @@ def scan_lines(report: ScanReport) -> Iterator[str]:
         yield f"{'':<29}in {', '.join(threads)}{rest}"
     faults = [plural(len(report.blocked), "blocked type")] if report.blocked else []
     faults += [f"{count:,} {kind}" for kind, count in report.counts.items()]
+    yield from _erased_lines(report)
     yield f"Scanned {plural(report.rows, 'row')}: {', '.join(faults) or 'clean'}."
 
 
@@ -43,6 +45,8 @@ def scan_advice(report: ScanReport, *, has_allowlist: bool) -> Iterator[str]:
         yield "No allowlist was given, so only the safe set passes. Add --graph app:graph."
     if report.counts["unsealed"]:
         yield "Unsealed rows are expected until `seal` has run; --accept-unsealed passes them."
+    if report.has_node_cache:
+        yield "The file also holds a node cache, which was not read. See graph.clear_cache()."
     if any(use.name[0] == "__main__" for use in report.blocked):
         yield (
             "A script stored the classes of __main__. If it still runs as a script, list them in "
@@ -50,11 +54,16 @@ def scan_advice(report: ScanReport, *, has_allowlist: bool) -> Iterator[str]:
         )
 
 
-def verify_lines(report: Report, keyring: Keyring) -> Iterator[str]:
+def verify_lines(report: Report, keys: KeyProvider) -> Iterator[str]:
     yield from finding_lines(report)
-    for key in keyring.keys:
-        role = " (the writing key)" if key == keyring.writing else ""
-        yield f"key {key.id}: {plural(report.keys[key.id], 'record')}{role}"
+    root = root_of(keys)
+    writing, others = root.writing_key(), Counter(report.keys)
+    for key in listed_keys(root) or [writing]:
+        role = " (the writing key)" if key == writing else ""
+        yield f"key {key.id}: {plural(others.pop(key.id, 0), 'record')}{role}"
+    if others:
+        yield f"{plural(len(others), 'other key')}: {plural(others.total(), 'record')}"
+    yield from _erased_lines(report)
     for key_id, count in report.missing_keys.most_common(20):
         yield f"key {key_id}: {plural(count, 'record')} (not in the keyring)"
     faults = [f"{count:,} {kind}" for kind, count in report.counts.items()]
@@ -64,6 +73,9 @@ def verify_lines(report: Report, keyring: Keyring) -> Iterator[str]:
 def rewrite_lines(report: RewriteReport, action: str) -> Iterator[str]:
     yield from finding_lines(report)
     yield f"{action} {plural(report.rows, 'row')} in {plural(report.threads, 'thread')}."
+    if report.rewrapped_keys:
+        yield f"Rewrapped {plural(report.rewrapped_keys, 'item')} of the tenants' key store."
+    yield from _erased_lines(report)
     if report.already_unsealed:
         yield f"{plural(report.already_unsealed, 'thread')} had no seal to check."
     if report.skipped_threads:
@@ -72,6 +84,26 @@ def rewrite_lines(report: RewriteReport, action: str) -> Iterator[str]:
         yield "The file is in use, so old plain text may remain. Run `seal` again when it is not."
     if report.has_node_cache:
         yield "The file also holds a node cache. Call graph.clear_cache(), then run `seal` again."
+
+
+def rewrite_advice(report: RewriteReport, verb: str) -> Iterator[str]:
+    if verb == "seal" and report.rows:
+        yield "Sealing vouches for whatever the rows hold: run `sealpoint scan --graph` first."
+    if verb == "unseal" and report.counts["unsealed"]:
+        yield "If the application wrote those unsealed rows, pass --accept-unsealed."
+    if report.left_to_do:
+        yield report.left_to_do
+    yield from repair_advice(report)
+
+
+def repair_advice(report: Report) -> Iterator[str]:
+    if report.counts.keys() & {"tampered", "damaged", "rollback"}:
+        yield "`sealpoint repair` takes a thread that fails back to its newest sound state."
+
+
+def _erased_lines(report: Report) -> Iterator[str]:
+    if report.erased:
+        yield f"Passed over {plural(report.erased, 'record')} of erased tenants."
 
 
 def finding_lines(report: Report) -> Iterator[str]:

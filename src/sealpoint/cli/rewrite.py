@@ -10,10 +10,10 @@ from sealpoint.cli import options
 from sealpoint.cli.terminal import CLEAN, FINDINGS, progress_bar, tell
 
 if TYPE_CHECKING:
-    from sealpoint.stores.reports import RewriteReport
-    from sealpoint.stores.rewrite import Rewriter
+    from sealpoint.admin.reports import RewriteReport
+    from sealpoint.admin.rewrite import Rewriter
+    from sealpoint.admin.selection import Selection
 
-DryRun = Annotated[bool, typer.Option("--dry-run", help="Report, and change nothing.")]
 Searchable = Annotated[
     list[str] | None,
     typer.Option(metavar="KEY", help="Keep this metadata key readable. May be repeated."),
@@ -23,12 +23,15 @@ Searchable = Annotated[
 def seal(
     store: options.Store = None,
     keys: options.Keys = None,
-    dry_run: DryRun = False,
+    dry_run: options.DryRun = False,
     force: Annotated[
         bool, typer.Option("--force", help="Go on past pickles, damage and suspicious names.")
     ] = False,
     searchable: Searchable = None,
     compress: Annotated[bool, typer.Option("--compress", help="Compress with zstd.")] = False,
+    thread: options.Threads = None,
+    tenant: options.Tenant = None,
+    where: options.Where = None,
     limit: options.Limit = None,
 ) -> None:
     """Seal every unsealed row. This vouches for whatever is there, so scan first.
@@ -40,26 +43,28 @@ def seal(
       sealpoint scan checkpoints.sqlite --graph app:graph
       sealpoint seal checkpoints.sqlite --keys keys.json
     """
+    from sealpoint.admin.sealing import NotSealed
     from sealpoint.cli import reports
-    from sealpoint.stores.rewrite import NotSealed
 
+    chosen = options.selection(thread, tenant, where)
     try:
-        with _rewriter("Sealing", store, keys, dry_run, limit) as rewriter:
+        with _rewriter("Sealing", store, keys, dry_run, limit, chosen) as rewriter:
             report = rewriter.seal(force=force, searchable=searchable or (), compress=compress)
     except NotSealed as refusal:
         print("\n".join(reports.scan_lines(refusal.report)))
         tell(str(refusal))
         raise typer.Exit(FINDINGS) from None
-    if report.rows:
-        tell("Sealing vouches for whatever the rows hold: run `sealpoint scan --graph` first.")
     _finish(report, "seal", "Sealed", dry_run)
 
 
 def rotate(
     store: options.Store = None,
     keys: options.Keys = None,
-    dry_run: DryRun = False,
+    dry_run: options.DryRun = False,
     searchable: Searchable = None,
+    thread: options.Threads = None,
+    tenant: options.Tenant = None,
+    where: options.Where = None,
     limit: options.Limit = None,
 ) -> None:
     """Reseal every record under the writing key.
@@ -68,7 +73,8 @@ def rotate(
     Example:
       sealpoint rotate checkpoints.sqlite --keys keys.json
     """
-    with _rewriter("Resealing", store, keys, dry_run, limit) as rewriter:
+    chosen = options.selection(thread, tenant, where)
+    with _rewriter("Resealing", store, keys, dry_run, limit, chosen) as rewriter:
         report = rewriter.rotate(searchable=searchable or ())
     _finish(report, "reseal", "Resealed", dry_run)
 
@@ -76,11 +82,14 @@ def rotate(
 def unseal(
     store: options.Store = None,
     keys: options.Keys = None,
-    dry_run: DryRun = False,
+    dry_run: options.DryRun = False,
     accept_unsealed: Annotated[
         bool,
         typer.Option("--accept-unsealed", help="Also unseal threads that hold unsealed rows."),
     ] = False,
+    thread: options.Threads = None,
+    tenant: options.Tenant = None,
+    where: options.Where = None,
     limit: options.Limit = None,
 ) -> None:
     """Turn sealed records back into rows that stock LangGraph reads.
@@ -89,26 +98,32 @@ def unseal(
     Example:
       sealpoint unseal checkpoints.sqlite --keys keys.json --dry-run
     """
-    with _rewriter("Unsealing", store, keys, dry_run, limit) as rewriter:
+    chosen = options.selection(thread, tenant, where)
+    with _rewriter("Unsealing", store, keys, dry_run, limit, chosen) as rewriter:
         report = rewriter.unseal(accept_unsealed=accept_unsealed)
-    if report.counts["unsealed"]:
-        tell("If the application wrote those unsealed rows, pass --accept-unsealed.")
     _finish(report, "unseal", "Unsealed", dry_run)
 
 
 @contextmanager
 def _rewriter(
-    title: str, store: str | None, keys: str | None, dry_run: bool, limit: list[str] | None
+    title: str,
+    store: str | None,
+    keys: str | None,
+    dry_run: bool,
+    limit: list[str] | None,
+    chosen: "Selection",
 ) -> Iterator["Rewriter"]:
-    from sealpoint.stores.rewrite import Rewriter
+    from sealpoint.admin.rewrite import Rewriter
 
-    location, keyring = options.store_location(store), options.keyring(keys)
+    location, provider = options.store_location(store), options.key_provider(keys)
     with progress_bar(title) as progress:
-        yield Rewriter(location, keyring, dry_run, options.limits(limit), progress)
+        yield Rewriter(location, provider, dry_run, options.limits(limit), progress, chosen)
 
 
 def _finish(report: "RewriteReport", verb: str, past: str, dry_run: bool) -> None:
     from sealpoint.cli import reports
 
     print("\n".join(reports.rewrite_lines(report, f"Would {verb}" if dry_run else past)))
+    for advice in reports.rewrite_advice(report, verb):
+        tell(advice)
     raise typer.Exit(CLEAN if report.clean else FINDINGS)

@@ -2,15 +2,18 @@
 
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
+from datetime import datetime
+from itertools import compress
 from typing import Any
 
+from sealpoint.admin.marks import Marker
+from sealpoint.admin.show import Delta, History, Summary, Unreadable
 from sealpoint.cli.reports import finding_lines
+from sealpoint.cli.terminal import plural
 from sealpoint.codec import inert, wire
 from sealpoint.errors import SealpointError
 from sealpoint.policy.names import TypeName, spell
-from sealpoint.policy.suspicion import is_suspicious
-from sealpoint.stores.history import History, Unreadable
-from sealpoint.stores.scan import status_of
 from sealpoint.text import printable
 
 _MARKERS = {wire.DELTA_SNAPSHOT: "delta snapshot", wire.TRANSCRIPT_REF: "transcript reference"}
@@ -19,20 +22,19 @@ _DEEPEST_INDENT = 40
 
 
 class ThreadView:
-    def __init__(self, allowed: frozenset[TypeName], *, has_allowlist: bool, full: bool) -> None:
-        self._allowed = allowed
-        self._has_allowlist = has_allowlist
+    def __init__(self, marker: Marker, *, full: bool) -> None:
+        self._marker = marker
         self._width = sys.maxsize if full else 200
         self.has_findings = False
 
     def lines(self, thread_id: str, history: History) -> Iterator[str]:
-        yield f"History of thread '{printable(thread_id)}'"
+        left_out = f", without {plural(history.left_out, 'checkpoint')}" if history.left_out else ""
+        yield f"History of thread '{printable(thread_id)}'{left_out}"
         for step in history.steps:
-            mark = "*" if step is history.chosen else " "
-            namespace = f"  in {printable(step.namespace)}" if step.namespace else ""
-            is_read = isinstance(step.summary, str)
-            summary = printable(step.summary) if is_read else self._describe(step.summary)[0]
-            yield f"{mark} {printable(step.checkpoint_id)}  {summary}{namespace}"
+            mark = "*" if step.at == history.chosen else " "
+            namespace = f"  in {printable(step.at.namespace)}" if step.at.namespace else ""
+            summary = self._describe(step.summary)[0]
+            yield f"{mark} {printable(step.at.checkpoint_id)}  {summary}{namespace}"
         yield ""
         yield from self._tree("State at *", history.state)
         for task_id, channel, value in history.writes:
@@ -53,6 +55,10 @@ class ThreadView:
         if isinstance(value, Unreadable):
             self.has_findings = True
             return f"[UNREADABLE: {printable(value.problem)}]", []
+        if isinstance(value, Summary):
+            return _summary_text(value), []
+        if isinstance(value, Delta):
+            return "DeltaChannel, rebuilt from", value.parts
         if isinstance(value, inert.Node):
             return self._describe_node(value)
         if isinstance(value, dict) and value:
@@ -91,8 +97,15 @@ class ThreadView:
         return f"{title} {text}".rstrip(), children
 
     def _marked(self, name: TypeName) -> str:
-        if status_of(name, self._allowed) != "blocked":
-            return spell(name)
-        suspicious = is_suspicious(name)
-        self.has_findings |= suspicious or self._has_allowlist
-        return f"{spell(name)} [BLOCKED{': no encoder writes this name' if suspicious else ''}]"
+        mark = self._marker.of(name)
+        self.has_findings |= any(mark)
+        notes = compress(("BLOCKED", "no encoder writes this name"), mark)
+        return f"{spell(name)} [{': '.join(notes)}]" if any(mark) else spell(name)
+
+
+def _summary_text(summary: Summary) -> str:
+    time = printable(summary.time, 40)
+    with suppress(ValueError):
+        time = datetime.fromisoformat(time).isoformat(" ", "seconds")
+    nodes = f": {', '.join(map(printable, summary.nodes))}" if summary.nodes else ""
+    return f"{time}  step {printable(summary.step, 20)}, {printable(summary.source, 20)}{nodes}"

@@ -163,3 +163,10 @@ def _merged(earlier: list[Write], later: list[Write]) -> list[Write]:
 
 def _missing_counted_on() -> TamperError:
     return TamperError("A write that a DeltaChannel is rebuilt from is missing")
+
+
+def check_cells(header: WriteHeader, slot: object, path: object) -> None:
+    """A load goes by the sealed order. Stock goes by these cells, as does a store's next write."""
+    # Replacing a special write leaves the path of the one before it.
+    if slot != header.slot or (header.slot >= 0 and path != header.path):
+        raise TamperError("The index or task path of a sealed write was changed")

@@ -37,14 +37,7 @@ class Opener:
     ) -> OpenedCheckpoint:
         """With `only`, other channels' values are checked to be there, and not opened."""
         record = self.head(stored)
-        names = {name: name for name in stored.values}
-        if record:
-            names = dict(links.needed_rows(record.header))
-            # A saver may mark a delta snapshot with `true`, which its row then replaces.
-            links.check_rows(record.header, {n for n, v in stored.values.items() if v is not True})
-            for name in stored.values.keys() - names.keys() if not self.accept_unsealed else ():
-                if record_in(stored.values[name]) is None:
-                    raise links.planted_value().locate(channel=name)
+        names = self.check_rows(record.header, stored) if record else {n: n for n in stored.values}
         values = {
             name: self._value(stored, name, channel)
             for name, channel in names.items()
@@ -52,6 +45,16 @@ class Opener:
         }
         writes = [self.write(stored.at, *write) for write in stored.writes]
         return OpenedCheckpoint(stored, record, values, writes)
+
+    def check_rows(self, header: CheckpointHeader, stored: StoredCheckpoint) -> dict[str, str]:
+        """The channel of each value row that a checkpoint needs, all of which have to be there."""
+        names = dict(links.needed_rows(header))
+        # A saver may mark a delta snapshot with `true`, which its row then replaces.
+        links.check_rows(header, {n for n, v in stored.values.items() if v is not True})
+        for name in stored.values.keys() - names.keys() if not self.accept_unsealed else ():
+            if record_in(stored.values[name]) is None:
+                raise links.planted_value().locate(channel=name)
+        return names
 
     def head(self, stored: StoredCheckpoint) -> Record[CheckpointHeader] | None:
         """The checkpoint's own record alone."""

@@ -8,6 +8,8 @@ import os
 from collections.abc import Callable, Container, Mapping
 from typing import TypeAlias
 
+import msgpack
+
 from sealpoint.errors import TamperError
 from sealpoint.limits import Limits
 from sealpoint.seal.headers import CheckpointHeader, Layout
@@ -60,6 +62,25 @@ def checked_segment(name: bytes, found: bytes | None) -> bytes:
     if name_of(found) != name:
         raise TamperError("A segment of a compact value was swapped")
     return found
+
+
+def checked_row(channel: str, segment: bytes) -> bytes:
+    """The segment in a value row, held to that row's name."""
+    return checked_segment(bytes.fromhex(channel.removeprefix(_ROW_PREFIX)), segment)
+
+
+def as_list(segment: bytes) -> bytes:
+    """A segment's items as one msgpack array. A dict's keys and values take turns in it."""
+    reader = msgpack.Unpacker(max_buffer_size=len(segment))
+    reader.feed(items := segment[SALT_SIZE:])
+    count = 0
+    try:
+        while reader.tell() < len(items):
+            reader.skip()
+            count += 1
+    except (ValueError, msgpack.UnpackException):
+        raise misshapen() from None
+    return b"\xdd" + count.to_bytes(4) + items
 
 
 def missing_segment() -> TamperError:

@@ -1,16 +1,25 @@
 """What `scan`, `verify` and the rewrites return."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
-from sealpoint.errors import SealpointError, TamperError, UnknownKeyError, UnsealedError
+from sealpoint.backends.database import TABLE_NAMES, Row
+from sealpoint.codec.survey import Status
+from sealpoint.errors import (
+    RollbackError,
+    SealpointError,
+    TamperError,
+    UnknownKeyError,
+    UnsealedError,
+)
 from sealpoint.policy.names import TypeName
-from sealpoint.stores.rows import Row
 
-Status: TypeAlias = Literal["safe", "allowed", "blocked"]
+Progress: TypeAlias = Callable[[int, int], None]
+"""Called with how much is done, and how much there is."""
 FindingKind: TypeAlias = Literal[
-    "pickle", "method-call", "damaged", "unsealed", "unopened", "tampered"
+    "pickle", "method-call", "damaged", "unsealed", "unopened", "tampered", "rollback", "no-tenant"
 ]
 
 # A store in which every row is at fault must not fill memory. Each one is still counted.
@@ -50,37 +59,55 @@ class Report:
     """The number of authentic records under each key id."""
     missing_keys: Counter[str] = field(default_factory=Counter)
     """The number of records that name each key id which is not in the keyring."""
+    erased: int = 0
+    """The number of records whose tenant's keys were erased. They are no finding."""
 
     @property
     def clean(self) -> bool:
         return not self.counts
 
     def add(self, kind: FindingKind, detail: str, row: Row, channel: str | None = None) -> None:
-        self.counts[kind] += 1
-        if self.counts[kind] <= MOST_LISTED:
-            checkpoint_id = getattr(row, "checkpoint_id", None)
-            channel = getattr(row, "channel", channel)
-            self.findings.append(
-                Finding(
-                    kind,
-                    detail,
-                    row.table,
-                    str(row.thread_id),
-                    str(row.namespace),
-                    None if checkpoint_id is None else str(checkpoint_id),
-                    None if channel is None else str(channel),
-                )
-            )
+        checkpoint_id, channel = (
+            getattr(row, "checkpoint_id", None),
+            getattr(row, "channel", channel),
+        )
+        where = str(row.thread_id), str(row.namespace), _text(checkpoint_id), _text(channel)
+        self.add_finding(Finding(kind, detail, TABLE_NAMES[type(row)], *where))
+
+    def add_finding(self, finding: Finding) -> None:
+        self.counts[finding.kind] += 1
+        if self.counts[finding.kind] <= MOST_LISTED:
+            self.findings.append(finding)
 
     def add_error(self, error: SealpointError, row: Row) -> None:
+        if is_erased(error):
+            self.erased += 1
+            return
         if isinstance(error, UnknownKeyError):
             self.missing_keys[error.key_id] += 1
         self.add(_kind_of(error), error.problem, row, error.channel)
+
+    def add_thread_error(
+        self, error: SealpointError, thread_id: object, namespace: str = ""
+    ) -> None:
+        """For a fault that is in no one row."""
+        where = str(thread_id), namespace, error.checkpoint_id, error.channel
+        self.add_finding(Finding(_kind_of(error), error.problem, "", *where))
+
+    def absorb(self, part: "Report") -> None:
+        """Take in another report's findings and keys, but not its count of rows."""
+        self.findings += [one for one in part.findings if self.counts[one.kind] < MOST_LISTED]
+        self.counts.update(part.counts)
+        self.keys.update(part.keys)
+        self.missing_keys.update(part.missing_keys)
+        self.erased += part.erased
 
 
 @dataclass
 class ScanReport(Report):
     types: dict[TypeName, TypeUse] = field(default_factory=dict)
+    has_node_cache: bool = False
+    """The database also holds a node cache, which was not read."""
 
     @property
     def blocked(self) -> list[TypeUse]:
@@ -105,6 +132,8 @@ class RewriteReport(Report):
     already_unsealed: int = 0
     old_bytes_erased: bool = True
     has_node_cache: bool = False
+    left_to_do: str = ""
+    rewrapped_keys: int = 0
 
     @property
     def clean(self) -> bool:
@@ -115,9 +144,27 @@ class Unopened(SealpointError):
     """The key for a record was not given."""
 
 
+class NoTenant(SealpointError):
+    """It cannot be told which tenant's key a thread needs."""
+
+
+_KINDS: list[tuple[type[SealpointError], FindingKind]] = [
+    (UnknownKeyError, "unopened"),
+    (Unopened, "unopened"),
+    (UnsealedError, "unsealed"),
+    (RollbackError, "rollback"),
+    (TamperError, "tampered"),
+    (NoTenant, "no-tenant"),
+]
+
+
+def is_erased(error: SealpointError) -> bool:
+    return isinstance(error, UnknownKeyError) and error.erased
+
+
+def _text(cell: object) -> str | None:
+    return None if cell is None else str(cell)
+
+
 def _kind_of(error: SealpointError) -> FindingKind:
-    if isinstance(error, UnknownKeyError | Unopened):
-        return "unopened"
-    if isinstance(error, UnsealedError):
-        return "unsealed"
-    return "tampered" if isinstance(error, TamperError) else "damaged"
+    return next((kind for cls, kind in _KINDS if isinstance(error, cls)), "damaged")

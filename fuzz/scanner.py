@@ -1,0 +1,53 @@
+"""The commands' target. A command goes on past a bad row, so no error at all may come out."""
+
+import sqlite3
+import tempfile
+from contextlib import closing
+from functools import cache
+from pathlib import Path
+
+from langgraph.checkpoint.sqlite import SqliteSaver
+
+from sealpoint import Keyring, Limits, SealpointError
+from sealpoint.admin.marks import Marker
+from sealpoint.admin.reading import RowReader
+from sealpoint.admin.reports import Report
+from sealpoint.admin.scan import Scanner
+from sealpoint.admin.show import History
+from sealpoint.admin.threads import judge_thread
+from sealpoint.backends.database import CheckpointRow, WriteRow
+from sealpoint.backends.sqlite.database import SqliteDatabase
+from sealpoint.cli.tree import ThreadView
+from sealpoint.codec.settings import Settings
+from sealpoint.seal.stored import Encoded
+
+SETTINGS = Settings(limits=Limits(max_decompressed_bytes=2**20))
+
+
+@cache
+def _parts():
+    folder = tempfile.TemporaryDirectory()
+    with closing(sqlite3.connect(path := Path(folder.name, "empty.sqlite"))) as connection:
+        SqliteSaver(connection).setup()
+    reader = RowReader(SqliteDatabase(path, writable=False), Keyring.generate(), SETTINGS.limits)
+    return reader, Scanner(reader, SETTINGS), Marker(SETTINGS, has_allowlist=True), folder
+
+
+def scan_rows(data):
+    reader, scanner, marker, _ = _parts()
+    for tag in "msgpack", "json", "plain", "sealpoint":
+        rows = (
+            CheckpointRow("t", "", "1", None, tag, data, data),
+            WriteRow("t", "", "1", "task", 0, "", "channel", tag, data),
+        )
+        for row in rows:
+            scanner.see(row)
+        judge_thread(reader, "t", Report(), accept_unsealed=True, rows=rows)
+    for tag in "msgpack", "json":
+        try:
+            history = History(state=reader.inert(Encoded(tag, data)))
+        except SealpointError:
+            continue
+        assert all(
+            line.isprintable() for line in ThreadView(marker, full=False).lines("t", history)
+        )

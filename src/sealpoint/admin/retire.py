@@ -1,0 +1,62 @@
+"""Dropping old keys, once no store needs them."""
+
+from collections import Counter
+from collections.abc import Iterable
+from contextlib import suppress
+
+from sealpoint.admin.reading import claimed_record
+from sealpoint.admin.reports import Progress
+from sealpoint.admin.selection import rows_of
+from sealpoint.backends.locations import Location, open_database
+from sealpoint.errors import ConfigError, SealpointError
+from sealpoint.keys.keyring import Keyring, looks_like_tenant_key
+from sealpoint.keys.tenants.provider import TenantKeys
+from sealpoint.seal.record import key_id_of
+
+
+def records_needing_old_keys(
+    keys: Keyring,
+    stores: Iterable[Location],
+    progress: Progress | None = None,
+    tenant_keys: TenantKeys | None = None,
+) -> Counter[str]:
+    """For each key that `keys.retire()` would drop, how many records name it, authentic or not.
+
+    If `keys` are the root of `tenant_keys`, the entries of its key store count as records.
+    """
+    own = {key.id for key in keys.keys}
+    old = own - {key.id for key in keys.retire().keys}
+    needed = Counter[str]() if tenant_keys is None else tenant_keys.root_keys_in_use()
+    # A key that is dropped is gone for good, so the wrong store must not pass for an all-clear.
+    if old and tenant_keys is not None and own.isdisjoint(needed):
+        raise _unrelated("No entry of the tenants' key store is wrapped")
+    for location in stores:
+        in_use = _keys_in_use(location, progress)
+        has_tenants = any(map(looks_like_tenant_key, in_use.keys() - own))
+        if old and has_tenants and tenant_keys is None:
+            raise ConfigError(
+                "The store has tenants, whose keys these keys may still wrap",
+                "Add --keys app:keys, the application's TenantKeys, so that they are checked too. "
+                "If it has none, such a record is forged: see `sealpoint repair`.",
+            )
+        if old and not has_tenants and own.isdisjoint(in_use):
+            raise _unrelated("No record in the store is sealed")
+        needed.update(in_use)
+    return Counter({key_id: count for key_id, count in needed.items() if key_id in old})
+
+
+def _unrelated(what: str) -> ConfigError:
+    return ConfigError(
+        f"{what} with any of these keys", "Check that the store and the key file belong together."
+    )
+
+
+def _keys_in_use(location: Location, progress: Progress | None) -> Counter[str]:
+    in_use: Counter[str] = Counter()
+    with open_database(location) as database, database.transaction():
+        for _, rows in rows_of(database, database.threads(), progress, are_all=True):
+            for row in rows:
+                with suppress(SealpointError):  # No key opens a record that is so damaged.
+                    if (record := claimed_record(database, row)) is not None:
+                        in_use[key_id_of(record)] += 1
+    return in_use

@@ -1,0 +1,86 @@
+"""Which threads a command works on: `--thread`, `--tenant` and `--where`."""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from sealpoint.admin.reading import RowReader
+from sealpoint.admin.reports import Progress
+from sealpoint.admin.tenants import tenant_of_thread
+from sealpoint.backends.database import Database, Row
+from sealpoint.errors import ConfigError
+from sealpoint.keys.provider import tenant_finder
+from sealpoint.text import printable
+
+
+@dataclass(frozen=True)
+class Selection:
+    """A thread is chosen if it meets every condition that is given."""
+
+    threads: Sequence[str] = ()
+    tenant: str | None = None
+    where: Mapping[str, str] = field(default_factory=dict)
+    """One of its checkpoints has all this metadata. Numbers and `true` are spelled as in JSON."""
+
+    @property
+    def is_everything(self) -> bool:
+        return not self.threads and self.tenant is None and not self.where
+
+    def chosen(self, reader: RowReader, known_elsewhere: Iterable[str] = ()) -> list[str]:
+        """The threads' ids. It needs a transaction, and refuses a selection that finds nothing.
+
+        `known_elsewhere` has threads that may be named though the store has no row of them.
+        """
+        database = reader.database
+        if self.tenant is not None and not (reader.keys and tenant_finder(reader.keys)):
+            raise ConfigError("--tenant needs the application's TenantKeys", "Add --keys app:keys.")
+        absent = {one for one in self.threads if not database.count(one)}
+        if unknown := absent.difference(known_elsewhere):
+            raise ConfigError(f"The store has no thread '{printable(min(unknown))}'")
+        candidates = list(dict.fromkeys(self.threads)) or database.threads()
+        chosen = [one for one in candidates if one in absent or self._meets(reader, one)]
+        if not chosen and not self.is_everything:
+            raise ConfigError(
+                "No thread in the store meets the selection",
+                "Check the spelling, and that the keys open the store.",
+            )
+        return chosen
+
+    def _meets(self, reader: RowReader, thread_id: str) -> bool:
+        if self.tenant is not None and tenant_of_thread(reader, thread_id) != self.tenant:
+            return False
+        return not self.where or any(
+            all(key in held and _spelled(held[key]) == text for key, text in self.where.items())
+            for _, held in reader.sound_checkpoints(thread_id)
+        )
+
+
+EVERYTHING = Selection()
+
+
+def rows_of(
+    database: Database, thread_ids: list[str], progress: Progress | None, *, are_all: bool
+) -> Iterator[tuple[str, Iterable[Row]]]:
+    """Each thread with its rows. `progress` is told how many rows are done."""
+    if progress is None:
+        yield from database.rows_by_thread(thread_ids)
+        return
+    done, total = 0, database.count() if are_all else sum(map(database.count, thread_ids))
+
+    def counted(rows: Iterable[Row]) -> Iterator[Row]:
+        nonlocal done
+        for row in rows:
+            yield row
+            done += 1
+            if not done % 200:
+                progress(done, total)
+
+    for thread_id, rows in database.rows_by_thread(thread_ids):
+        yield thread_id, counted(rows)
+
+
+def _spelled(value: Any) -> str | None:
+    if value is None or type(value) in (bool, int, float):
+        return json.dumps(value)
+    return value if type(value) is str else None

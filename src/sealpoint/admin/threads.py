@@ -1,0 +1,283 @@
+"""The judgement of one thread, by the rules of a load. It opens every row and keeps headers."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from sealpoint.admin.reading import Opened, RowReader, not_a_checkpoint
+from sealpoint.admin.reports import Report, is_erased
+from sealpoint.backends.database import CheckpointRow, Row, ValueRow, WriteRow, key_of
+from sealpoint.codec.tags import SEALED
+from sealpoint.errors import ConfigError, SealpointError, TamperError
+from sealpoint.seal import calls, links, segments
+from sealpoint.seal.calls import Write
+from sealpoint.seal.headers import CheckpointHeader
+from sealpoint.seal.shown import DELTA_COUNTERS
+from sealpoint.seal.stored import Address, Encoded
+
+# Stands for a value's row, which is judged once by itself and not for each checkpoint that has it.
+_A_ROW = Encoded(SEALED, b"")
+
+
+@dataclass(slots=True)
+class JudgedCheckpoint:
+    row: CheckpointRow
+    """Like every row that a judgement keeps, it lacks its data."""
+    header: CheckpointHeader | None = None
+    """Its segments are left empty. None if it has no seal, or does not open."""
+    is_sound: bool = False
+    """It authenticates, and so does all that it needs. See also `JudgedThread.loads`."""
+    values: list[ValueRow] = field(default_factory=list)
+    """The rows that it needs, of values and of segments."""
+    hosts: set[Address] = field(default_factory=set)
+    """The other checkpoints that hold its segments."""
+    replays: list[str] = field(default_factory=list)
+    """The `DeltaChannel`s for which it needs its parent, with that one's writes."""
+
+    @property
+    def parent(self) -> Address | None:
+        parent = self.header.parent if self.header else self.row.parent
+        return self.row.at.at(parent) if parent and type(parent) is str else None
+
+    @property
+    def needs(self) -> set[Address]:
+        """The checkpoints without which it cannot be loaded. They may need others in turn."""
+        return self.hosts | {self.parent} if self.replays and self.parent else self.hosts
+
+
+@dataclass(slots=True)
+class JudgedWrites:
+    """The writes at one address, where there need not be a checkpoint."""
+
+    stored: list[Write] = field(default_factory=list)
+    """Each has its row as the content. One that does not open has no header."""
+    made: list[Write] = field(default_factory=list)
+    """Those that count, in their order; after them, any that count only for a `DeltaChannel`."""
+    failed: set[str] = field(default_factory=set)
+    """The row ids that have a row which fails, or whose rows do not belong together."""
+
+
+@dataclass
+class JudgedThread:
+    checkpoints: dict[Address, JudgedCheckpoint] = field(default_factory=dict)
+    writes: dict[Address, JudgedWrites] = field(default_factory=dict)
+    values: dict[tuple[Any, ...], ValueRow] = field(default_factory=dict)
+    """By `key_of`."""
+    failed_values: set[tuple[Any, ...]] = field(default_factory=set)
+    tenant: str | None = None
+    """That of the first tenant's key that sealed one of its rows."""
+
+    def loads(self, at: Address) -> bool:
+        """Whether a checkpoint is sound, and its own writes are too."""
+        writes = self.writes.get(at)
+        return self.checkpoints[at].is_sound and not (writes and writes.failed)
+
+
+def judge_thread(
+    reader: RowReader,
+    thread_id: str,
+    report: Report,
+    *,
+    accept_unsealed: bool = False,
+    rows: Iterable[Row] | None = None,
+) -> JudgedThread:
+    """Add each fault to the report once, at the row that has it. It needs a transaction.
+
+    With `accept_unsealed`, a row without a seal is sound, and what it needs is worked out too.
+    `rows` are the thread's, if the caller has them from `Database.rows_by_thread`.
+    """
+    judge = _Judge(reader, report, accept_unsealed)
+    for row in reader.database.rows(thread_id) if rows is None else rows:
+        judge.see(row)
+    judge.finish(thread_id)
+    return judge.thread
+
+
+def delta_channels(reader: RowReader, metadata: Encoded) -> Collection[str]:
+    """The `DeltaChannel`s that a checkpoint's metadata has counters for."""
+    if DELTA_COUNTERS.encode() not in metadata.data:
+        return ()
+    counters = reader.mapping(metadata).get(DELTA_COUNTERS)
+    return [name for name in counters if type(name) is str] if type(counters) is dict else ()
+
+
+def versions_and_values(checkpoint: Any) -> tuple[dict[Any, Any], dict[Any, Any]]:
+    if type(checkpoint) is dict:
+        versions, held = checkpoint.get("channel_versions"), checkpoint.get("channel_values", {})
+        if type(versions) is dict and type(held) is dict:
+            return versions, held
+    raise not_a_checkpoint()
+
+
+class _Judge:
+    def __init__(self, reader: RowReader, report: Report, accept_unsealed: bool) -> None:
+        self.thread = JudgedThread()
+        self._reader, self._report, self._accept_unsealed = reader, report, accept_unsealed
+        self._backend = reader.database.backend
+        self._delta_channels: dict[str, set[str]] = defaultdict(set)
+        self._erased: Row | None = None
+
+    def see(self, row: Row) -> None:
+        self._report.rows += 1
+        opened = None
+        try:
+            opened = self._reader.open(row, accept_unsealed=self._accept_unsealed)
+        except SealpointError as error:
+            self._fail(error, row)
+        try:
+            if isinstance(row, WriteRow):
+                self._see_write(row._replace(data=None), opened)
+            elif isinstance(row, ValueRow):
+                self._see_value(row._replace(data=None), opened)
+            else:
+                self._see_checkpoint(row._replace(data=None, metadata=None), opened)
+        except SealpointError as error:
+            self._fail(error, row)
+        else:
+            if opened and opened.record:
+                self._report.keys[opened.record.key.id] += 1
+                self.thread.tenant = self.thread.tenant or opened.record.key.tenant
+
+    def _fail(self, error: SealpointError, row: Row) -> None:
+        if isinstance(error, ConfigError):
+            raise error
+        self._report.add_error(error, row)
+        if is_erased(error):
+            self._erased = row
+
+    def _see_write(self, row: WriteRow, opened: Opened | None) -> None:
+        header = opened.record.header if opened and opened.record else None
+        at, row_id = row.at, str(row.task_id)
+        writes = self.thread.writes.get(at) or self.thread.writes.setdefault(at, JudgedWrites())
+        writes.stored.append(Write(row_id, str(row.channel), header, row))
+        try:
+            if header:
+                calls.check_cells(header, row.slot, row.task_path)
+        except TamperError:
+            opened = None
+            raise
+        finally:
+            if opened is None:
+                writes.failed.add(row_id)
+
+    def _see_value(self, row: ValueRow, opened: Opened | None) -> None:
+        self.thread.values[key := key_of(row)] = row
+        self.thread.failed_values.add(key)
+        if opened and opened.record and opened.body.tag == segments.TAG:
+            segments.checked_row(row.channel, opened.body.data)
+        if opened:
+            self.thread.failed_values.discard(key)
+
+    def _see_checkpoint(self, row: CheckpointRow, opened: Opened | None) -> None:
+        judged = self.thread.checkpoints[row.at] = JudgedCheckpoint(row)
+        if opened is None or (stored := opened.stored) is None:
+            return
+        self._delta_channels[row.namespace].update(delta_channels(self._reader, opened.metadata))
+        if opened.record:
+            judged.header = header = opened.record.header
+            if header.segments:
+                held = {n: segments.checked_segment(n, s)[:0] for n, s in header.segments.items()}
+                judged.header = header.model_copy(update={"segments": held})
+            if header.compact:
+                judged.hosts = set(map(row.at.at, segments.hosts(header))) - {row.at}
+        if self._backend.values_apart:
+            versions = versions_and_values(stored.outline or self._reader.inert(opened.body))[0]
+            keys = {name: (*row[:2], name, str(version)) for name, version in versions.items()}
+            rows = {n: found for n, key in keys.items() if (found := self.thread.values.get(key))}
+            if judged.header:
+                cells = {**stored.values, **dict.fromkeys(rows, _A_ROW)}
+                self._reader.opener.check_rows(judged.header, replace(stored, values=cells))
+                rows = {name: rows[name] for name, _ in links.needed_rows(judged.header)}
+            judged.values = list(rows.values())
+        judged.is_sound = not any(key_of(v) in self.thread.failed_values for v in judged.values)
+
+    def finish(self, thread_id: str) -> None:
+        for writes in self.thread.writes.values():
+            self._settle(writes)
+        if any(self._delta_channels.values()):
+            for row in self._reader.database.checkpoints(thread_id):
+                self._find_replays(row)
+        for judged in self.thread.checkpoints.values():
+            try:
+                self._check_links(judged)
+            except SealpointError as error:
+                judged.is_sound = False
+                self._fail(error, judged.row)
+        self._spread_faults()
+        if self._erased and self.thread.tenant:
+            # The store picks a record's key id, so it could pass damage off as an erasure.
+            problem = "A record names an erased key, in a thread whose tenant was not erased"
+            self._report.add("tampered", problem, self._erased)
+
+    def _settle(self, writes: JudgedWrites) -> None:
+        in_order = self._backend.calls_in_order
+        try:
+            writes.made = calls.settle(writes.stored, in_order=in_order).made
+        except TamperError:
+            by_row_id: dict[str, list[Write]] = defaultdict(list)
+            for write in writes.stored:
+                by_row_id[write.row_id].append(write)
+            for row_id, task in by_row_id.items():
+                try:
+                    calls.settle(task, in_order=in_order)
+                except TamperError as error:
+                    writes.failed.add(row_id)
+                    self._fail(error, task[0].content)
+            sound = [write for write in writes.stored if write.row_id not in writes.failed]
+            writes.made = calls.settle(sound, in_order=in_order).made
+
+    def _find_replays(self, row: CheckpointRow) -> None:
+        """Only now is it known which channels of the namespace are `DeltaChannel`s."""
+        judged = self.thread.checkpoints.get(row.at)
+        if not (judged and judged.parent and (judged.header or judged.is_sound)):
+            return
+        valued = judged.header.channels if judged.header else {v.channel for v in judged.values}
+        if not (wanted := self._delta_channels[row.namespace] - valued):
+            return
+        try:
+            opened = self._reader.open(row)
+            versions, held = versions_and_values(self._reader.inert(opened.body))
+            judged.replays = sorted((wanted & versions.keys()) - held.keys())
+            if judged.header and judged.parent not in self.thread.checkpoints:
+                metadata = self._reader.mapping(opened.metadata)
+                links.check_orphan(wanted, versions, metadata, row.parent or None)
+        except SealpointError as error:
+            judged.is_sound = False
+            self._fail(error, row)
+
+    def _check_links(self, judged: JudgedCheckpoint) -> None:
+        checkpoints, at = self.thread.checkpoints, judged.row.at
+        writes = self.thread.writes.get(judged.parent) if judged.parent else None
+        if judged.replays and writes and writes.failed:
+            judged.is_sound = False
+        if (header := judged.header) is None:
+            return
+        cleared = links.cleared_parent(header, judged.row.parent)
+        if cleared and at.at(cleared) in checkpoints:
+            raise links.changed_parent()
+        for channel, layout in header.compact.items():
+            for name, host_id in layout.segments:
+                host = checkpoints.get(at.at(host_id))
+                # A host that does not open has been reported already.
+                is_missing = host is None or (host.header and name not in host.header.segments)
+                if host_id is not None and is_missing:
+                    raise segments.missing_segment().locate(channel=channel)
+        if header.counts_on and judged.parent in checkpoints and not (writes and writes.failed):
+            writes = writes or JudgedWrites()
+            in_order, known = self._backend.calls_in_order, set(map(id, writes.made))
+            made = calls.settle(writes.stored, header.counts_on, in_order=in_order).made
+            writes.made += [write for write in made if id(write) not in known]
+
+    def _spread_faults(self) -> None:
+        checkpoints = self.thread.checkpoints
+        if not (unsound := [at for at, judged in checkpoints.items() if not judged.is_sound]):
+            return
+        needed_by: dict[Address, list[JudgedCheckpoint]] = defaultdict(list)
+        for judged in checkpoints.values():
+            for at in judged.needs:
+                needed_by[at].append(judged)
+        while unsound:
+            for judged in needed_by.pop(unsound.pop(), ()):
+                judged.is_sound = False
+                unsound.append(judged.row.at)

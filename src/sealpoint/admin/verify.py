@@ -1,0 +1,42 @@
+"""Authenticating every record of a store, as a load would, and holding it to its witness."""
+
+from langgraph.store.base import BaseStore
+
+from sealpoint.admin.reading import RowReader
+from sealpoint.admin.reports import Progress, VerifyReport
+from sealpoint.admin.selection import EVERYTHING, Selection, rows_of
+from sealpoint.admin.threads import JudgedThread, judge_thread
+from sealpoint.admin.witness import WitnessCheck
+from sealpoint.backends.locations import Location, open_database
+from sealpoint.keys.provider import KeyProvider, checked_provider
+from sealpoint.limits import DEFAULT_LIMITS, Limits
+
+
+def verify(
+    store: Location,
+    keys: KeyProvider,
+    *,
+    witness: BaseStore | None = None,
+    selection: Selection = EVERYTHING,
+    limits: Limits = DEFAULT_LIMITS,
+    progress: Progress | None = None,
+) -> VerifyReport:
+    """Report each record that is not authentic, and the number under each key.
+
+    With a `witness`, also each thread that is behind what the witness has seen, or is gone.
+    """
+    report, keys = VerifyReport(), checked_provider(keys)
+    with open_database(store) as database:
+        reader = RowReader(database, keys, limits)
+        check = WitnessCheck(witness, reader.opener.sealer, report, selection.threads)
+        with database.transaction():
+            chosen = selection.chosen(reader, check.threads)
+            for thread_id, rows in rows_of(
+                database, chosen, progress, are_all=selection.is_everything
+            ):
+                check.hold(thread_id, judge_thread(reader, thread_id, report, rows=rows))
+    reader.check_keys(report)
+    # A thread that is gone has no metadata and no owner, so only its id can select it.
+    for thread_id in list(check.threads) if selection.is_everything else ():
+        check.hold(thread_id, JudgedThread())
+    return report

@@ -1,0 +1,188 @@
+"""A checkpoint store's own database, read and written row by row, with no saver in between."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager
+from itertools import chain
+from typing import Any, NamedTuple, TypeAlias
+
+from sealpoint.backends.base import Backend
+from sealpoint.backends.opaque import plain
+from sealpoint.codec.tags import PLAIN_JSON, SEALED
+from sealpoint.errors import ConfigError, CorruptDataError
+from sealpoint.seal import shown
+from sealpoint.seal.stored import Address, Encoded, StoredCheckpoint
+
+
+class CheckpointRow(NamedTuple):
+    """Like the other rows, it is as stored: any cell may hold anything."""
+
+    thread_id: str
+    namespace: str
+    checkpoint_id: str
+    parent: str | None
+    tag: Any
+    data: Any
+    metadata: Any
+    """In the database's own form. See `Database.metadata_of`."""
+
+    @property
+    def at(self) -> Address:
+        return Address(*self[:3])
+
+
+class ValueRow(NamedTuple):
+    thread_id: str
+    namespace: str
+    channel: str
+    version: str
+    tag: Any
+    data: Any
+
+
+class WriteRow(NamedTuple):
+    thread_id: str
+    namespace: str
+    checkpoint_id: str
+    task_id: str
+    slot: int
+    task_path: str
+    channel: str
+    tag: Any
+    data: Any
+
+    @property
+    def at(self) -> Address:
+        return Address(*self[:3])
+
+
+Row: TypeAlias = CheckpointRow | ValueRow | WriteRow
+TABLE_NAMES = {CheckpointRow: "checkpoints", ValueRow: "values", WriteRow: "writes"}
+KEY_SIZES = {CheckpointRow: 3, ValueRow: 4, WriteRow: 5}
+"""How many of a row's first fields identify it."""
+
+
+def key_of(row: Row) -> tuple[Any, ...]:
+    return row[: KEY_SIZES[type(row)]]
+
+
+class Busy(ConfigError):
+    """The work met the application's. What it left is sound, and it can be tried again."""
+
+    def __init__(self, problem: str = "The store is locked, and the wait for it timed out") -> None:
+        super().__init__(problem, "Run the command again when the store is less busy.")
+
+
+class Database(ABC):
+    """Reading and writing need a `transaction` around them. Rows stream."""
+
+    backend: Backend
+    has_transactions = True
+    """Without them each change counts at once, so their order has to be safe at every step."""
+    after_sealing = ""
+    """What the operator has left to do, since `erase_old_bytes` cannot."""
+
+    @abstractmethod
+    def transaction(self, *, write: bool = False) -> AbstractContextManager[None]:
+        """One view of the store, where it has that. It turns the driver's errors into ours."""
+
+    @abstractmethod
+    def threads(self) -> list[str]:
+        """Every thread id in any row."""
+
+    @abstractmethod
+    def count(self, thread_id: str | None = None) -> int:
+        """The number of rows in a thread, or in all."""
+
+    @abstractmethod
+    def checkpoints(self, thread_id: str, *, newest_first: bool = False) -> Iterator[CheckpointRow]:
+        """One namespace after another, each in the order of its ids."""
+
+    @abstractmethod
+    def writes(self, thread_id: str) -> Iterator[WriteRow]:
+        """One task's rows at one checkpoint after another, each in the order of its slots."""
+
+    def values(self, thread_id: str) -> Iterator[ValueRow]:
+        return iter(())
+
+    def rows(self, thread_id: str) -> Iterator[Row]:
+        """Checkpoints precede writes, so a live store shows the writes that they count on."""
+        return chain.from_iterable(
+            table(thread_id) for table in (self.values, self.checkpoints, self.writes)
+        )
+
+    def rows_by_thread(self, thread_ids: list[str]) -> Iterator[tuple[str, Iterable[Row]]]:
+        """`rows` for many threads, in any order of threads. Finish one before the next."""
+        return ((thread_id, self.rows(thread_id)) for thread_id in thread_ids)
+
+    @abstractmethod
+    def checkpoint(self, at: Address) -> CheckpointRow | None: ...
+
+    def value(self, thread_id: str, namespace: str, channel: str, version: str) -> ValueRow | None:
+        return None
+
+    @abstractmethod
+    def put(self, row: Row) -> None:
+        """Store a whole row, over any that has its key."""
+
+    @abstractmethod
+    def replace(self, old: Row, new: Row) -> None:
+        """Change a row that was read, keeping its key. `Busy` if another has changed it since."""
+
+    @abstractmethod
+    def delete(self, row: Row) -> None:
+        """Remove the row that has this one's key."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def erase_old_bytes(self) -> bool:
+        """Remove what rewriting has left behind in the files. False if trying later may help."""
+        return True
+
+    def has_node_cache(self) -> bool:
+        return False
+
+    def stored(self, row: CheckpointRow) -> StoredCheckpoint:
+        """A row as `seal.checkpoints.Opener` takes it, without the rows of its values and writes.
+
+        The body and the metadata of a checkpoint that has no seal are left as they are.
+        """
+        stored = StoredCheckpoint(row.at, row.parent or None, Encoded(*row[4:6]), row.metadata)
+        if self.backend.values_apart and f'"{shown.RECORD_KEY}"'.encode() in row.data:
+            document = shown.load_plain(row.data)
+            if type(document) is dict and shown.RECORD_KEY in document:
+                stored.outline, record = shown.split_outline(document)
+                stored.body = Encoded(SEALED, record)
+                stored.values = document.get("channel_values") or {}
+                if type(stored.values) is not dict:
+                    raise shown.changed_metadata()
+        if stored.body.tag == SEALED:
+            stored.metadata = self.shown_metadata(row)
+        return stored
+
+    def sealed_row(self, stored: StoredCheckpoint) -> CheckpointRow:
+        """The reverse of `stored`, for a sealed checkpoint."""
+        body = stored.body
+        if stored.outline is not None:
+            document = shown.with_record(stored.outline, body.data, stored.values)
+            body = Encoded(PLAIN_JSON, shown.dump_plain(document))
+        metadata = self.metadata_cell(Encoded(PLAIN_JSON, shown.dump_plain(stored.metadata)))
+        return CheckpointRow(*stored.at, stored.parent, body.tag, body.data, metadata)
+
+    def shown_metadata(self, row: CheckpointRow) -> Any:
+        """What a sealed checkpoint leaves readable."""
+        return shown.load_shown(row.metadata)
+
+    def metadata_of(self, row: CheckpointRow, decrypt: Callable[[Encoded], Encoded]) -> Encoded:
+        """All the metadata of a checkpoint that has no seal, as a header would hold it."""
+        return Encoded(PLAIN_JSON, b"{}" if row.metadata is None else row.metadata)
+
+    def metadata_cell(self, metadata: Encoded) -> Any:
+        """The reverse of `metadata_of`."""
+        if metadata.tag == PLAIN_JSON:
+            return metadata.data
+        try:
+            return shown.dump_plain(dict(plain(metadata)))
+        except (TypeError, ValueError):
+            raise CorruptDataError("A checkpoint's metadata cannot be stored as JSON") from None

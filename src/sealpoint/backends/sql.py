@@ -1,0 +1,139 @@
+"""The statements that the databases which speak SQL have in common."""
+
+from abc import abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from sealpoint.backends.database import (
+    KEY_SIZES,
+    CheckpointRow,
+    Database,
+    Row,
+    WriteRow,
+    key_of,
+)
+from sealpoint.seal.stored import Address
+
+_COLUMNS = {
+    "namespace": "checkpoint_ns",
+    "parent": "parent_checkpoint_id",
+    "slot": "idx",
+    "tag": "type",
+}
+
+
+@dataclass
+class Table:
+    """Statements name a row's fields in their order, and have a `?` for each argument."""
+
+    name: str
+    kind: type[Row]
+    payload: str
+    """The column of a row's `data`."""
+    constants: Mapping[str, str] = field(default_factory=dict)
+    """The fields that have no column, and what is read in its place."""
+    read_as: Mapping[str, str] = field(default_factory=dict)
+    written_as: Mapping[str, str] = field(default_factory=dict)
+    only: str = "true"
+    """Which rows count."""
+
+    @cached_property
+    def columns(self) -> dict[str, str]:
+        names = {**_COLUMNS, "data": self.payload}
+        return {f: names.get(f, f) for f in self.kind._fields if f not in self.constants}
+
+    @cached_property
+    def key(self) -> list[str]:
+        return list(self.columns.values())[: KEY_SIZES[self.kind]]
+
+    @cached_property
+    def select(self) -> str:
+        reads = {**self.columns, **self.constants, **self.read_as}
+        fields = ", ".join(reads[name] for name in self.kind._fields)
+        return f"SELECT {fields} FROM {self.name} WHERE ({self.only})"
+
+    @cached_property
+    def _written(self) -> dict[str, str]:
+        return {column: self.written_as.get(f, "?") for f, column in self.columns.items()}
+
+    @cached_property
+    def upsert(self) -> str:
+        sets = ", ".join(f"{c} = excluded.{c}" for c in self._written if c not in self.key)
+        return (
+            f"INSERT INTO {self.name} ({', '.join(self._written)}) "
+            f"VALUES ({', '.join(self._written.values())}) "
+            f"ON CONFLICT ({', '.join(self.key)}) DO UPDATE SET {sets}"
+        )
+
+    @cached_property
+    def update(self) -> str:
+        """Its arguments have the key last."""
+        sets = ", ".join(f"{c} = {mark}" for c, mark in self._written.items() if c not in self.key)
+        return f"UPDATE {self.name} SET {sets}"
+
+    def cells(self, row: Row) -> list[Any]:
+        return [getattr(row, name) for name in self.columns]
+
+
+class SqlDatabase(Database):
+    tables: Mapping[type[Row], Table]
+
+    @abstractmethod
+    def _query(self, statement: str, arguments: Sequence[Any] = ()) -> Iterator[Any]:
+        """Few or small rows."""
+
+    def _stream(self, statement: str, arguments: Sequence[Any]) -> Iterator[Any]:
+        return self._query(statement, arguments)
+
+    @abstractmethod
+    def _change(self, statement: str, arguments: Sequence[Any]) -> None: ...
+
+    def _matching(self, table: Table, key: Sequence[Any]) -> tuple[str, Sequence[Any]]:
+        """The condition for rows whose key starts like this, and its arguments."""
+        return " AND ".join(f"{column} = ?" for column in table.key[: len(key)]), key
+
+    def threads(self) -> list[str]:
+        ids = " UNION ".join(f"SELECT thread_id FROM {t.name}" for t in self.tables.values())
+        return [thread_id for (thread_id,) in self._query(f"{ids} ORDER BY 1")]
+
+    def count(self, thread_id: str | None = None) -> int:
+        total = 0
+        for table in self.tables.values():
+            where, key = ("true", ()) if thread_id is None else self._matching(table, [thread_id])
+            statement = f"SELECT count(*) FROM {table.name} WHERE ({table.only}) AND {where}"
+            total += next(self._query(statement, key))[0]
+        return total
+
+    def _of_thread(self, kind: type[Row], thread_id: str, direction: str = "") -> Iterator[Any]:
+        table = self.tables[kind]
+        where, key = self._matching(table, [thread_id])
+        order = ", ".join(f"{column} {direction}" for column in table.key)
+        return map(kind._make, self._stream(f"{table.select} AND {where} ORDER BY {order}", key))
+
+    def _one(self, kind: type[Row], *key: Any) -> Any:
+        where, arguments = self._matching(table := self.tables[kind], key)
+        return next(map(kind._make, self._query(f"{table.select} AND {where}", arguments)), None)
+
+    def checkpoints(self, thread_id: str, *, newest_first: bool = False) -> Iterator[CheckpointRow]:
+        return self._of_thread(CheckpointRow, thread_id, "DESC" if newest_first else "")
+
+    def writes(self, thread_id: str) -> Iterator[WriteRow]:
+        return self._of_thread(WriteRow, thread_id)
+
+    def checkpoint(self, at: Address) -> CheckpointRow | None:
+        found: CheckpointRow | None = self._one(CheckpointRow, *at)
+        return found
+
+    def put(self, row: Row) -> None:
+        table = self.tables[type(row)]
+        self._change(table.upsert, table.cells(row))
+
+    def replace(self, old: Row, new: Row) -> None:
+        where, key = self._matching(table := self.tables[type(old)], key_of(old))
+        self._change(f"{table.update} WHERE {where}", [*table.cells(new)[len(key) :], *key])
+
+    def delete(self, row: Row) -> None:
+        where, key = self._matching(table := self.tables[type(row)], key_of(row))
+        self._change(f"DELETE FROM {table.name} WHERE {where}", key)

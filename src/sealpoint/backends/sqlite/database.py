@@ -1,0 +1,143 @@
+"""The rows of a `SqliteSaver`."""
+
+import sqlite3
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from sealpoint.backends.database import Busy, CheckpointRow, WriteRow
+from sealpoint.backends.sql import SqlDatabase, Table
+from sealpoint.backends.sqlite.saver import SQLITE
+from sealpoint.errors import ConfigError
+from sealpoint.text import is_utf8, printable
+
+_LOCK_WAIT = 10.0
+# About two seconds of rebuilding. A SqliteSaver waits five for the lock.
+_LARGEST_LIVE_REBUILD = 150 * 1024 * 1024
+# SQLite has no queue for its write lock, so a rewrite has to leave gaps for the application.
+_WORK_SECONDS, _GAP_SECONDS = 0.1, 0.03
+
+
+class SqliteDatabase(SqlDatabase):
+    backend = SQLITE
+
+    def __init__(self, path: Path, *, writable: bool) -> None:
+        self._name = printable(path)
+        if not path.is_file():
+            raise ConfigError(f"There is no file at {self._name}", "Check the store's path.")
+        path = path.resolve()  # The log is beside the file, and not beside a link to it.
+        with self._reporting():
+            try:
+                self._connect(path, "mode=rw" if writable else "mode=ro")
+            except sqlite3.OperationalError as error:
+                # On read-only media SQLite cannot make its index file. Without a log, it need not.
+                if writable or _is_busy(error) or Path(f"{path}-wal").exists():
+                    raise
+                self._connect(path, "immutable=1")
+            if writable:
+                self._db.execute("PRAGMA secure_delete = ON")
+        self._last_gap = time.monotonic()
+
+    def _connect(self, path: Path, mode: str) -> None:
+        self._db = sqlite3.connect(
+            f"{path.as_uri()}?{mode}", uri=True, isolation_level=None, timeout=_LOCK_WAIT
+        )
+        try:
+            self._db.text_factory = lambda data: data.decode("utf-8", "surrogateescape")
+            self._db.execute("PRAGMA trusted_schema = OFF")
+            self._find_tables()
+        except BaseException:
+            self._db.close()
+            raise
+
+    def _find_tables(self) -> None:
+        absent = {} if "task_path" in self._columns("writes") else {"task_path": "''"}
+        as_bytes = {"metadata": "CAST(metadata AS BLOB)"}
+        self.tables = {
+            CheckpointRow: Table("checkpoints", CheckpointRow, "checkpoint", read_as=as_bytes),
+            WriteRow: Table("writes", WriteRow, "value", absent),
+        }
+        if "thread_ts" in self._columns("checkpoints"):
+            raise ConfigError(
+                f"{self._name} has the tables of a LangGraph before 0.2, with a thread_ts column",
+                "Today's SqliteSaver cannot read them either. Export them with that release.",
+            )
+        if any(not self._columns(t.name) >= {*t.columns.values()} for t in self.tables.values()):
+            raise ConfigError(
+                f"{self._name} does not have LangGraph's checkpoint tables",
+                "Give the file that the application's SqliteSaver writes.",
+            )
+
+    def _columns(self, table: str) -> set[str]:
+        return {column[1] for column in self._db.execute(f"PRAGMA table_info({table})")}
+
+    @contextmanager
+    def _reporting(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.Error as error:
+            if _is_busy(error):
+                raise Busy(f"{self._name} is locked, and the wait for it timed out") from None
+            raise ConfigError(f"Cannot use {self._name}: {printable(error)}") from None
+
+    @contextmanager
+    def transaction(self, *, write: bool = False) -> Iterator[None]:
+        if write and time.monotonic() - self._last_gap > _WORK_SECONDS:
+            time.sleep(_GAP_SECONDS)
+            self._last_gap = time.monotonic()
+        with self._reporting():
+            try:
+                self._db.execute("BEGIN IMMEDIATE" if write else "BEGIN")
+                yield
+                self._db.execute("COMMIT")
+            finally:
+                self._db.rollback()
+
+    def _query(self, statement: str, arguments: Sequence[Any] = ()) -> Iterator[Any]:
+        return self._db.execute(statement, arguments)
+
+    def _change(self, statement: str, arguments: Sequence[Any]) -> None:
+        self._db.execute(statement, arguments)
+
+    def _matching(self, table: Table, key: Sequence[Any]) -> tuple[str, Sequence[Any]]:
+        """A damaged key may be NULL, or text that is not UTF-8, which Python will not bind."""
+        conditions, arguments = [], []
+        for column, cell in zip(table.key, key, strict=False):
+            is_mangled = type(cell) is str and not is_utf8(cell)
+            conditions.append(f"{column} IS {'CAST(? AS TEXT)' if is_mangled else '?'}")
+            arguments.append(cell.encode("utf-8", "surrogateescape") if is_mangled else cell)
+        return " AND ".join(conditions), arguments
+
+    def erase_old_bytes(self) -> bool:
+        """Rebuild the file, whose free pages hold whatever was ever deleted, and empty the log."""
+        (pages,), (page_size,) = (
+            self._db.execute(f"PRAGMA {name}").fetchone() for name in ("page_count", "page_size")
+        )
+        if pages * page_size > _LARGEST_LIVE_REBUILD:
+            # This fails while an application has the file open, which would be locked out for long.
+            self._db.execute("PRAGMA locking_mode = EXCLUSIVE")
+        # Emptying the log holds the write lock while it waits for readers, so it waits briefly.
+        self._db.execute("PRAGMA busy_timeout = 100")
+        return self._keep_trying("VACUUM") and self._keep_trying("PRAGMA wal_checkpoint(TRUNCATE)")
+
+    def _keep_trying(self, statement: str) -> bool:
+        deadline = time.monotonic() + _LOCK_WAIT
+        while time.monotonic() < deadline:
+            with suppress(sqlite3.OperationalError):
+                is_blocked, *_ = self._db.execute(statement).fetchone() or [False]
+                if not is_blocked:
+                    return True
+            time.sleep(0.1)
+        return False
+
+    def has_node_cache(self) -> bool:
+        return "val" in self._columns("cache")
+
+    def close(self) -> None:
+        self._db.close()
+
+
+def _is_busy(error: sqlite3.Error) -> bool:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY
