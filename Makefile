@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 INTEGRATIONS_VENV ?= .venv-integrations
 PYTEST := pytest -q -n auto --maxprocesses 4
 
-.PHONY: demo test test-integrations lint bench bench-stores fuzz test-versions
+.PHONY: demo test test-integrations lint bench bench-stores bench-tenants fuzz test-versions
 
 demo: $(VENV)/.installed
 	@$(BIN)/sealpoint demo
@@ -25,6 +25,9 @@ bench: $(VENV)/.installed-dev
 
 bench-stores: $(VENV)/.installed-dev
 	$(BIN)/python -m benchmarks.stores
+
+bench-tenants: $(VENV)/.installed-dev
+	$(BIN)/python -m benchmarks.tenants
 
 FUZZ_SECONDS ?= 300
 fuzz: $(VENV)/.installed-dev

@@ -91,6 +91,11 @@ def tenant_finder(keys: KeyProvider) -> Callable[[Any], str | None] | None:
     return getattr(keys, "tenant_of", None)
 
 
+def root_of(keys: KeyProvider) -> KeyProvider:
+    """The keys that belong to no tenant."""
+    return getattr(keys, "root", keys) if tenant_finder(keys) else keys
+
+
 def listed_keys(keys: KeyProvider, tenant: str | None = None) -> Sequence[Key] | None:
     """Every key that may have sealed this tenant's records; None if the provider cannot say."""
     if isinstance(keys, _ForeignKeys):

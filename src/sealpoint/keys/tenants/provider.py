@@ -45,6 +45,10 @@ LONGEST_NAME = 1000
 _log = logging.getLogger("sealpoint")
 
 
+class _NotInConfig(ConfigError, LookupError):
+    """A mistake in a call. In a config that was made up from stored metadata, it means none."""
+
+
 class TenantKeys:
     """Random keys for each tenant, wrapped by `root` and kept in `key_store`.
 
@@ -80,7 +84,7 @@ class TenantKeys:
         try:
             tenant = self._tenant_of(config)
         except KeyError as error:
-            raise ConfigError(
+            raise _NotInConfig(
                 "tenant_of raised a KeyError",
                 "Have it return None for a config that names no tenant: use .get().",
             ) from error

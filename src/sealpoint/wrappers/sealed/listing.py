@@ -6,7 +6,7 @@ from typing import Any
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointTuple
 
-from sealpoint.errors import ConfigError, SealpointError
+from sealpoint.errors import ConfigError, SealpointError, UnknownKeyError
 from sealpoint.seal import shown
 from sealpoint.seal.checkpoints import OpenedCheckpoint
 from sealpoint.seal.stored import Address
@@ -131,7 +131,8 @@ class Listing:
         # Keys that cannot be reached say nothing about a row.
         if not self._is_across_threads or isinstance(error, ConfigError):
             raise error from None
-        log_refusal(error)
+        if not (isinstance(error, UnknownKeyError) and error.erased):  # That is no alarm.
+            log_refusal(error)
 
 
 def _name_of(row: CheckpointTuple) -> tuple[str, str, str | None]:

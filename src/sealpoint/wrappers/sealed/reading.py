@@ -225,7 +225,9 @@ class Reader:
         stored, owner = opened.stored, self.owner(opened)
         versions = row.checkpoint["channel_versions"]
         if opened.record:
-            return facts_of(opened.record.header, versions, stored.outline, owner)
+            return facts_of(
+                opened.record.header, versions, stored.outline, opened.record.key, owner
+            )
         # A saver may make up an old checkpoint's pending sends as it loads; they have no row.
         rows = {
             name: versions.get(name)

@@ -38,15 +38,18 @@ class Facts:
     trusted: bool = False
     is_compact: bool = False
     trails: dict[str, Trail] = field(default_factory=dict)
+    tenant_key_id: str | None = None
+    """The key that sealed it, if that is a tenant's."""
 
 
 def facts_of(
-    header: CheckpointHeader, versions: dict[str, Any], outline: Any, tenant: str | None
+    header: CheckpointHeader, versions: dict[str, Any], outline: Any, key: Key, tenant: str | None
 ) -> Facts:
     rows = {name: outline["channel_versions"][name] for name in header.apart}
     return Facts(
         *(True, header.parent, dict(versions), header.channels, rows, tenant),
         *(header.trusted, bool(header.compact), dict(header.trails)),
+        tenant_key_id=key.id if key.tenant else None,
     )
 
 
@@ -77,9 +80,10 @@ class Recall:
     def known(self, at: Address) -> Known:
         return self._known.get(at.as_text) or Known()
 
-    def owner(self, thread_id: object) -> str | None:
-        facts = self.known(_whole_thread(thread_id)).facts
-        return facts.tenant if facts else None
+    def ownership(self, at: Address) -> Facts | None:
+        """The facts of this checkpoint, or else another of its thread, if they name a tenant."""
+        facts = self.known(at).facts
+        return facts if facts and facts.tenant else self.known(_whole_thread(at.thread_id)).facts
 
     def note_no_owner(self, thread_id: object) -> None:
         with self._lock:

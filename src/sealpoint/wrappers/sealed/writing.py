@@ -90,7 +90,7 @@ class Writer:
         record = self._sized(sealer.checkpoint(header, encoded, readable, outline))
         sealed = StoredCheckpoint(at, parent.checkpoint_id, record, readable, outline, placed.cells)
         stored = yield from self.store(config, sealed, placed.fresh)
-        self._recall.note_checkpoint(at, facts_of(header, versions, outline, key.tenant))
+        self._recall.note_checkpoint(at, facts_of(header, versions, outline, key, key.tenant))
         if self._options.compact:
             self._recall.note_values(at, key, placed.compact)
         return stored
