@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 INTEGRATIONS_VENV ?= .venv-integrations
 PYTEST := pytest -q -n auto --maxprocesses 4
 
-.PHONY: demo test test-integrations lint bench bench-stores bench-tenants fuzz test-versions
+.PHONY: demo test test-integrations lint bench bench-stores bench-memories bench-tenants fuzz test-versions
 
 demo: $(VENV)/.installed
 	@$(BIN)/sealpoint demo
@@ -28,6 +28,9 @@ bench-stores: $(VENV)/.installed-dev
 
 bench-tenants: $(VENV)/.installed-dev
 	$(BIN)/python -m benchmarks.tenants
+
+bench-memories: $(VENV)/.installed-dev
+	$(BIN)/python -m benchmarks.memories
 
 FUZZ_SECONDS ?= 300
 fuzz: $(VENV)/.installed-dev

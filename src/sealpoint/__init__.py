@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from sealpoint.keys.tenants.provider import TenantKeys
     from sealpoint.protection.graphs import allowlist, protect
     from sealpoint.wrappers.sealed.saver import SealedSaver
+    from sealpoint.wrappers.store import SealedStore
 
 __all__ = [
     "BlockedTypeError",
@@ -56,6 +57,7 @@ __all__ = [
     "RollbackError",
     "ScanReport",
     "SealedSaver",
+    "SealedStore",
     "SealpointError",
     "SealpointWarning",
     "TamperError",
@@ -80,6 +82,7 @@ _LAZY = {
     "Keyring": "keys.keyring",
     "ScanReport": "admin.reports",
     "SealedSaver": "wrappers.sealed.saver",
+    "SealedStore": "wrappers.store",
     "TenantKeys": "keys.tenants.provider",
     "VerifyReport": "admin.reports",
     "allowlist": "protection.graphs",

@@ -1,0 +1,73 @@
+"""A search's filter, applied to an opened value. Stores disagree; this follows `InMemoryStore`."""
+
+import operator
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from sealpoint.seal.items import has_own_token
+
+
+def _ordered(compare: Callable[[Any, Any], Any]) -> Callable[[Any, Any], bool]:
+    """As numbers or, where `InMemoryStore` would raise, as what they are: texts or dates."""
+
+    def holds(held: Any, bound: Any) -> bool:
+        try:
+            return bool(compare(float(held), float(bound)))
+        except (TypeError, ValueError, OverflowError):
+            pass
+        try:
+            return bool(compare(held, bound))
+        except TypeError:
+            return False
+
+    return holds
+
+
+_OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
+    "$eq": operator.eq,
+    "$ne": operator.ne,
+    "$gt": _ordered(operator.gt),
+    "$gte": _ordered(operator.ge),
+    "$lt": _ordered(operator.lt),
+    "$lte": _ordered(operator.le),
+}
+
+
+def matches(value: Mapping[str, Any], wanted: Mapping[str, Any], is_dotted: bool) -> bool:
+    return all(
+        _meets(_at_path(value, field) if is_dotted else value.get(field), condition)
+        for field, condition in wanted.items()
+    )
+
+
+def equalities(wanted: Mapping[str, Any]) -> dict[str, Any]:
+    """The value that a field must have, for each where a token can stand for that."""
+    required = {
+        field: condition.get("$eq", condition) if isinstance(condition, dict) else condition
+        for field, condition in wanted.items()
+    }
+    return {field: value for field, value in required.items() if has_own_token(value)}
+
+
+def _meets(held: Any, condition: Any) -> bool:
+    if isinstance(condition, list | tuple):
+        return (
+            isinstance(held, list | tuple)
+            and len(held) == len(condition)
+            and all(map(_meets, held, condition))
+        )
+    if not isinstance(condition, dict):
+        return bool(held == condition)
+    if not any(str(name).startswith("$") for name in condition):
+        return isinstance(held, dict) and matches(held, condition, is_dotted=False)
+    if unknown := [name for name in condition if name not in _OPERATORS]:
+        raise ValueError(f"A filter has {unknown[0]!r}, which is not among {', '.join(_OPERATORS)}")
+    return all(_OPERATORS[name](held, bound) for name, bound in condition.items())
+
+
+def _at_path(value: Any, path: str) -> Any:
+    if path in value:
+        return value[path]
+    for step in path.split("."):
+        value = value.get(step) if isinstance(value, dict) else None
+    return value

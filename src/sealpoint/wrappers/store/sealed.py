@@ -1,0 +1,175 @@
+"""`SealedStore`."""
+
+import asyncio
+import inspect
+from collections.abc import Awaitable, Iterable, Mapping
+from typing import Any
+
+from langgraph.store.base import (
+    BaseStore,
+    GetOp,
+    ListNamespacesOp,
+    Op,
+    PutOp,
+    Result,
+    SearchOp,
+)
+
+from sealpoint.errors import ConfigError, CorruptDataError, TamperError
+from sealpoint.keys.provider import KeyProvider, checked_provider, tenant_finder
+from sealpoint.seal.items import MOST_SEARCHABLE, ItemHeader
+from sealpoint.seal.stored import Encoded
+from sealpoint.steps import Steps, WithKeys, arun, run
+from sealpoint.text import is_utf8
+from sealpoint.wrappers.refusals import log_refusal
+from sealpoint.wrappers.store.inner import InnerStore
+from sealpoint.wrappers.store.namespaces import list_namespaces
+from sealpoint.wrappers.store.reading import Reader
+from sealpoint.wrappers.store.sealing import ItemSealing, TenantOf, at_item
+from sealpoint.wrappers.store.search import Searcher
+from sealpoint.wrappers.store.semantic import RevealingBatch, StandIns
+
+# What applications and hosts use of a store beside `BaseStore`. None of it touches a value.
+_FORWARDED = frozenset(
+    {"sweep_ttl", "start_ttl_sweeper", "stop_ttl_sweeper", "close", "index_config"}
+)
+
+
+class SealedStore(BaseStore):
+    """A long-term store whose items can be neither read, forged nor moved without the keys.
+
+    The store itself can test the fields in `searchable` for equality. `tenant_of(namespace)` names
+    the tenant whose key seals an item. `accept_unsealed` is for a migration only.
+    """
+
+    def __init__(
+        self,
+        store: BaseStore,
+        keys: KeyProvider,
+        *,
+        accept_unsealed: bool = False,
+        searchable: Iterable[str] = (),
+        tenant_of: TenantOf | None = None,
+    ) -> None:
+        keys = checked_provider(keys)
+        _check_arguments(store, keys, accept_unsealed, tenant_of)
+        self.store, self.keys, self.tenant_of = store, keys, tenant_of
+        self.searchable = checked_fields(searchable)
+        self.supports_ttl, self.ttl_config = store.supports_ttl, store.ttl_config
+        self._header = ItemHeader(searchable=self.searchable)
+        self._sealing = ItemSealing(keys, tenant_of)
+        self._inner = InnerStore(store)
+        self._reader = Reader(self._sealing, accept_unsealed)
+        self._searcher = Searcher(self._inner, self._reader, self.searchable)
+
+    def batch(self, ops: Iterable[Op]) -> list[Result]:
+        return run(self._logging_refusals(list(ops)))
+
+    async def abatch(self, ops: Iterable[Op]) -> list[Result]:
+        return await arun(self._logging_refusals(list(ops)))
+
+    def setup(self) -> Awaitable[None] | None:
+        """The store's own `setup`, and an index for each searchable field. Await it if that is."""
+        made = getattr(self.store, "setup", lambda: None)()
+        if inspect.isawaitable(made):
+            return self._finish_setup(made)
+        self._add_indexes()
+        return None
+
+    async def _finish_setup(self, own: Awaitable[Any]) -> None:
+        await own
+        await asyncio.to_thread(self._add_indexes)
+
+    def _add_indexes(self) -> None:
+        if self.searchable:
+            self._inner.backend.add_indexes(self._inner.core, self.searchable)
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in _FORWARDED:
+            raise AttributeError(f"'{type(self).__name__}' object has no attribute {name!r}")
+        return getattr(self.store, name)
+
+    def _logging_refusals(self, ops: list[Op]) -> Steps[list[Result]]:
+        try:
+            return (yield from self._batch(ops))
+        except (TamperError, CorruptDataError) as refusal:
+            log_refusal(refusal)
+            raise
+
+    def _batch(self, ops: list[Op]) -> Steps[list[Result]]:
+        """As in every store, all reads come before all writes. So a refusal writes nothing."""
+        results: list[Result] = [None] * len(ops)
+        gets: dict[int, GetOp] = {}
+        puts: list[PutOp] = []
+        for position, op in enumerate(ops):
+            if isinstance(op, GetOp):
+                gets[position] = op._replace(key=str(op.key))
+            elif isinstance(op, PutOp):
+                puts.append(op._replace(key=str(op.key)))
+            elif isinstance(op, SearchOp):
+                results[position] = yield from self._searcher.search(op)
+            elif isinstance(op, ListNamespacesOp):
+                results[position] = yield from list_namespaces(op, self._inner, self._searcher)
+            else:
+                raise ValueError(f"A store has no operation {type(op).__name__}")
+        if gets:
+            rows = yield from self._inner.batch(list(gets.values()))
+            for (position, get), row in zip(gets.items(), rows, strict=True):
+                if row is not None:
+                    results[position] = yield WithKeys(self._reader.item, get, row)
+        if puts:
+            yield from self._put(puts)
+        return results
+
+    def _put(self, puts: list[PutOp]) -> Steps[None]:
+        sealed = RevealingBatch()
+        for put in puts:
+            if put.value is not None:
+                with at_item(put.namespace, put.key):
+                    body = self._sealing.values.encoded(put.value)
+                    stand_ins = StandIns(put.value, self._inner.embedded_paths(put))
+                    stored = yield WithKeys(self._sealed, put, put.value, body, stand_ins)
+                sealed.reveal(stand_ins.texts(stored))
+                index = (stand_ins.index or put.index) if self._inner.embeds else False
+                put = put._replace(value=stored, index=index)
+            sealed.append(put)
+        yield from self._inner.batch(sealed)
+
+    def _sealed(
+        self, put: PutOp, value: Mapping[str, Any], body: Encoded, stand_ins: StandIns
+    ) -> dict[str, Any]:
+        key = self._sealing.writing_key(put.namespace)
+        place = put.namespace, put.key
+        return self._sealing.sealed(key, *place, self._header, value, body, stand_ins.shown)
+
+
+def _check_arguments(
+    store: object, keys: KeyProvider, accept_unsealed: object, tenant_of: object
+) -> None:
+    if isinstance(store, SealedStore):
+        raise ConfigError("The store is a SealedStore already", "Seal the plain store, once.")
+    if not isinstance(store, BaseStore):
+        raise ConfigError(
+            f"store must be a LangGraph BaseStore, not a {type(store).__name__}",
+            "Give an open store: the one that `with Store.from_conn_string(...)` yields.",
+        )
+    if type(accept_unsealed) is not bool:
+        raise ConfigError("accept_unsealed must be True or False")
+    if not callable(tenant_of) and (tenant_of is not None or tenant_finder(keys)):
+        raise ConfigError(
+            "Keys for each tenant need tenant_of, a function from a namespace to its tenant",
+            "Pass, for example, tenant_of=lambda namespace: namespace[0].",
+        )
+
+
+def checked_fields(searchable: Iterable[str]) -> list[str]:
+    is_list = isinstance(searchable, Iterable) and not isinstance(searchable, str | bytes)
+    fields = list(searchable) if is_list else [None]
+    if not all(type(name) is str and is_utf8(name) and "." not in name for name in fields):
+        raise ConfigError(
+            "searchable must be a list of the names of top-level fields, without dots",
+            'Write searchable=["kind"].',
+        )
+    if len(set(fields)) > MOST_SEARCHABLE:
+        raise ConfigError(f"searchable can have at most {MOST_SEARCHABLE} fields")
+    return sorted(set(map(str, fields)))

@@ -1,0 +1,108 @@
+"""Sealing one item, and the one verdict on a stored item, which the commands share."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from sealpoint.errors import (
+    ConfigError,
+    CorruptDataError,
+    SealpointError,
+    TamperError,
+    UnknownKeyError,
+    UnsealedError,
+)
+from sealpoint.keys.keyring import Key
+from sealpoint.keys.provider import KeyProvider, tenant_finder
+from sealpoint.seal import items
+from sealpoint.seal.items import ItemHeader
+from sealpoint.seal.record import Record, Sealer
+from sealpoint.seal.stored import Encoded
+from sealpoint.text import printable
+from sealpoint.wrappers.store.values import Values
+
+Namespace = tuple[str, ...]
+TenantOf = Callable[[Namespace], str | None]
+
+_PUT_AGAIN = "Put the item again, delete it, or restore it from a backup."
+_TAMPERED = (
+    "Damage to the store can cause this, and so can an edit by hand. If nothing of the kind "
+    f"explains it, treat the store as compromised. {_PUT_AGAIN} `sealpoint verify` lists every "
+    "such item."
+)
+_UNSEALED = (
+    "If it was written before sealing was adopted, or not through the SealedStore, check it and "
+    "run `sealpoint seal` on the store. Otherwise it was planted: treat the store as compromised, "
+    "and delete the item."
+)
+
+
+class ItemSealing:
+    def __init__(self, keys: KeyProvider, tenant_of: TenantOf | None) -> None:
+        self.keys, self.tenant_of = keys, tenant_of
+        self._sealer = Sealer(keys)
+        self.values = Values()
+
+    def writing_key(self, namespace: Namespace) -> Key:
+        tenant = self.tenant_of(namespace) if self.tenant_of else None
+        if tenant is None and tenant_finder(self.keys):
+            raise ConfigError(
+                "tenant_of finds no tenant in the namespace, so there is no key to seal it with",
+                'Have it give shared namespaces a tenant of their own, such as "shared".',
+            )
+        return self.keys.writing_key(tenant)
+
+    def sealed(
+        self,
+        key: Key,
+        namespace: Namespace,
+        name: str,
+        header: ItemHeader,
+        value: Mapping[str, Any],
+        body: Encoded,
+        stand_ins: Mapping[str, Any],
+    ) -> dict[str, Any]:
+        shown = {**stand_ins, **items.index(key, header.searchable, value)}
+        return items.sealed(self._sealer, key, namespace, name, header, body, shown)
+
+    def opened(self, namespace: Namespace, name: str, stored: Any) -> Record[ItemHeader]:
+        if not isinstance(stored, dict):
+            raise damaged()
+        if not items.looks_sealed(stored):
+            raise UnsealedError("An item is not sealed")
+        record = items.opened(self._sealer, namespace, name, stored)
+        owner = record.key.tenant
+        if owner is not None and self.tenant_of and owner != self.tenant_of(namespace):
+            raise TamperError("An item is sealed with the key of another tenant")
+        return record
+
+
+def damaged() -> CorruptDataError:
+    return CorruptDataError(
+        "A row of the long-term store is damaged",
+        f"{_PUT_AGAIN} `sealpoint verify` lists every such item.",
+    )
+
+
+def is_erased(error: SealpointError) -> bool:
+    return isinstance(error, UnknownKeyError) and error.erased
+
+
+def item_name(namespace: object, name: object) -> str:
+    return f"item {printable(repr(name))} in {printable(namespace)}"
+
+
+@contextmanager
+def at_item(namespace: Namespace, name: str) -> Iterator[None]:
+    """Makes an error name the item, and give advice that suits one."""
+    try:
+        yield
+    except SealpointError as error:
+        error.problem += f" ({item_name(namespace, name)})"
+        if is_erased(error):
+            error.fix = "The item is unreadable for good. Delete it, or put a new one."
+        elif isinstance(error, UnsealedError):
+            error.fix = _UNSEALED
+        else:
+            error.fix = error.fix.replace(TamperError.FIX, _TAMPERED)
+        raise
