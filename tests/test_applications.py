@@ -11,6 +11,7 @@ import time
 import warnings
 import zoneinfo
 from typing import Annotated, Any, Generic, NamedTuple, TypedDict, TypeVar
+from unittest.mock import Mock
 
 import bson
 import bson.tz_util
@@ -198,7 +199,7 @@ def test_comes_back_as_from_stock_or_exactly_once_allowed(value):
     ("value", "plain"),
     [
         *((Category.SAFE, "safe"), (Level.LOW, 1), ({Category.SAFE}, {"safe"})),
-        *((Price("1.5"), decimal.Decimal("1.5")), (Moment(2024, 1, 2), dt.datetime(2024, 1, 2))),
+        (Moment(2024, 1, 2), dt.datetime(2024, 1, 2)),
         (OldUsage(total=1), {"total": 1}),
         (
             Usage(totalTokens=1, c=Colour.RED),
@@ -281,6 +282,20 @@ def test_a_declared_parent_validates_what_was_flattened_and_nothing_else():
     stored, _ = written(strict(Response, Details), value, UnlistedTypeWarning)
     loaded = strict(Response, Details).loads_typed(stored)
     assert (loaded.payload, loaded.details, loaded.turns) == (Span(1), Details(cached=2), 1)
+
+
+def test_a_field_that_takes_any_model_keeps_the_data():
+    class Step(pydantic.BaseModel):
+        result: pydantic.BaseModel
+        earlier: list[pydantic.SerializeAsAny[pydantic.BaseModel]]
+
+    stored, _ = written(
+        strict(Step), Step(result=Details(), earlier=[Details()]), UnlistedTypeWarning
+    )
+    assert vars(strict(Step).loads_typed(stored)) == {
+        "result": {"cached": 0},
+        "earlier": [{"cached": 0}],
+    }
 
 
 def test_a_declared_parent_validates_the_data_of_a_class_made_at_run_time():
@@ -382,6 +397,18 @@ def test_as_an_error_the_warning_refuses_every_write(name):
         assert caught.value.path == "[0]"
 
 
+def test_a_subclass_of_another_value_type_in_a_message():
+    stored, _ = written(strict(), in_message(Price("1.5")), InexactValueWarning)
+    for reader in strict(), Stock():
+        assert exactly(decimal.Decimal("1.5"), reader.loads_typed(stored).additional_kwargs["held"])
+
+
+@pytest.mark.parametrize("name", INEXACT)
+def test_an_inexact_value_in_a_model_is_not_passed_off_as_exact(name):
+    with pytest.raises(InexactValueWarning):
+        strict(Response).dumps_quietly(in_message([Response(other=INEXACT[name][0])]))
+
+
 def test_the_warning_names_the_channel_that_is_being_stored():
     serde, value = strict(), [Dumpable()]
     with serde.storing([("other", []), ("rows", value)]):
@@ -439,12 +466,31 @@ def test_pickle_fallback_keeps_such_a_value_exact():
     assert type(round_trip(Dumpable(), pickle_fallback=True)) is Dumpable
 
 
-def test_what_stock_cannot_store_is_a_type_error():
-    with pytest.raises(TypeError):
-        through_a_graph(Any, object())
+class Tag:
+    def __getattr__(self, name):
+        return None
+
+
+@pytest.mark.parametrize("value", [object(), Tag(), Mock()])
+def test_what_has_no_data_is_a_type_error(value):
+    with pytest.raises(TypeError) as caught:
+        strict().dumps_typed(value)
+    assert type(caught.value) is EncodeError
 
 
 # What stock wrote
+
+
+@dataclasses.dataclass
+class Exportable:
+    n: int
+
+    def dict(self):
+        return dataclasses.asdict(self)
+
+
+def test_a_dataclass_that_stock_took_for_a_model():
+    assert strict(Exportable).loads_typed(Stock().dumps_typed(Exportable(1))) == Exportable(1)
 
 
 def test_a_codec_reads_what_stock_wrote_for_its_class():

@@ -1,8 +1,10 @@
 """A load that has met a blocked type or a fault: it lists what is blocked, and says where."""
 
+from collections import deque
+from collections.abc import Container
 from typing import Any
 
-from sealpoint.codec import carriers, inert, wire
+from sealpoint.codec import inert, wire
 from sealpoint.codec.events import emit, logger
 from sealpoint.codec.kinds.base import malformed
 from sealpoint.codec.kinds.enums import MemberGone
@@ -14,7 +16,22 @@ from sealpoint.codec.signals import pass_on
 from sealpoint.codec.verdict import Judge
 from sealpoint.errors import BlockedTypeError, SealpointError
 from sealpoint.policy.allowed import Call
-from sealpoint.policy.names import TypeName, spell, without_arguments
+from sealpoint.policy.names import TypeName
+
+
+def holds(value: Any, ids: Container[int]) -> bool:
+    """Whether a value has one of these in its containers, and so not in an object of its own."""
+    pending = [value]
+    while pending:
+        if id(item := pending.pop()) in ids:
+            return True
+        if type(item) is inert.Node:
+            pending += [] if item.has_fields else [item.payload]
+        elif isinstance(item, dict):
+            pending += (*dict.keys(item), *dict.values(item))
+        elif isinstance(item, list | tuple | set | frozenset | deque):
+            pending += item
+    return False
 
 
 class CarefulLoad:
@@ -26,7 +43,7 @@ class CarefulLoad:
         self._position = iter(self._nodes)
         self._repair = Repair.NONE
         self._gone: list[Gone] = []
-        self._flat: set[inert.Node] = set()
+        self._flat: set[int] = set()
         self._paths_left = 10
 
     def run(self) -> Any:
@@ -61,7 +78,7 @@ class CarefulLoad:
     def _blocked_in(self, node: inert.Node) -> tuple[list[TypeName], Call | None]:
         code, record, is_flat = self._judge.unwrapped(node.code, node.record)
         if is_flat:
-            self._note_flat(node)
+            self._flat.add(id(node))
         name = inert.name_in(code, record)
         if name is None:
             return [], None
@@ -77,34 +94,11 @@ class CarefulLoad:
                 emit("msgpack_blocked", blocked)
         return unlisted, None
 
-    def _note_flat(self, node: inert.Node) -> None:
-        self._flat.add(node)
-        carrier = carriers.opened(node.code, node.record)
-        if carrier and carrier.whole:
-            name = without_arguments((carrier.whole[1][0], carrier.whole[1][1]))
-            if self._registry.first_time(("flattened", name)):
-                logger.warning(
-                    "Returning plain data for %s, which is not allowed or not imported.",
-                    spell(name),
-                )
-
     def _flattened_fields(self, kind: ObjectKind, node: inert.Node) -> list[str]:
         """The fields that hold a flattened object, other than inside an object of their own."""
         record = self._judge.unwrapped(node.code, node.record)[1]
         fields = kind.named_fields(exact_payload(record))
-        return [name for name, value in fields.items() if self._holds_flat(value)]
-
-    def _holds_flat(self, value: Any) -> bool:
-        pending = [value]
-        while pending:
-            item = pending.pop()
-            if type(item) is inert.Node:
-                if item in self._flat:
-                    return True
-                pending += [] if item.has_fields else [item.payload]
-            elif type(item) in (list, dict):
-                pending += item.values() if type(item) is dict else item
-        return False
+        return [name for name, value in fields.items() if holds(value, self._flat)]
 
     def _build(self, codes: list[int], records: list[Any]) -> list[Any]:
         return [

@@ -46,8 +46,10 @@ def opened(code: int, record: Any) -> Carrier | None:
     """What a record carries; None if it is no carrier."""
     if code > wire.METHOD or type(record) is not list or len(record) < 3:
         return None
+    if type(record[1]) is not str or "[=" not in record[1]:
+        return None
     module, title, payload, *rest = record
-    if not (type(module) is type(title) is str and (match := _TITLE.fullmatch(title))):
+    if type(module) is not str or not (match := _TITLE.fullmatch(title)):
         return None
     own, name = [module, match[1], payload, *rest], [match[2], match[3]]
     if (module, match[1]) not in SAFE_NAMES:

@@ -1,21 +1,24 @@
 """Stored records to values, under the allowlist.
 
-The quick way looks up each record's reader and calls it. If anything is blocked, flattened or
-fails, the load starts again as a `CarefulLoad`, which knows where it is.
+The quick way looks up each record's reader and calls it. If anything is blocked or fails, the
+load starts again as a `CarefulLoad`, which lists every blocked type and knows where it is.
 """
 
+from functools import partial
 from typing import Any
 
 from sealpoint.codec import inert
-from sealpoint.codec.careful import CarefulLoad
+from sealpoint.codec.careful import CarefulLoad, holds
+from sealpoint.codec.objects.base import FIELD_CODES
 from sealpoint.codec.registry import Registry
 from sealpoint.codec.signals import pass_on
-from sealpoint.codec.verdict import Judge, Reader
+from sealpoint.codec.verdict import Judge
 from sealpoint.errors import LimitError
+from sealpoint.policy.safe import SAFE_NAMES
 
 
-class _NeedsCare(Exception):
-    """An object comes back flattened, which the objects around it have to know."""
+class _Flattened(Exception):
+    """An object comes back flattened, which a way of loading has not provided for."""
 
 
 class Decoder:
@@ -27,7 +30,11 @@ class Decoder:
 
     def decode(self, tag: str, data: bytes) -> Any:
         try:
-            return inert.unpack_tagged(tag, data, self._limits, self._build)
+            try:
+                return inert.unpack_tagged(tag, data, self._limits, self._build)
+            except _Flattened:
+                build = partial(self._build_flattening, {})
+            return inert.unpack_tagged(tag, data, self._limits, build)
         except (LimitError, Warning):
             raise
         except Exception as error:
@@ -49,14 +56,26 @@ class Decoder:
             try:
                 read = readers[codes[at], record[0], record[1]]
             except (LookupError, TypeError):
-                read = self._first_read(codes[at], record)
+                code, inner, is_flat = self._judge.unwrapped(codes[at], record)
+                if is_flat:
+                    raise _Flattened from None
+                read = self._judge.reader(code, inner, is_carried=inner is not record)
+                record = inner
             built.append(read(record))
             at += 1  # noqa: SIM113
         return built
 
-    def _first_read(self, code: int, record: Any) -> Reader:
-        code, inner, is_flat = self._judge.unwrapped(code, record)
-        if is_flat:
-            raise _NeedsCare
-        read = self._judge.reader(code, inner, is_carried=inner is not record)
-        return read if inner is record else lambda _: read(inner)
+    def _build_flattening(
+        self, flat: dict[int, Any], codes: list[int], records: list[Any]
+    ) -> list[Any]:
+        """Serves unless an object of the application's may have to validate a plain value."""
+        built = []
+        for code, outer in zip(codes, records, strict=True):
+            code, record, is_flat = self._judge.unwrapped(code, outer)
+            is_own = flat and code in FIELD_CODES and (record[0], record[1]) not in SAFE_NAMES
+            if is_own and holds(record[2:], flat):
+                raise _Flattened
+            built.append(self._judge.reader(code, record, is_carried=record is not outer)(record))
+            if is_flat:
+                flat[id(built[-1])] = built[-1]
+        return built

@@ -18,6 +18,11 @@ class InexactValueError(EncodeError, InexactValueWarning):
     """The warning, where the application has made warnings errors."""
 
 
+class Inexact(Exception):
+    def __init__(self, data: bytes, losses: list[Loss]) -> None:
+        self.data, self.losses = data, losses
+
+
 class Encoder:
     def __init__(self, registry: Registry) -> None:
         self._registry = registry
@@ -31,20 +36,26 @@ class Encoder:
             self._unchecked_size = limits.max_bytes // (4 * _FEW_LEVELS)
             self._unchecked_quick_size = limits.max_bytes
 
-    def encode(self, value: object, losses: list[Loss]) -> bytes:
-        """Adds to `losses` each part of the value that it could not store exactly."""
+    def encode(self, value: object) -> bytes:
+        """Raises `Inexact` if there are bytes, but not for the whole of the value."""
         try:
             data = packb(value, self._hook, EXACT)
             if len(data) <= self._unchecked_quick_size:
                 return data
         except TypeError:
             data = b""
-        if not data:
-            self._quick.raise_interrupt()
-            data = (walk := Walk(self._quick)).run(value)
-            losses += walk.losses
-            if len(data) <= self._unchecked_size and walk.deepest + QUICK_LEVELS < _FEW_LEVELS:
-                return data
+        if data:
+            self._check_limits(data)
+            return data
+        self._quick.raise_interrupt()
+        data = (walk := Walk(self._quick)).run(value)
+        if len(data) > self._unchecked_size or walk.deepest + QUICK_LEVELS >= _FEW_LEVELS:
+            self._check_limits(data)
+        if walk.losses:
+            raise Inexact(data, walk.losses)
+        return data
+
+    def _check_limits(self, data: bytes) -> None:
         try:
             wire.unpack(data, self._registry.limits, lambda codes, _records: codes)
         except LimitError as error:
@@ -52,7 +63,6 @@ class Encoder:
                 f"A value could not be read back: {error.problem[0].lower()}{error.problem[1:]}"
             )
             raise LimitError(problem, error.fix) from None
-        return data
 
     def warn_of(self, loss: Loss, channel: str | None) -> None:
         """Once for each type, though a write that the warning has refused does not count."""

@@ -88,7 +88,9 @@ class CarrierKind(Kind):
             carrier = carriers.around_dict(plain, kind.code, record, is_payload=is_payload)
             return wire.SINGLE_ARG, carrier
         base = self._registry.kind_of(type(plain))
-        if isinstance(base, ValueKind) and self._is_determined(plain, record):
+        # Stock gets a carrier's payload, which has to be no less than from its own record.
+        is_readable = isinstance(plain, (*_SCALARS, list, tuple, dt.datetime, dt.tzinfo))
+        if is_readable and isinstance(base, ValueKind) and self._is_determined(plain, record):
             return base.code, carriers.around(base.write(plain), kind.name)
         is_payload = type(plain) is type(record[2]) and record[3:5] == [wire.OWN_METHOD, None]
         if isinstance(kind, SubclassKind) and is_payload:

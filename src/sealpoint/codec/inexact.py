@@ -4,6 +4,7 @@ import collections
 import dataclasses
 import datetime as dt
 import enum
+import inspect
 import sys
 import types
 from collections.abc import Callable
@@ -70,11 +71,17 @@ def _secret(secret: Any) -> Any:
 
 
 def _has(method: str) -> Callable[[Any], bool]:
-    return lambda value: callable(getattr(value, method, None))
+    """Asks the class, since a parsed page's tag takes any attribute's name for a search."""
+    return lambda value: callable(getattr(value.__class__, method, None))
 
 
 def _data_from(method: str) -> Callable[[Any], Any]:
     return lambda value: dict(dict.items(getattr(value, method)()))
+
+
+def _is_send(value: Any) -> bool:
+    has_node = inspect.getattr_static(value, "node", None) is not None
+    return has_node and isinstance(value, SendProtocol) and isinstance(value.node, str)
 
 
 def _is_array(value: Any) -> bool:
@@ -92,7 +99,7 @@ _WAYS: list[tuple[Callable[[Any], Any], Callable[[Any], Any]]] = [
     (_has("get_secret_value"), _secret),
     (_has("dict"), _data_from("dict")),
     (_has("_asdict"), _data_from("_asdict")),
-    (lambda value: isinstance(value, SendProtocol), lambda send: Send(send.node, send.arg)),
+    (_is_send, lambda send: Send(send.node, send.arg)),
     (
         dataclasses.is_dataclass,
         lambda obj: {field.name: getattr(obj, field.name) for field in dataclasses.fields(obj)},

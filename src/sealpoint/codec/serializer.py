@@ -17,7 +17,7 @@ from sealpoint._langgraph import TranscriptWrite, stock_settings
 from sealpoint.codec import settings as parse
 from sealpoint.codec import tags
 from sealpoint.codec.decoder import Decoder
-from sealpoint.codec.encoder import Encoder
+from sealpoint.codec.encoder import Encoder, Inexact
 from sealpoint.codec.kinds.base import Upgrade
 from sealpoint.codec.kinds.custom import Codec
 from sealpoint.codec.settings import Settings
@@ -137,19 +137,19 @@ class JsonPlusSerializer(jsonplus.JsonPlusSerializer):
             if len(obj) > self.settings.limits.max_bytes:
                 raise self.settings.limits.exceeded("max_bytes", "A value")
             return cls.__name__, bytes(obj)
-        losses: list[Loss] = []
         try:
-            data = self._encode(obj, losses)
+            return "msgpack", self._encode(obj)
         except EncodeError:
             if cls is not TranscriptWrite and (pickled := self._pickled(obj)):
                 return pickled
             raise
-        if losses:
-            if pickled := self._pickled(obj):
-                return pickled
-            channel = next((name for name, value in _being_stored.get() if value is obj), None)
-            for loss in losses:
-                self._encoder.warn_of(loss, channel)
+        except Inexact as inexact:
+            data, losses = inexact.data, inexact.losses
+        if pickled := self._pickled(obj):
+            return pickled
+        channel = next((name for name, value in _being_stored.get() if value is obj), None)
+        for loss in losses:
+            self._encoder.warn_of(loss, channel)
         return "msgpack", data
 
     @staticmethod

@@ -73,7 +73,7 @@ class Surveyor:
     def _inspector(self, *, is_json: bool, trusted: bool) -> "_Inspector":
         if (is_json, trusted) not in self._inspectors:
             registry = replace(self._settings, trusts=trusted).registry(for_json=is_json)
-            self._inspectors[is_json, trusted] = _Inspector(Judge(registry))
+            self._inspectors[is_json, trusted] = _Inspector(Judge(registry, logs=False))
         return self._inspectors[is_json, trusted]
 
 

@@ -1,7 +1,6 @@
 """The one verdict on a record: which function may build it. Loads and scans both ask here."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 from sealpoint.codec import carriers, inert, wire
@@ -23,8 +22,9 @@ _MOST_READERS = 10_000
 
 
 class Judge:
-    def __init__(self, registry: Registry) -> None:
+    def __init__(self, registry: Registry, *, logs: bool = True) -> None:
         self.registry = registry
+        self._logs = logs
         self.readers: dict[tuple[int, str, str], Reader] = {}
         """The verdicts that hold for every record of a code and a name."""
 
@@ -35,10 +35,17 @@ class Judge:
             is_data = self._is_only_data(code, record)
             return (wire.AS_IT_IS, record[2], True) if is_data else (code, record, False)
         if whole := carrier.whole:
-            names = (whole[1][0], whole[1][1]), *inert.other_names_in(*whole)
-            if all(map(self._can_build, names)):
+            name = whole[1][0], whole[1][1]
+            if self._can_build(name) and all(map(self._can_build, inert.other_names_in(*whole))):
                 return *whole, False
+            self._on_flattening(name)
         return *carrier.plain, True
+
+    def _on_flattening(self, name: TypeName) -> None:
+        if self._logs and self.registry.first_time(("flattened", name)):
+            logger.warning(
+                "Returning plain data for %s, which is not allowed or not imported.", spell(name)
+            )
 
     def _is_only_data(self, code: int, record: Any) -> bool:
         """Whether it is stock's record of a class that nobody could allow, like a query's row."""
@@ -54,9 +61,10 @@ class Judge:
         )
 
     def _can_build(self, name: TypeName) -> bool:
-        with suppress(NotFound):
+        try:
             return self.registry.admits(name) and bool(self.registry.candidates(name))
-        return False
+        except NotFound:
+            return False
 
     def reader(self, code: int, record: Any, *, is_carried: bool = False) -> Reader:
         """The function that builds a record. Raises, having built nothing, if none may."""
@@ -65,6 +73,10 @@ class Judge:
             return _MARKER_READERS[code]
         if method := inert.foreign_method(code, record):
             raise self.registry.allowlist.refusal([], [(*name, method)])
+        # What a method's record may say varies, and a carrier's class is not to be reported.
+        is_usual = code != wire.METHOD and not (is_carried and self.registry.builds_everything)
+        if is_usual and (read := self.readers.get((code, *name))):
+            return read
         target, is_certain = self._target(name, record)
         read = self._reader_for(target, name, code, record)
         if self.registry.builds_everything:

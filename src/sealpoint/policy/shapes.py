@@ -67,7 +67,7 @@ def needs_listing(cls: type) -> bool:
     """Whether instances can be stored without a codec, under a name outside the safe set."""
     if cls in NAME_OF_SAFE or cls is bool or package_of(cls) in OPTIONAL_LIBRARIES:
         return False
-    if is_typed_dict(cls):
+    if is_typed_dict(cls) or cls in (pydantic.BaseModel, pydantic.v1.BaseModel):
         return False
     return (
         issubclass(cls, enum.Enum | datetime.tzinfo)

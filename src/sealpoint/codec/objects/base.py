@@ -6,6 +6,7 @@ reads the first three. A record without a stamp was written by stock.
 
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from sealpoint.codec import wire
@@ -16,6 +17,7 @@ from sealpoint.codec.kinds.base import (
     expect,
     expect_each,
 )
+from sealpoint.codec.kinds.custom import stock_code
 from sealpoint.codec.objects import changes
 from sealpoint.codec.objects.changes import ObjectState, Repair
 from sealpoint.codec.objects.described import DescribedKind
@@ -79,7 +81,7 @@ class ObjectKind(DescribedKind):
 
     def reader(self, code: int) -> Callable[[Any], Any] | None:
         if code != self.code and code in FIELD_CODES and not self.is_framework:
-            return self._read_other_kind
+            return partial(self._read_other_kind, code)
         if self.is_framework and (self.code, code) == (wire.PYDANTIC_V2, wire.PYDANTIC_V1):
             return lambda record: self.from_dump(record[2])  # Before langchain-core 0.3.
         return super().reader(code)
@@ -93,7 +95,9 @@ class ObjectKind(DescribedKind):
             raise Malformed
         return self.from_dump(kwargs)
 
-    def _read_other_kind(self, record: Record) -> Any:
+    def _read_other_kind(self, code: int, record: Record) -> Any:
+        if code == stock_code(self.cls) and bytes not in map(type, record[3:]):
+            return self.from_dump(record[2])  # Stock takes any class with `dict()` for a model.
         if not self.upgrade:
             raise RestoreError(
                 f"{spell(self.name)} was stored as another kind of class than it is today",

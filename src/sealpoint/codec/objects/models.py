@@ -14,7 +14,7 @@ from sealpoint.codec.objects.changes import ObjectState, Repair, misfit
 from sealpoint.codec.objects.fields import Field
 from sealpoint.codec.objects.hooks import check_expansion, hooked_fields
 from sealpoint.codec.objects.models_base import BaseModelKind
-from sealpoint.codec.objects.setup import is_same, keeping
+from sealpoint.codec.objects.setup import is_alike, is_same, keeping
 from sealpoint.codec.signals import pass_on, tolerating
 from sealpoint.codec.wire import Record
 from sealpoint.policy.names import TypeName
@@ -110,13 +110,9 @@ class ModelKind(BaseModelKind):
             value, dumped = obj.__dict__[name], self._dumped(obj, name)
             twin = copy.copy(obj)
             twin.__dict__[name] = back = self._validated(obj, name, dumped)
-            # Without an `__eq__`, here or in the items, only the dumps can be compared.
-            is_container = isinstance(value, list | dict | tuple)
-            by_identity = is_container or value.__class__.__eq__ is object.__eq__
+            is_converted = not is_same(dumped, value)
             return (
-                type(back) is type(value)
-                and (by_identity or bool(back == value))
-                and bool(self._dumped(twin, name) == dumped)
+                is_converted and is_alike(back, value) and bool(self._dumped(twin, name) == dumped)
             )
         return False
 

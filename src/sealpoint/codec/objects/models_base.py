@@ -4,6 +4,8 @@ import copy
 from collections.abc import Collection, Iterator
 from typing import Any
 
+import pydantic
+
 from sealpoint.codec.kinds.base import Malformed, application_code, expect_each
 from sealpoint.codec.objects import generics
 from sealpoint.codec.objects.base import ObjectKind
@@ -98,7 +100,7 @@ class BaseModelKind(ObjectKind):
             # The other fields are exact, and validators may change what they are given.
             twin = self.validated(copy.deepcopy(fields))
             held = vars(twin) | (getattr(twin, "__pydantic_extra__", None) or {})
-            return {name: held[name] for name in flattened}
+            return {name: held[name] for name in flattened if not _is_hollow(held[name])}
         return super().revived(fields, flattened)
 
     def read_carried(self, record: Record) -> Any:
@@ -150,3 +152,10 @@ class BaseModelKind(ObjectKind):
                 with application_code("A default factory", self.cls, "Make it succeed."):
                     fields[name] = field.default(fields)
         return fields
+
+
+def _is_hollow(value: Any) -> bool:
+    """A field of any `BaseModel` validates a dict into an instance with none of its data."""
+    if type(value) in (list, tuple, dict):
+        return any(map(_is_hollow, value.values() if type(value) is dict else value))
+    return type(value) is pydantic.BaseModel

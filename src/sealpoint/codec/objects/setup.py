@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from sealpoint.codec.signals import pass_on, tolerating
+from sealpoint.policy.shapes import has_fields
 
 
 def keeping(fields: dict[str, Any], run: Callable[[], object]) -> dict[str, Any]:
@@ -37,3 +38,17 @@ def is_same(left: Any, right: Any) -> bool:
     except Exception as error:
         pass_on(error)
         return False
+
+
+def is_alike(left: Any, right: Any) -> bool:
+    """Of the same types through containers and fields, and equal wherever there is an `__eq__`."""
+    cls: Any = type(left)
+    if cls is not type(right):
+        return False
+    if isinstance(left, dict):
+        return is_alike(list(left.items()), list(right.items()))
+    if isinstance(left, list | tuple):
+        return len(left) == len(right) and all(map(is_alike, left, right))
+    if has_fields(cls) and hasattr(left, "__dict__"):
+        return is_alike(vars(left), vars(right))
+    return left.__class__.__eq__ is object.__eq__ or bool(left == right)

@@ -123,7 +123,7 @@ def _declared_model(hint: Any) -> Any:
     if hints.is_union(origin) and len(arguments) == 2 and type(None) in arguments:
         return _declared_model(arguments[arguments[0] is type(None)])
     cls = arguments[0] if origin is list and arguments else hint
-    return cls if isinstance(cls, type) and is_model(cls) else None
+    return cls if isinstance(cls, type) and is_model(cls) and cls is not BaseModel else None
 
 
 def _is_simple(cls: type[BaseModel]) -> bool:
