@@ -6,6 +6,7 @@ import datetime as dt
 import decimal
 import enum
 import json
+import random
 import threading
 import time
 import warnings
@@ -40,6 +41,7 @@ from sealpoint import (
     InexactValueWarning,
     JsonPlusSerializer,
     RestoreError,
+    SealpointError,
     UnlistedTypeWarning,
     allowlist,
     protect,
@@ -618,6 +620,11 @@ def test_trust_needs_no_declaration(value):
     assert "blocked" not in statuses(stored, trusted=True)
 
 
+def test_trust_through_a_sealed_graph(keys):
+    value = {"span": Span(1), "message": in_message(Details())}
+    assert through_a_graph(dict[str, Any], value, keys=keys, trust_sealed=True) == value
+
+
 def test_without_the_trust_its_records_follow_the_rule():
     assert strict().loads_typed(trusting().dumps_typed(Text("a"))) == "a"
     with pytest.raises(BlockedTypeError):
@@ -679,3 +686,22 @@ def test_json_calls_no_function(for_json):
     envelope = {"lc": 2, "type": "constructor", "id": ["os", "getcwd"]}
     serde = JsonPlusSerializer(allowed_json_modules=for_json)
     assert serde.loads_typed(as_json(envelope)) == envelope
+
+
+@pytest.mark.filterwarnings("ignore::sealpoint.SealpointWarning")
+def test_a_survey_and_a_load_agree_on_edited_carriers():
+    chance, readers = random.Random(9), [strict(), strict(*UNDECLARED)]
+    pairs = [(reader, Surveyor(reader.settings)) for reader in readers]
+    honest = [strict().dumps_typed(value)[1] for value in FLATTENED]
+    for _ in range(2000):
+        data = bytearray(chance.choice(honest))
+        data[chance.randrange(len(data))] = chance.choice(data)
+        reader, surveyor = chance.choice(pairs)
+        survey = surveyor.survey("msgpack", bytes(data))
+        is_blocked = bool(survey.calls) or any(use[1] == "blocked" for use in survey.uses)
+        try:
+            reader.loads_typed(("msgpack", bytes(data)))
+        except SealpointError as error:
+            assert is_blocked or not isinstance(error, BlockedTypeError)
+        else:
+            assert not (is_blocked or survey.fault)

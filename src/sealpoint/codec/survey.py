@@ -7,6 +7,7 @@ from typing import Any, Literal, TypeAlias
 from sealpoint.codec import inert, tags, wire
 from sealpoint.codec.kinds.base import ANY_SHAPE, malformed
 from sealpoint.codec.settings import Settings
+from sealpoint.codec.signals import pass_on
 from sealpoint.codec.verdict import Judge
 from sealpoint.errors import BlockedTypeError, RestoreError, SealpointError
 from sealpoint.policy.allowed import Call
@@ -68,6 +69,9 @@ class Surveyor:
                     note(code, record, survey)
                 except SealpointError as error:
                     survey.fault = survey.fault or error
+                except Exception as error:  # As in a load, which may trip over a class's own code.
+                    pass_on(error)
+                    survey.fault = survey.fault or malformed(None)
         return survey
 
     def _inspector(self, *, is_json: bool, trusted: bool) -> "_Inspector":
@@ -90,10 +94,13 @@ class _Inspector:
             uses, shapes = known
             survey.uses += uses
         else:
+            stored = record
             code, record, _ = self._judge.unwrapped(code, record)
             if (name := inert.name_in(code, record)) is None:
                 return
             start = len(survey.uses)
+            is_imported = record is stored and code != wire.METHOD
+            survey.uses.append(self.use(name, is_imported_by_stock=is_imported))
             shapes = self._judged(name, code, record, survey)
             if sort and not survey.calls and len(self._known) < _MOST_REMEMBERED:
                 self._known[sort] = survey.uses[start:], shapes
@@ -105,9 +112,8 @@ class _Inspector:
             raise malformed(inert.name_in(code, record))
 
     def _judged(self, name: TypeName, code: int, record: Any, survey: Survey) -> Container[type]:
-        """Note a record's names and calls. Returns the types that its payload may have."""
-        first = len(survey.uses)
-        survey.uses.append(self.use(name, is_imported_by_stock=code != wire.METHOD))
+        """Note what a record names besides its class. Returns the types that its payload may have."""
+        first = len(survey.uses) - 1
         survey.uses += map(self.use, inert.other_names_in(code, record))
         try:
             self._judge.reader(code, record)
@@ -127,7 +133,7 @@ class _Inspector:
         allowlist, bare = registry.allowlist, without_arguments(name)
         # A load ignores the module of `Crate[Pet]`, but stock would import it.
         is_stray = is_imported_by_stock and bare != name and not allowlist.knows_module(name[0])
-        if is_stray or not registry.admits(name):
+        if (is_stray and not registry.trusts) or not registry.admits(name):
             return bare, "blocked", is_suspicious(bare)
         origin = allowlist.origin(name)
         return origin, "safe" if origin in SAFE_NAMES else "allowed", False
