@@ -112,7 +112,7 @@ class _Inspector:
             raise malformed(inert.name_in(code, record))
 
     def _judged(self, name: TypeName, code: int, record: Any, survey: Survey) -> Container[type]:
-        """Note what a record names besides its class. Returns the types that its payload may have."""
+        """Note a record's other names and its calls. Returns its payload's possible types."""
         first = len(survey.uses) - 1
         survey.uses += map(self.use, inert.other_names_in(code, record))
         try:
