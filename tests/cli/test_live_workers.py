@@ -47,7 +47,7 @@ def stop_and_check(workers, graph, earlier=()):
 
 
 @pytest.mark.stores("postgres")
-def test_four_workers_through_a_whole_key_rotation(store, key_file, hire):
+def test_four_workers_through_a_whole_key_rotation_with_no_restart(store, key_file, hire):
     workers, old = [hire(str(n)) for n in range(4)], Keyring.load(key_file).writing
     where = store.location, "--keys", key_file
     for step in (

@@ -10,6 +10,7 @@ from contextlib import suppress
 import pytest
 from langgraph.cache.memory import InMemoryCache
 from langgraph.graph import START, StateGraph
+from langgraph.store.memory import InMemoryStore
 from langgraph.types import CachePolicy, Command, interrupt
 
 from sealpoint import ConfigError, SealpointError, TenantKeys, UnknownKeyError, protect
@@ -218,9 +219,11 @@ def test_a_restored_backup_gives_back_only_the_tenants_that_were_not_erased(
 
 
 @pytest.mark.stores("sqlite", "sqlite-async")
-def test_a_running_worker_forgets_an_erased_tenant(worker, tenants, call, clock):
-    graph = worker(keys=(provider := tenants()))
-    call(graph, "t", "a").invoke({"turns": ["1"]})
+@pytest.mark.parametrize("compact", [False, True])
+def test_a_running_worker_forgets_an_erased_tenant(store, tenants, call, clock, compact):
+    provider = tenants()
+    graph = protect(tally(store.saver()), keys=provider, compact=compact, witness=InMemoryStore())
+    call(graph, "t", "a").invoke({"turns": ["long" * 1000] * 9})
     call(graph, "t", "a").state()
     key = weakref.ref(provider.writing_key("a"))
     tenants().erase("a")
@@ -228,6 +231,8 @@ def test_a_running_worker_forgets_an_erased_tenant(worker, tenants, call, clock)
     eventually(lambda: gc.collect() >= 0 and key() is None)
     with pytest.raises(UnknownKeyError, match="erased"):
         call(graph, "t", "a").invoke({"turns": ["2"]})
+    graph.checkpointer.delete_thread("t")
+    assert call(graph, "t", "a").invoke({"turns": ["3"]})["turns"] == [*"3ab"]
 
 
 @pytest.mark.stores("sqlite", "sqlite-async")

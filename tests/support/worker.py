@@ -1,7 +1,7 @@
 """A worker process: `python -m tests.support.worker STORE KEY_FILE NAME`.
 
 It adds turns to its threads until a line arrives on stdin. After each turn it prints the turn and
-the keys that it used. Like a real deployment, it takes up a changed key file between runs.
+the keys that it has. It is protected once, and its `KeyFile` follows the file.
 """
 
 import select
@@ -28,13 +28,13 @@ def tally(saver):
 
 def work(location, key_file, name, *flags):
     with (PostgresSaver if "://" in location else SqliteSaver).from_conn_string(location) as saver:
+        keys = sealpoint.KeyFile(key_file)
+        graph = sealpoint.protect(tally(saver), keys=keys, accept_unsealed=bool(flags))
         for turn in count():
             if select.select([sys.stdin], [], [], 0.02)[0]:
                 return
-            keys = sealpoint.Keyring.load(key_file)
-            graph = sealpoint.protect(tally(saver), keys=keys, accept_unsealed=bool(flags))
             graph.invoke({"turns": [str(turn)]}, thread(name))
-            print(turn, len(keys.keys), keys.writing.id, flush=True)
+            print(turn, len(keys.keys_of()), keys.writing_key().id, flush=True)
 
 
 if __name__ == "__main__":

@@ -14,7 +14,6 @@ from sealpoint.policy.names import TypeName, read_allowlist
 
 if TYPE_CHECKING:
     from sealpoint.admin.selection import Selection
-    from sealpoint.keys.keyring import Keyring
     from sealpoint.keys.provider import KeyProvider
     from sealpoint.keys.tenants.provider import TenantKeys
 
@@ -90,11 +89,14 @@ def key_provider(given: str | None) -> "KeyProvider":
 
 
 def optional_key_provider(given: str | None) -> "KeyProvider | None":
+    from sealpoint.keys.keyring import ENVIRONMENT_VARIABLE, Keyring
     from sealpoint.keys.provider import checked_provider
 
-    if given is not None and names_object(given):
+    if given is None:
+        return Keyring.from_env() if os.environ.get(ENVIRONMENT_VARIABLE) else None
+    if names_object(given):
         return checked_provider(import_object(given, "keys"))
-    return optional_keyring(given)
+    return Keyring.load(given)
 
 
 def tenant_keys(given: str) -> "TenantKeys":
@@ -105,20 +107,6 @@ def tenant_keys(given: str) -> "TenantKeys":
     raise ConfigError(
         "--keys must name the application's TenantKeys", "Write --keys app:keys, not a key file."
     )
-
-
-def keyring(path: str | None) -> "Keyring":
-    if found := optional_keyring(path):
-        return found
-    raise ConfigError("No keys were given", "Pass --keys FILE, or set SEALPOINT_KEYS.")
-
-
-def optional_keyring(path: str | None) -> "Keyring | None":
-    from sealpoint.keys.keyring import ENVIRONMENT_VARIABLE, Keyring
-
-    if path is not None:
-        return Keyring.load(path)
-    return Keyring.from_env() if os.environ.get(ENVIRONMENT_VARIABLE) else None
 
 
 def allowed(path: Path | None) -> frozenset[TypeName]:
