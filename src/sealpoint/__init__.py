@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from sealpoint.keys.provider import KeyProvider
     from sealpoint.keys.tenants.provider import TenantKeys
     from sealpoint.protection.graphs import allowlist, protect
+    from sealpoint.protection.server.saver import protect_saver
     from sealpoint.wrappers.sealed.saver import SealedSaver
     from sealpoint.wrappers.store import SealedStore
 
@@ -68,6 +69,7 @@ __all__ = [
     "VerifyReport",
     "allowlist",
     "protect",
+    "protect_saver",
     "read_allowlist",
     "scan",
     "verify",
@@ -87,6 +89,7 @@ _LAZY = {
     "VerifyReport": "admin.reports",
     "allowlist": "protection.graphs",
     "protect": "protection.graphs",
+    "protect_saver": "protection.server.saver",
     "scan": "admin.scan",
     "verify": "admin.verify",
 }

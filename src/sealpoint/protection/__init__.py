@@ -1,1 +1,1 @@
-"""`protect`, and wiring the wrappers into a graph."""
+"""`protect` and `protect_saver`, and wiring the wrappers into a graph or a host."""

@@ -1,7 +1,6 @@
 """`protect`: wires the allowlist and the seal into a copy of a graph."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from typing import Any, Literal
 
 from langgraph.checkpoint.base import BaseCheckpointSaver
@@ -9,20 +8,19 @@ from langgraph.graph import StateGraph
 from langgraph.pregel import Pregel
 from langgraph.store.base import BaseStore
 
-from sealpoint.codec import settings as parse
-from sealpoint.codec.events import logger
 from sealpoint.codec.kinds.base import Upgrade
 from sealpoint.codec.kinds.custom import Codec
 from sealpoint.codec.serializer import NOTHING
-from sealpoint.codec.settings import Settings
 from sealpoint.errors import ConfigError
 from sealpoint.keys.provider import KeyProvider
 from sealpoint.limits import DEFAULT_LIMITS, Limits
-from sealpoint.policy.allowed import import_classes
 from sealpoint.policy.derive import AnyGraph, Derivation, derive
-from sealpoint.policy.names import TypeName, TypeSpec, each_spec, parse_name
-from sealpoint.protection.wiring import G, Wiring, settings_given
-from sealpoint.wrappers.options import parse_seal_options
+from sealpoint.policy.names import TypeName, TypeSpec, parse_name
+from sealpoint.protection.guard import G, wired
+from sealpoint.protection.options import Options
+from sealpoint.protection.uncovered import warn_of_uncovered
+from sealpoint.protection.wiring import Wiring
+from sealpoint.wrappers.policy import settings_given
 
 
 def allowlist(graph: AnyGraph | StateGraph[Any, Any, Any, Any]) -> frozenset[TypeName]:
@@ -60,50 +58,26 @@ def protect(
     witness: BaseStore | None = None,
     trust_sealed: bool = False,
     seal_writes: bool = True,
+    hosted: bool = False,
 ) -> G:
     """A copy of a compiled graph that rebuilds only the types that it declares.
 
-    With `keys`, every record is also encrypted and authenticated. docs/api.md has each argument.
+    With `keys`, every record is also encrypted and authenticated. With `hosted`, so it is in
+    whichever saver a host brings. docs/api.md has each argument.
     """
-    if not isinstance(graph, Pregel) or not isinstance(graph.checkpointer, BaseCheckpointSaver):
+    options = Options.among(locals())
+    if type(hosted) is not bool:
+        raise ConfigError("hosted must be True or False")
+    has_saver = isinstance(getattr(graph, "checkpointer", None), BaseCheckpointSaver)
+    if not isinstance(graph, Pregel) or not (has_saver or hosted):
         raise ConfigError(
-            "protect takes a compiled graph with a checkpointer",
-            "Pass builder.compile(checkpointer=saver). Of nested graphs, protect the outermost.",
+            f"protect takes a compiled graph{'' if hosted else ' with a checkpointer'}",
+            "Pass builder.compile(checkpointer=saver), or builder.compile() and hosted=True if a "
+            "host brings the saver. Of nested graphs, protect the outermost.",
         )
-    if mode not in ("enforce", "report"):
-        raise ConfigError('mode must be "enforce" or "report"')
-    options = parse_seal_options(
-        keys,
-        accept_unsealed=accept_unsealed,
-        searchable=searchable,
-        compress=compress,
-        compact=compact,
-        witness=witness,
-        trust_sealed=trust_sealed,
-        seal_writes=seal_writes,
-    )
     derivation = derive(graph)
-    declared = derivation.declared
-    settings = Settings(
-        builds_everything=mode == "report",
-        reports=mode == "report",
-        may_import=False,
-        on_blocked=on_blocked,
-        renames=parse.parse_renames(renames, declared.classes),
-        upgrades=parse.parse_upgrades(upgrades, declared.classes),
-        codecs=parse.parse_codecs(codecs),
-        limits=limits,
-    )
-    named = [*each_spec(allow, "allow"), *settings.renames.values()]
-    for cls in [cls for spec in named for cls in import_classes(spec, "allow", declared.classes)]:
-        declared.add_class(cls, "allow=")
-    settings = replace(settings, allowed=frozenset(declared.classes))
-    wiring = Wiring(settings, options, derivation)
-    protected = wiring.graph(graph)
-    wiring.warn_of_uncovered()
-    if mode == "report":
-        logger.warning(
-            'mode="report" rebuilds, and so imports and calls, whatever the store names. It only '
-            'logs what mode="enforce" would block.'
-        )
+    wiring = Wiring(options.settings_for(derivation), options.seal, graph)
+    protected = wired(graph, wiring, is_hosted=hosted)
+    warn_of_uncovered(derivation, wiring, graph)
+    options.warn_of_mode()
     return protected

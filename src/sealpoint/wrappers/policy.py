@@ -1,5 +1,6 @@
 """The settings that a wrapper enforces: ours, joined with what the saver's serializer was told."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -10,9 +11,12 @@ from sealpoint.backends.known import backend_of
 from sealpoint.codec.serializer import settings_of
 from sealpoint.codec.settings import Settings
 from sealpoint.errors import ConfigError, CorruptDataError
-from sealpoint.policy.derive import derive
+from sealpoint.policy.derive import Derivation, derive
 from sealpoint.seal.stored import Encoded
 from sealpoint.wrappers.takeover import Wrapper, holdings_of
+
+# Under this name a graph that waits for a host's saver keeps its `settings` and seal `options`.
+HOSTING = "_sealpoint_hosting"
 
 
 def cipher_of(serde: Any) -> CipherProtocol | None:
@@ -86,6 +90,17 @@ def joined_with_own(settings: Settings, store: object, *, is_sealed: bool) -> Se
     return settings.with_names_imported()
 
 
+def protection_of(graph: object) -> Any:
+    """What has the `settings` of a graph that is protected or sealed already; otherwise None."""
+    saver = getattr(graph, "checkpointer", None)
+    return saver if isinstance(saver, Wrapper) else getattr(graph, HOSTING, None)
+
+
+def settings_given(derivation: Derivation) -> Iterator[Settings]:
+    """The settings of each graph that is protected or sealed already, the root included."""
+    return (each.settings for each in map(protection_of, derivation.graphs.values()) if each)
+
+
 def enforced_settings(graph: object) -> Settings:
     """What a load of a graph enforces, or would once the graph is protected.
 
@@ -95,12 +110,11 @@ def enforced_settings(graph: object) -> Settings:
     settings = Settings(allowed=frozenset(derivation.declared.classes), may_import=False)
     root = getattr(graph, "checkpointer", None)
     held = holdings_of(root) if hasattr(root, "serde") else None
-    given = [each.checkpointer for each in derivation.graphs.values()]
-    for wrapper in [*given, *(held.wrappers if held else ())]:
-        if isinstance(wrapper, Wrapper):
-            settings = settings.including(wrapper.settings)
+    inside = [wrapper.settings for wrapper in held.wrappers] if held else []
+    for given in [*settings_given(derivation), *inside]:
+        settings = settings.including(given)
     for serde, _ in held.serializers if held else ():
         if own := settings_of(_inside_cipher(serde)):
             settings = settings.including(own)
-    options = getattr(root, "options", None) if isinstance(root, Wrapper) else None
+    options = getattr(protection_of(graph), "options", None)
     return replace(settings.with_names_imported(), trusts=bool(options and options.trust_sealed))

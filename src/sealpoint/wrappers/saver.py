@@ -70,11 +70,14 @@ class SaverWrapper(BaseCheckpointSaver[Any], Wrapper):
     original: AnySaver
     serializer: JsonPlusSerializer
     _operations: Operations
+    _supplied: frozenset[str] = frozenset()
+    """Optional methods that the wrapper has even where the saver has not."""
 
     def __new__(cls, saver: object = None, *_args: Any, **_kwargs: Any) -> Self:
         # Callers tell what a saver can do by which methods its class overrides.
         if saver is not None and "_lacks" not in vars(cls):
-            cls = _lacking(cls, frozenset(_lacking_methods(type(saver))))  # type: ignore[arg-type]
+            lacks = frozenset(_lacking_methods(type(saver))) - cls._supplied
+            cls = _lacking(cls, lacks)  # type: ignore[arg-type]
         return super().__new__(cls)
 
     def _attach(self, serializer: JsonPlusSerializer, operations: Operations) -> None:

@@ -145,6 +145,11 @@ class SealedOperations:
         self._tenants.check(config, facts.tenant)
         return (yield from History(self._reader, config, at, facts).of(channels))
 
+    def versions_at(self, config: RunnableConfig) -> dict[str, Any]:
+        """The channel versions of a checkpoint, if it is remembered."""
+        facts = self._recall.known(Address.of(config)).facts
+        return facts.versions if facts else {}
+
     def transcript(self, config: RunnableConfig, ref: Any) -> Steps[Any]:
         raise NotImplementedError("Transcripts cannot be sealed")
 

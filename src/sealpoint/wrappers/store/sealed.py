@@ -54,7 +54,7 @@ class SealedStore(BaseStore):
         keys = checked_provider(keys)
         _check_arguments(store, keys, accept_unsealed, tenant_of)
         self.store, self.keys, self.tenant_of = store, keys, tenant_of
-        self.searchable = checked_fields(searchable)
+        self.searchable, self.accept_unsealed = checked_fields(searchable), accept_unsealed
         self.supports_ttl, self.ttl_config = store.supports_ttl, store.ttl_config
         self._header = ItemHeader(searchable=self.searchable)
         self._sealing = ItemSealing(keys, tenant_of)

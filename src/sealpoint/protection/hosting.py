@@ -1,0 +1,133 @@
+"""Covering the saver and the long-term store that a host brings to a graph."""
+
+from collections.abc import Iterable
+from dataclasses import fields, replace
+from typing import Any
+
+from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.store.base import BaseStore, Op, PutOp, Result
+
+from sealpoint._langgraph import adapter_like, behind_adapter
+from sealpoint.codec.events import logger
+from sealpoint.errors import ConfigError
+from sealpoint.keys.provider import tenant_finder
+from sealpoint.policy.derive import AnyGraph
+from sealpoint.protection.recent import Covers
+from sealpoint.protection.wiring import Wiring, own_options
+from sealpoint.wrappers.options import SealOptions
+from sealpoint.wrappers.saver import SaverWrapper
+from sealpoint.wrappers.store import SealedStore
+
+# The server's adapter has the base class's, or its own, in place of these.
+_NOT_FORWARDED = ("aget_delta_channel_history", "aget_transcript", "get_next_version")
+
+
+class Hosting:
+    def __init__(self, wiring: Wiring, graph: AnyGraph) -> None:
+        self.settings, self.options, self._wiring = wiring.settings, wiring.options, wiring
+        self._own_saver, self._own_store = graph.checkpointer, graph.store
+        self._savers, self._stores = Covers(self._new_saver), Covers(self._new_store)
+        self._has_warned = False
+
+    def saver(self, saver: Any) -> Any:
+        if saver is self._own_saver:
+            return saver
+        # The server makes a new adapter for each request, around the same saver.
+        inner = behind_adapter(saver)
+        wrapper = self._savers(inner)
+        if wrapper is inner:
+            return saver
+        if saver is inner:
+            return wrapper
+        if not isinstance(inner, SaverWrapper) and not self._has_warned:
+            self._has_warned = True
+            logger.warning(
+                "LangGraph's server also reads and copies threads without the graph, which "
+                "hosted=True cannot protect. Let checkpointer.path give it a saver from "
+                "protect_saver(saver, graphs)."
+            )
+        return _adapted(saver, wrapper)
+
+    def _new_saver(self, saver: BaseCheckpointSaver[Any]) -> SaverWrapper:
+        try:
+            return self._wiring.saver(saver, _merged(own_options(saver), self.options))
+        except ConfigError as error:
+            raise ConfigError(
+                f"The host's saver cannot be protected. {error.problem}",
+                f"{error.fix} LangGraph's server takes another saver through checkpointer.path: "
+                "give it one from protect_saver(saver, graphs).",
+            ) from None
+
+    def store(self, store: BaseStore) -> BaseStore:
+        if self.options is None or store is self._own_store or isinstance(store, SealedStore):
+            return store
+        return self._stores(store)
+
+    def _new_store(self, store: BaseStore) -> BaseStore:
+        """A `SealedStore` that the graph was compiled with shows how to seal the host's."""
+        assert self.options is not None
+        keys, accept, model = self.options.keys, self.options.reads_unsealed, self._own_store
+        if isinstance(model, SealedStore):
+            sealed = SealedStore(
+                store,
+                model.keys,
+                accept_unsealed=accept or model.accept_unsealed,
+                searchable=model.searchable,
+                tenant_of=model.tenant_of,
+            )
+        elif tenant_finder(keys):
+            raise ConfigError(
+                "The host's long-term store cannot be sealed without knowing each item's tenant",
+                "Compile the graph with store=SealedStore(InMemoryStore(), keys, tenant_of=...). "
+                "The host's store then takes the place of the one in memory.",
+            )
+        else:
+            sealed = SealedStore(store, keys, accept_unsealed=accept)
+        return sealed if self.options.seal_writes else _WritingPlain(sealed)
+
+
+def _merged(hosts: SealOptions | None, graphs: SealOptions | None) -> SealOptions | None:
+    """Neither side's witness, say, is lost because the other side has none."""
+    if hosts is None or graphs is None:
+        return hosts or graphs
+    unset = SealOptions(hosts.keys)
+    given = {field.name: getattr(graphs, field.name) for field in fields(graphs)}
+    return replace(hosts, **{k: v for k, v in given.items() if v != getattr(unset, k)})
+
+
+def _adapted(adapter: Any, wrapper: SaverWrapper) -> Any:
+    """The adapter adds the server's metadata to each checkpoint, so it stays on the outside."""
+    twin = adapter_like(adapter, wrapper)
+    vars(twin).update({name: getattr(wrapper, name) for name in _NOT_FORWARDED})
+    twin.with_allowlist = lambda extra: _adapted(adapter, wrapper.with_allowlist(extra))
+    return twin
+
+
+class _WritingPlain(BaseStore):
+    """For `seal_writes=False`: it reads sealed items, and writes what any worker can read."""
+
+    def __init__(self, sealed: SealedStore) -> None:
+        self._sealed = sealed
+        self.supports_ttl, self.ttl_config = sealed.supports_ttl, sealed.ttl_config
+
+    def batch(self, ops: Iterable[Op]) -> list[Result]:
+        reads, puts = _split(ops := list(ops))
+        results = self._sealed.batch(reads)
+        self._sealed.store.batch(puts)
+        return _in_order(ops, results)
+
+    async def abatch(self, ops: Iterable[Op]) -> list[Result]:
+        reads, puts = _split(ops := list(ops))
+        results = await self._sealed.abatch(reads)
+        await self._sealed.store.abatch(puts)
+        return _in_order(ops, results)
+
+
+def _split(ops: list[Op]) -> tuple[list[Op], list[Op]]:
+    puts: list[Op] = [op for op in ops if isinstance(op, PutOp)]
+    return [op for op in ops if not isinstance(op, PutOp)], puts
+
+
+def _in_order(ops: list[Op], read: list[Result]) -> list[Result]:
+    results = iter(read)
+    return [None if isinstance(op, PutOp) else next(results) for op in ops]

@@ -1,0 +1,1 @@
+"""`protect_saver`, and what LangGraph's server asks of a saver."""

@@ -1,0 +1,172 @@
+"""Passing each call to a wrapper that has the classes of the graph that is running."""
+
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import CheckpointTuple
+
+from sealpoint._langgraph import served_graphs
+from sealpoint.codec.events import logger
+from sealpoint.codec.settings import Settings
+from sealpoint.keys.provider import before_slow_call
+from sealpoint.policy.names import name_of
+from sealpoint.protection.recent import Recent
+from sealpoint.protection.server.copies import superseded_in
+from sealpoint.protection.server.sources import Sources
+from sealpoint.protection.server.versions import with_unique_versions
+from sealpoint.protection.uncovered import is_exposed
+from sealpoint.protection.wiring import Wiring, preferring
+from sealpoint.steps import Steps, WithKeys
+from sealpoint.wrappers.inner import named_in
+from sealpoint.wrappers.saver import AnySaver, Histories, Operations, SaverWrapper
+from sealpoint.wrappers.sealed.operations import SealedOperations
+
+_MOST_THREADS = 10_000
+
+
+@dataclass(frozen=True)
+class _Routes:
+    settings: Settings
+    usual: SaverWrapper
+    superseded: dict[str, frozenset[type]]
+    by_graph: dict[str, SaverWrapper]
+    """Only for a graph whose file the server has run again, for another graph in it."""
+
+
+class Routing:
+    """The operations of the saver that `protect_saver` gives."""
+
+    def __init__(self, saver: AnySaver, sources: Sources, early: Wiring) -> None:
+        self._saver, self._sources, self._early = saver, sources, early
+        self.first = early.saver(saver)
+        self.inner, self.writing = self.first._operations.inner, self.first._operations.writing
+        self._routes = _Routes(early.settings, self.first, {}, {})
+        self._loaded: list[int] = []
+        self._lock = threading.RLock()
+        self._graph_ids: Recent[str, str] = Recent(_MOST_THREADS)
+        self._has_warned = False
+
+    def routes(self) -> _Routes:
+        """They are made anew when a graph, or any module, has been loaded since."""
+        if self._loaded != _loaded():
+            before_slow_call()
+            with self._lock:
+                if self._loaded != (loaded := _loaded()):
+                    self._routes, self._loaded = self._new_routes(), loaded
+        return self._routes
+
+    def _new_routes(self) -> _Routes:
+        derivation = self._sources.derivation()
+        settings = self._sources.settings(derivation)
+        caches = (graph.cache for graph in derivation.graphs.values())
+        if not self._has_warned and any(is_exposed(cache, self._early) for cache in caches):
+            self._has_warned = True
+            logger.warning(
+                "A graph has a node cache, which protect_saver does not reach. Protect that graph "
+                "too, with protect(graph, hosted=True) and the same keys."
+            )
+        served = dict(served_graphs())
+        superseded = {name: superseded_in(graph, settings) for name, graph in served.items()}
+        if (settings, superseded) == (self._routes.settings, self._routes.superseded):
+            return self._routes
+        by_graph = {
+            name: self._wrapper(_using(settings, classes))
+            for name, classes in superseded.items()
+            if classes
+        }
+        return _Routes(settings, self._wrapper(settings), superseded, by_graph)
+
+    def _wrapper(self, settings: Settings) -> SaverWrapper:
+        return Wiring(settings, self._early.options).saver(self._saver)
+
+    def _chosen(self, config: RunnableConfig | None) -> Steps[Operations]:
+        routes: _Routes = yield WithKeys(self.routes)
+        graph_id = (yield from self._graph_id(config, routes)) if routes.by_graph else None
+        operations = routes.by_graph.get(str(graph_id), routes.usual)._operations
+        yield from operations.inner.checked(config)
+        return operations
+
+    def _graph_id(self, config: RunnableConfig | None, routes: _Routes) -> Steps[str | None]:
+        """Only a run's config names its graph. Other calls get that which last wrote the thread."""
+        if config is None or (thread_id := named_in(config)[0]) is None:
+            return None
+        graph_id = config["configurable"].get("graph_id") or self._graph_ids.get(str(thread_id))
+        if graph_id is None:
+            newest = {**config["configurable"], "checkpoint_ns": "", "checkpoint_id": None}
+            yield from (usual := routes.usual._operations).inner.checked(config)
+            row = yield from usual.get_tuple({**config, "configurable": newest})
+            graph_id = row.metadata.get("graph_id") if row else None
+        if not (isinstance(graph_id, str) and graph_id in routes.superseded):
+            return None
+        self._graph_ids.put(str(thread_id), graph_id)
+        return graph_id
+
+    def _each(self, call: Callable[[Operations], Steps[None]]) -> Steps[None]:
+        """For a deletion, which each wrapper has to forget."""
+        routes: _Routes = yield WithKeys(self.routes)
+        for wrapper in (routes.usual, *routes.by_graph.values()):
+            yield from call(wrapper._operations)
+
+    def get_tuple(self, config: RunnableConfig) -> Steps[CheckpointTuple | None]:
+        return (yield from (yield from self._chosen(config)).get_tuple(config))
+
+    def search(self, config: RunnableConfig | None, query: dict[str, Any]) -> Steps[None]:
+        yield from (yield from self._chosen(config)).search(config, query)
+
+    def history(self, config: RunnableConfig, channels: Sequence[str]) -> Steps[Histories]:
+        return (yield from (yield from self._chosen(config)).history(config, channels))
+
+    def transcript(self, config: RunnableConfig, ref: Any) -> Steps[Any]:
+        return (yield from (yield from self._chosen(config)).transcript(config, ref))
+
+    def put(
+        self, config: RunnableConfig, checkpoint: Any, metadata: Any, new_versions: Any
+    ) -> Steps[RunnableConfig]:
+        operations = yield from self._chosen(config)
+        if isinstance(operations, SealedOperations) and operations.inner.backend.values_apart:
+            parents = operations.versions_at(config)
+            checkpoint, new_versions = with_unique_versions(checkpoint, new_versions, parents)
+        stored = yield from operations.put(config, checkpoint, metadata, new_versions)
+        operations.writing.warn_of_unlisted()
+        return stored
+
+    def put_writes(
+        self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, path: str
+    ) -> Steps[None]:
+        operations = yield from self._chosen(config)
+        yield from operations.put_writes(config, writes, task_id, path)
+        operations.writing.warn_of_unlisted()
+
+    def delete_thread(self, thread_id: str) -> Steps[None]:
+        return self._each(lambda operations: operations.delete_thread(thread_id))
+
+    def delete_for_runs(self, run_ids: Sequence[str]) -> Steps[None]:
+        run_ids = list(run_ids)
+        return self._each(lambda operations: operations.delete_for_runs(run_ids))
+
+    def prune(self, thread_ids: Sequence[str], strategy: str) -> Steps[None]:
+        strategy = "delete" if strategy == "delete_all" else strategy  # The server's word for it.
+        return self._each(lambda operations: operations.prune(thread_ids, strategy))
+
+    def copy_thread(self, source: str, target: str) -> Steps[None]:
+        operations = yield from self._chosen({"configurable": {"thread_id": source}})
+        yield from operations.copy_thread(source, target)
+
+
+def _loaded() -> list[int]:
+    return [len(sys.modules), *map(id, list(served_graphs().values()))]
+
+
+def _using(settings: Settings, classes: frozenset[type]) -> Settings:
+    """With these classes in place of the later copies that have their names."""
+    own = {name_of(cls): cls for cls in classes}
+    upgrades = {own.get(name_of(cls), cls): up for cls, up in settings.upgrades.items()}
+    return replace(
+        preferring(replace(settings, allowed=settings.allowed | classes), classes),
+        renames={old: own.get(name_of(cls), cls) for old, cls in settings.renames.items()},
+        upgrades={**upgrades, **{c: up for c, up in settings.upgrades.items() if c in classes}},
+    )

@@ -1,0 +1,82 @@
+"""`protect_saver`."""
+
+import inspect
+from collections.abc import Collection
+from typing import Any
+
+from langgraph.checkpoint.base import BaseCheckpointSaver
+
+from sealpoint.codec.serializer import JsonPlusSerializer
+from sealpoint.codec.settings import Settings
+from sealpoint.errors import ConfigError
+from sealpoint.protection.graphs import protect
+from sealpoint.protection.options import Options
+from sealpoint.protection.server.routing import Routing
+from sealpoint.protection.server.sources import Sources
+from sealpoint.protection.wiring import Wiring
+from sealpoint.wrappers.protected import ProtectedSaver
+from sealpoint.wrappers.saver import AnySaver, SaverWrapper
+from sealpoint.wrappers.sealed.saver import SealedSaver
+
+_DEFAULTS = {
+    name: parameter.default
+    for name, parameter in inspect.signature(protect).parameters.items()
+    if name not in ("graph", "hosted")
+}
+
+
+def protect_saver(saver: AnySaver, graphs: object, **options: Any) -> AnySaver:
+    """A saver that rebuilds only the types that `graphs` declare, for a host that asks for one.
+
+    `graphs` has graphs, builders, factories or names such as "./agent.py:graph", in a list or a
+    dict. The options are those of `protect`.
+    """
+    if unknown := options.keys() - _DEFAULTS.keys():
+        raise TypeError(f"protect_saver() got an unexpected keyword argument {min(unknown)!r}")
+    if not isinstance(saver, BaseCheckpointSaver):
+        raise ConfigError(
+            f"protect_saver takes a saver first, not this {type(saver).__name__}",
+            "Write protect_saver(saver, graphs). A saver's from_conn_string() has to be entered "
+            "with `async with`.",
+        )
+    parsed = Options.among({**_DEFAULTS, **options})
+    sources = Sources(graphs, parsed)
+    routing = Routing(saver, sources, Wiring(sources.early_settings(), parsed.seal))
+    cls = ServedSealedSaver if isinstance(routing.first, SealedSaver) else ServedSaver
+    served = cls.__new__(cls, routing.first.original)
+    vars(served).update(vars(routing.first), _operations=routing)
+    parsed.warn_of_mode()
+    return served
+
+
+class _Served(SaverWrapper):
+    """It stands for the wrapper that the graphs come to, once they are loaded."""
+
+    _operations: Routing
+
+    @property
+    def _usual(self) -> Any:
+        return self._operations.routes().usual
+
+    @property
+    def settings(self) -> Settings:  # type: ignore[override]
+        return self.serializer.settings
+
+    @property
+    def serializer(self) -> JsonPlusSerializer:  # type: ignore[override]
+        return self._operations.routes().usual.serializer
+
+    def with_allowlist(self, extra_allowlist: Collection[tuple[str, ...]]) -> Any:
+        return self._usual.with_allowlist(extra_allowlist)
+
+    def rewired(self, serializer: JsonPlusSerializer) -> Any:
+        return self._usual.rewired(serializer)
+
+
+class ServedSaver(_Served, ProtectedSaver):
+    pass
+
+
+class ServedSealedSaver(_Served, SealedSaver):
+    # The adapter's own way to copy a thread knows nothing of tenants, or of a witness.
+    _supplied = frozenset({"copy_thread", "acopy_thread"})
