@@ -1,4 +1,5 @@
 import os
+import socket
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -73,6 +74,14 @@ def store(request, tmp_path):
         made = stores.Memory(variant)
     yield made
     made.close()
+
+
+@pytest.fixture
+def deaf_address():
+    """A port that is the test's own, and refuses every connection."""
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        yield f"127.0.0.1:{held.getsockname()[1]}"
 
 
 @pytest.fixture

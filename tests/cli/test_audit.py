@@ -14,28 +14,21 @@ from contextlib import closing, suppress
 import jsonschema
 import psycopg
 import pytest
+from langgraph.cache.sqlite import SqliteCache
 
 import sealpoint as library
+from sealpoint.admin.reports import Finding
+from sealpoint.cli.formats import as_sarif
 
 import refund_app
 from round_trips import Crate, Home, Pet
-from tests.support.cli import sealpoint, start, succeeds
+from tests.support.cli import EVERY, plant, sealpoint, start, succeeds
 from tests.support.graphs import DATA, Canary, ext, packed, pausing, python_command, run_python
 from tests.support.shop import pause, shop
 from tests.support.stores import thread
 
-BOTH = pytest.mark.stores("sqlite", "postgres")
 GRAPH = ("--graph", "refund_app:graph")
 HOSTILE = "\x1b]0;title\x07\x9b2J\u202e[bold red]x[/]\r\n[link](https://example.com)"
-
-
-def plant(store, *records, thread_id="planted"):
-    template, cell = store.rows("writes")[0], store.payload["writes"]
-    planted = [
-        template | {"thread_id": thread_id, "idx": n, "type": tag, cell: data}
-        for n, (tag, data) in enumerate(records)
-    ]
-    store.replace_rows("writes", store.rows("writes") + planted)
 
 
 @pytest.fixture
@@ -51,7 +44,7 @@ def scanned(*arguments):
     return report, {use["type"]: use for use in report["types"]}
 
 
-@BOTH
+@EVERY
 def test_types_are_safe_allowed_or_blocked(desk, tmp_path):
     report, types = scanned(desk.location, *GRAPH)
     assert report["clean"]
@@ -66,7 +59,7 @@ def test_types_are_safe_allowed_or_blocked(desk, tmp_path):
     assert blocked == {"refund_app:Customer", "refund_app:Reason"}
 
 
-@BOTH
+@EVERY
 def test_finds_what_was_planted_and_builds_nothing(desk, tmp_path, monkeypatch):
     (tmp_path / "planted.py").write_text("class Thing: pass\n")
     monkeypatch.syspath_prepend(tmp_path)
@@ -97,7 +90,34 @@ def test_finds_what_was_planted_and_builds_nothing(desk, tmp_path, monkeypatch):
 
     sarif = json.loads(sealpoint("scan", desk.location, *GRAPH, "--format", "sarif").out)
     jsonschema.validate(sarif, json.loads((DATA / "sarif-2.1.0.schema.json").read_text()))
-    assert len(sarif["runs"][0]["results"]) == 8
+    results, rules = sarif["runs"][0]["results"], sarif["runs"][0]["tool"]["driver"]["rules"]
+    assert (
+        len({result["partialFingerprints"]["primaryLocationLineHash"] for result in results}) == 8
+    )
+    assert all(r["locations"][0]["physicalLocation"]["region"]["startLine"] for r in results)
+    assert all(rule["help"]["text"] and rule["fullDescription"]["text"] for rule in rules)
+
+
+def test_sarif_keeps_to_what_code_scanning_takes_and_errors_come_first(tmp_path, monkeypatch):
+    report = library.ScanReport()
+    for kind in "unopened", "damaged", "tampered":
+        for n in range(9000):
+            report.add_finding(Finding(kind, "detail", "writes", str(n), "", None, None))
+    monkeypatch.chdir(tmp_path)
+    (run,) = json.loads(as_sarif(report, str(tmp_path / "my store.db")))["runs"]
+    levels = [result["level"] for result in run["results"]]
+    assert (len(levels), levels.count("error")) == (25_000, 18_000)
+    assert run["properties"]["resultsLeftOut"] == 2000
+    location = run["results"][0]["locations"][0]["physicalLocation"]
+    assert location["artifactLocation"]["uri"] == "my%20store.db"
+
+
+def test_scan_says_that_it_did_not_read_a_node_cache(desk):
+    assert "node cache" not in sealpoint("scan", desk.location, *GRAPH).err
+    SqliteCache(path=desk.location)
+    for form in "text", "json":
+        status, _, err = sealpoint("scan", desk.location, *GRAPH, "--format", form)
+        assert (status, "node cache" in err) == (0, True)
 
 
 def test_names_in_our_own_records_are_listed(store):
@@ -110,7 +130,7 @@ def test_names_in_our_own_records_are_listed(store):
     assert [use.name for use in report.blocked] == [("round_trips", "Pet")]
 
 
-@BOTH
+@EVERY
 def test_sealed_rows_are_opened_or_reported(store, keys, key_file, monkeypatch):
     pause(library.protect(shop(store.saver()), keys=keys), "a")
     report, _ = scanned(store.location)
@@ -138,15 +158,19 @@ def test_a_store_in_mid_migration_is_reported_by_thread_or_accepted(store, keys,
     assert (status, "__main__:Draft" in out, "script" in err) == (1, True, True)
 
 
-def test_any_cell_of_a_sqlite_row_may_be_of_the_wrong_type(desk, key_file):
+@pytest.mark.stores("sqlite", "mongodb")
+def test_any_cell_of_a_row_may_be_of_the_wrong_type(desk, key_file):
     sound = desk.snapshot()
+    junks = (b"\xff", 1.5) if hasattr(desk, "path") else (None, {"$ne": ["x"]})
     for table, rows in sound.items():
         for column in rows[0]:
-            for junk in b"\xff", 1.5:
+            for junk in junks:
                 desk.restore(sound | {table: [*rows[:-1], rows[-1] | {column: junk}]})
                 for command in ("scan",), ("verify",), ("seal", "--dry-run", "--force"):
                     result = sealpoint(*command, desk.location, "--keys", key_file)
                     assert result.status in (0, 1), (column, junk, result)
+                shown = sealpoint("show", desk.location, "--thread", "honest")
+                assert shown.status in (0, 1), (column, junk, shown)
 
 
 def test_scan_leaves_the_file_as_it_was(tmp_path):
@@ -158,7 +182,9 @@ def test_scan_leaves_the_file_as_it_was(tmp_path):
 
 
 @pytest.mark.parametrize("command", ["scan", "verify", "seal", "rotate", "unseal", "show"])
-def test_errors_are_one_line_without_a_password(command, store, keys, key_file, tmp_path):
+def test_errors_are_one_line_without_a_password(
+    command, store, keys, key_file, tmp_path, deaf_address
+):
     pause(library.protect(shop(store.saver()), keys=keys.generate()), "a")
     (tmp_path / "text").write_text("not a database, but long enough to have a header" * 3)
     with closing(sqlite3.connect(tmp_path / "other.db")) as db:
@@ -170,6 +196,11 @@ def test_errors_are_one_line_without_a_password(command, store, keys, key_file, 
         f"postgresql://me:hunter2@/db?host={tmp_path}": "Cannot connect",
         f"postgresql://me:hunter2%zz@/db?host={tmp_path}": "malformed",
         f"host={tmp_path} password=hunter2": "Cannot connect",
+        f"postgresql://me:x@hunter2@/db?host={tmp_path}": "%40",
+        f"postgresql://:hunter2/x@/db?host={tmp_path}": "%40",
+        f"mongodb://me:hunter2@x@{deaf_address}/db": "%40",
+        f"mongodb://{deaf_address}/hunter2@/db": "%40",
+        "sqlite://me:hunter2@/db": "names a host",
         "mysql://me:hunter2@/db": "a SQLite file, a Postgres URL or a MongoDB URL",
         store.location: "open nothing",
     }.items():
@@ -209,9 +240,22 @@ def test_a_usage_error_hides_the_password(key_file):
     assert (process.returncode, "hunter2" in err, "postgresql://" in err) == (2, False, True)
 
 
-def test_a_url_given_for_a_file_hides_the_password(desk):
-    status, _, err = sealpoint("scan", desk.location, "--allow-file", "postgresql://me:hunter2@/db")
-    assert (status, "hunter2" in err) == (2, False)
+@pytest.mark.parametrize(
+    "url",
+    [
+        "postgresql://me:hunter2@/db",
+        "mongodb+srv://me:a b/hunter2@/db",
+        f"postgresql://me:hunter2{'x' * 800}@/db",
+        "dbname=db password = 'a hunter2'",
+        "mongodb:///db?tlsCertificateKeyFilePassword=hunter2",
+    ],
+    ids=["plain", "unescaped", "long", "keywords", "option"],
+)
+def test_a_url_in_the_wrong_place_hides_the_password(desk, url):
+    options = ("--allow-file", "--keys", "--graph", "--format", "--limit", "--thread", "--where")
+    for arguments in (url,), *(("scan", desk.location, option, url) for option in options):
+        status, out, err = sealpoint(*arguments)
+        assert (status, "hunter2" in out + err) == (2, False), err
 
 
 def test_stored_text_stays_text(store, key_file):
@@ -231,7 +275,7 @@ def test_stored_text_stays_text(store, key_file):
         assert (out + err).replace("\n", "").isprintable()
 
 
-@BOTH
+@EVERY
 def test_show(desk, key_file):
     out = succeeds("show", desk.location, "--thread", "honest", *GRAPH)
     assert "refund: refund_app:Refund\n" in out

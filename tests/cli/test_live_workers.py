@@ -46,7 +46,7 @@ def stop_and_check(workers, graph, earlier=()):
         assert turns == [*earlier, *(entry for n in range(count) for entry in (str(n), "a", "b"))]
 
 
-@pytest.mark.stores("postgres")
+@pytest.mark.stores("postgres", "mongodb")
 def test_four_workers_through_a_whole_key_rotation_with_no_restart(store, key_file, hire):
     workers, old = [hire(str(n)) for n in range(4)], Keyring.load(key_file).writing
     where = store.location, "--keys", key_file
@@ -67,7 +67,7 @@ def test_four_workers_through_a_whole_key_rotation_with_no_restart(store, key_fi
     assert all(list(graph.get_state_history(thread(str(n)))) for n in range(4))
 
 
-@pytest.mark.stores("sqlite", "postgres")
+@pytest.mark.stores("sqlite", "postgres", "mongodb")
 def test_sealing_beside_a_live_application(store, keys, key_file, hire):
     stock = tally(store.saver())
     for name in range(40):

@@ -3,23 +3,28 @@
 import pickle
 import shutil
 import stat
-import time
+from typing import TypedDict
 
 import pytest
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from langgraph.graph import START, StateGraph
-from langgraph.types import Command, Send
+from langgraph.types import Command, Send, interrupt
+from psycopg.conninfo import make_conninfo
 
 from sealpoint import Keyring, TamperError, protect, scan, verify
 
 import refund_app
-from tests.cli.test_audit import BOTH, plant
-from tests.support.cli import sealpoint, start, succeeds
+from tests.support.cli import EVERY, plant, sealpoint, succeeds
 from tests.support.graphs import DATA, ext, packed, pausing
 from tests.support.shop import SECRETS, Order, pause, shop, summary
 from tests.support.stores import thread
 
 PAID = "Paid 49.90 to Kraków (damaged)"
+
+
+class Pair(TypedDict):
+    a: str
+    b: str
 
 
 def rotate_keys(store, key_file):
@@ -56,8 +61,8 @@ def test_stores_of_real_releases(store, key_file, path):
     go_through_everything(store, key_file, stock_can_resume="1.0.6" not in path.name)
 
 
-@pytest.mark.stores("postgres")
-def test_a_postgres_store(store, key_file):
+@pytest.mark.stores("postgres", "mongodb")
+def test_a_store_on_a_server(store, key_file):
     refund_app.ask(refund_app.build(store.saver()), "paused")
     go_through_everything(store, key_file)
 
@@ -66,7 +71,7 @@ def history(graph, name):
     return [summary(state) for state in graph.get_state_history(thread(name))]
 
 
-@BOTH
+@EVERY
 def test_nothing_changes_but_the_seal(store, keys, key_file):
     stock, where = shop(store.saver()), (store.location, "--keys", key_file)
     pause(stock, "a")
@@ -97,7 +102,7 @@ def test_deleted_threads_leave_no_plain_text(store, key_file):
     assert b"-secret" not in store.raw_bytes()
 
 
-@BOTH
+@EVERY
 def test_finishes_a_migration(store, keys, key_file):
     stock = shop(store.saver())
     pause(stock, "a")
@@ -110,7 +115,7 @@ def test_finishes_a_migration(store, keys, key_file):
     assert len(list(done.checkpointer.list(None, filter={"user": "a"}))) == len(expected)
 
 
-@BOTH
+@EVERY
 def test_rotate_can_make_a_key_searchable(store, keys, key_file):
     pause(protect(shop(store.saver()), keys=keys), "a")
     succeeds("rotate", store.location, "--keys", key_file, "--searchable", "user")
@@ -118,7 +123,7 @@ def test_rotate_can_make_a_key_searchable(store, keys, key_file):
     assert len(list(saver.list(None, filter={"user": "a"}))) == 3
 
 
-@BOTH
+@EVERY
 def test_seals_a_store_under_langgraphs_encryption(store, keys, key_file, monkeypatch):
     pause(shop(store.saver(EncryptedSerializer.from_pycryptodome_aes(key=b"k" * 16))), "a")
     before = store.snapshot()
@@ -156,7 +161,7 @@ def test_pending_sends_of_an_old_postgres_checkpoint_survive(store, keys, key_fi
     assert stock.invoke(None, thread("unsealed"))["items"] == ["x", "y"]
 
 
-@BOTH
+@EVERY
 @pytest.mark.parametrize(
     "record", [("pickle", pickle.dumps(1)), packed(ext(1, "os", "getcwd", []))]
 )
@@ -171,7 +176,7 @@ def test_seal_stops_at_what_it_should_not_vouch_for(store, keys, key_file, recor
     assert not scan(store.location, keys=keys).clean
 
 
-@BOTH
+@EVERY
 @pytest.mark.parametrize("command", ["rotate", "unseal"])
 @pytest.mark.parametrize("edit", ["changed", "missing", "reordered"])
 def test_a_thread_that_fails_authentication_is_left_as_it_is(store, keys, key_file, command, edit):
@@ -205,32 +210,101 @@ def test_a_planted_row_is_not_laundered(store, keys, key_file):
     succeeds("unseal", store.location, "--keys", key_file, "--accept-unsealed")
 
 
-@BOTH
-@pytest.mark.parametrize("command", ["seal", "rotate", "unseal"])
-def test_sigkill_loses_nothing(store, keys, key_file, command):
-    stock, where = shop(store.saver()), (store.location, "--keys", key_file)
-    pause(stock, "0")
-    names = [str(n) for n in range(150)]
-    for table, rows in store.snapshot().items():
-        store.replace_rows(table, [row | {"thread_id": name} for name in names for row in rows])
-    expected = stock.get_state(thread("0")).values
-    if command != "seal":
-        succeeds("seal", *where)
-    (keys := keys.add().promote()).save(key_file)
-    reader = protect(stock, keys=keys, accept_unsealed=True)
-    first = store.rows("checkpoints")
-    for _ in range(2):
-        before, process = store.rows("checkpoints"), start("-m", "sealpoint", command, *where)
-        while process.poll() is None and store.rows("checkpoints") == before:
-            time.sleep(0.002)
-        process.kill()
-        process.communicate()
-        assert all(reader.get_state(thread(name)).values == expected for name in names)
-    assert store.rows("checkpoints") != first
-    succeeds(command, *where)
-    counts = verify(store.location, keys)
-    assert counts.keys.keys() == (set() if command == "unseal" else {keys.writing.id})
-    assert counts.clean == (command != "unseal")
+@EVERY
+@pytest.mark.parametrize("is_rerun", [False, True])
+def test_sealed_writes_do_not_mix_with_a_second_run(store, keys, key_file, is_rerun):
+    names = iter(("first", "second"))
+    builder = StateGraph(Pair).add_node("work", lambda _: dict.fromkeys("ab", next(names)))
+    builder.add_node("ask", lambda _: interrupt("?")).add_edge(START, "work").add_edge(START, "ask")
+    stock = builder.compile(store.saver())
+    stock.invoke({"a": "", "b": ""}, thread())
+
+    def newest(rows, channel):
+        return [row for row in rows if row["channel"] == channel][-1]
+
+    plain = newest(store.rows("writes"), "b")
+    succeeds("seal", store.location, "--keys", key_file)
+    if is_rerun:  # As if the first `seal` had stopped between the two.
+        newest(rows := store.rows("writes"), "b").update(plain)
+        store.replace_rows("writes", rows)
+        succeeds("seal", store.location, "--keys", key_file)
+    graph = protect(stock, keys=keys)
+    assert graph.get_state(thread()).values == {"a": "first", "b": "first"}
+    old = newest(rows := store.rows("writes"), "a")
+    store.replace_rows("writes", [row for row in rows if row["task_id"] != old["task_id"]])
+    graph.invoke(None, thread())
+    newest(rows := store.rows("writes"), "a").update(old)
+    store.replace_rows("writes", rows)
+    if "mongodb" in store.location:  # Two honest runs can interleave there, so neither counts.
+        assert graph.get_state(thread()).values == {"a": "", "b": ""}
+    else:
+        with pytest.raises(TamperError, match="two different runs"):
+            graph.get_state(thread())
+
+
+@EVERY
+def test_seal_vouches_for_the_writes_of_a_delta_channel(store, keys, key_file):
+    pause(shop(store.saver()), "a")
+    succeeds("seal", store.location, "--keys", key_file)
+    rows = store.rows("writes")
+    task = next(row["task_id"] for row in rows if row["channel"] == "ledger")
+    store.replace_rows("writes", [row for row in rows if row["task_id"] != task])
+    with pytest.raises(TamperError, match="DeltaChannel"):
+        protect(shop(store.saver()), keys=keys).get_state(thread("a"))
+    assert verify(store.location, keys).counts == {"tampered": 1}
+
+
+@pytest.mark.stores("postgres")
+def test_long_text_gets_a_row_and_seal_says_what_remains(store, keys, key_file):
+    stock, text = pausing(store.saver()), "é" * 50_000
+    stock.invoke({"value": text}, thread())
+    expected = history(stock, "t")
+    assert "VACUUM" in sealpoint("seal", store.location, "--keys", key_file).err
+    assert max(len(repr(row["checkpoint"])) for row in store.rows("checkpoints")) < 5000
+    assert [row["channel"] for row in store.rows("values")].count("value") == 1
+    assert history(protect(stock, keys=keys), "t") == expected
+    succeeds("unseal", store.location, "--keys", key_file)
+    assert history(stock, "t") == expected
+
+
+@EVERY
+def test_a_damaged_row_does_not_block_retiring_without_a_way_forward(store, keys, key_file):
+    pause(protect(shop(store.saver()), keys=keys), "a")
+    rows, cell = store.rows("writes"), store.payload["writes"]
+    rows[0][cell] = rows[0][cell][:-1]
+    store.replace_rows("writes", rows)
+    keys.add().promote().save(key_file)
+    for result in (
+        sealpoint("rotate", store.location, "--keys", key_file),
+        sealpoint("keys", "retire", key_file, "--store", store.location),
+    ):
+        assert (result.status, "sealpoint repair" in result.err) == (1, True)
+
+
+@pytest.mark.stores("postgres")
+def test_a_role_that_sees_only_some_rows_is_refused(store, keys, key_file):
+    for name in "ab":
+        pause(protect(shop(store.saver()), keys=keys), name)
+    keys.add().promote().save(key_file)
+    succeeds("rotate", store.location, "--keys", key_file, "--thread", "a")
+    role, schema = (
+        f"r{keys.writing.id}",
+        store.db.execute("SELECT current_schema s").fetchone()["s"],
+    )
+    store.db.execute(f"CREATE ROLE {role} LOGIN")
+    store.db.execute(f"GRANT ALL ON SCHEMA {schema} TO {role}")
+    store.db.execute(f"GRANT ALL ON ALL TABLES IN SCHEMA {schema} TO {role}")
+    url = make_conninfo(store.location, user=role)
+    assert sealpoint("keys", "retire", key_file, "--store", url).status == 1
+    for table in "checkpoints", "checkpoint_blobs", "checkpoint_writes":
+        store.db.execute(f"ALTER TABLE {table} ENABLE ROW LEVEL SECURITY")
+        store.db.execute(f"CREATE POLICY one ON {table} TO {role} USING (thread_id = 'a')")
+    for result in (
+        sealpoint("keys", "retire", key_file, "--store", url),
+        *(sealpoint(command, url, "--keys", key_file) for command in ("scan", "verify", "rotate")),
+    ):
+        assert (result.status, "row-level security" in result.err) == (2, True)
+    assert len(Keyring.load(key_file).keys) == 2
 
 
 def test_key_commands(tmp_path, store):

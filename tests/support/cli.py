@@ -7,9 +7,13 @@ import sys
 from typing import NamedTuple
 from unittest import mock
 
+import pytest
+
 from sealpoint.cli import main
 
 from tests.support.graphs import python_command
+
+EVERY = pytest.mark.stores("sqlite", "postgres", "mongodb")
 
 
 class Result(NamedTuple):
@@ -36,6 +40,16 @@ def succeeds(*arguments):
     result = sealpoint(*arguments)
     assert result.status == 0, result
     return result.out
+
+
+def plant(store, *records, thread_id="planted"):
+    """Add a write for each tag and bytes."""
+    template, cell = store.rows("writes")[0], store.payload["writes"]
+    planted = [
+        template | {"thread_id": thread_id, "idx": n, "type": tag, cell: data}
+        for n, (tag, data) in enumerate(records)
+    ]
+    store.replace_rows("writes", store.rows("writes") + planted)
 
 
 def start(*arguments, **options):

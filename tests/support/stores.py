@@ -180,6 +180,7 @@ class MongoDB(Store):
         super().__init__(variant)
         self._client, self._name = client, f"t{uuid.uuid4().hex}"
         self.exits.callback(client.drop_database, self._name)
+        self.location = f"mongodb://127.0.0.1:{client.address[1]}/{self._name}"
 
     def _saver(self):
         return MongoDBSaver(self._client, self._name)

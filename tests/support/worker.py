@@ -8,6 +8,7 @@ import select
 import sys
 from itertools import count
 
+from langgraph.checkpoint.mongodb import MongoDBSaver
 from langgraph.checkpoint.postgres import PostgresSaver
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import START, StateGraph
@@ -26,8 +27,14 @@ def tally(saver):
     return builder.add_edge(START, "a").compile(saver)
 
 
+def saver_at(location):
+    if location.startswith("mongodb"):
+        return MongoDBSaver.from_conn_string(*location.rsplit("/", 1))
+    return (PostgresSaver if "://" in location else SqliteSaver).from_conn_string(location)
+
+
 def work(location, key_file, name, *flags):
-    with (PostgresSaver if "://" in location else SqliteSaver).from_conn_string(location) as saver:
+    with saver_at(location) as saver:
         keys = sealpoint.KeyFile(key_file)
         graph = sealpoint.protect(tally(saver), keys=keys, accept_unsealed=bool(flags))
         for turn in count():

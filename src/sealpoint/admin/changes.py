@@ -46,6 +46,7 @@ def change_threads(
         total.threads += part.rows > 0
         total.skipped_threads += part.skipped_threads
         total.already_unsealed += part.already_unsealed
+        total.threads_without_tenant += part.threads_without_tenant
         if progress:
             progress(done, len(thread_ids))
     return total

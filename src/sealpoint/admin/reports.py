@@ -122,6 +122,9 @@ class ScanReport(Report):
 class VerifyReport(Report):
     """Clean only if every row is sealed, authentic and in its place."""
 
+    witnessed_threads: int = 0
+    """The number of threads that were held to a witness."""
+
 
 @dataclass
 class RewriteReport(Report):
@@ -134,6 +137,7 @@ class RewriteReport(Report):
     has_node_cache: bool = False
     left_to_do: str = ""
     rewrapped_keys: int = 0
+    threads_without_tenant: int = 0
 
     @property
     def clean(self) -> bool:

@@ -4,22 +4,21 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from sealpoint.admin import tenants
+from sealpoint.admin import rotation
 from sealpoint.admin.changes import Change, Conversion, LeaveThread, change_threads
-from sealpoint.admin.reading import Opened, RowReader
+from sealpoint.admin.reading import RowReader
 from sealpoint.admin.reports import Progress, RewriteReport
 from sealpoint.admin.scan import Scanner
 from sealpoint.admin.sealing import ThreadSealer, check_fit_to_seal
 from sealpoint.admin.selection import EVERYTHING, Selection
 from sealpoint.admin.threads import JudgedThread, judge_thread
 from sealpoint.admin.unsealing import ThreadUnsealer
-from sealpoint.backends.database import CheckpointRow
 from sealpoint.backends.locations import Location, open_database
 from sealpoint.codec.settings import Settings
-from sealpoint.errors import UnknownKeyError, UnsealedError
-from sealpoint.keys.provider import KeyProvider, tenant_finder
+from sealpoint.errors import UnknownKeyError
+from sealpoint.keys.provider import KeyProvider
+from sealpoint.keys.tenants.provider import TenantKeys
 from sealpoint.limits import DEFAULT_LIMITS, Limits
-from sealpoint.seal import shown
 
 
 @dataclass
@@ -57,37 +56,19 @@ class Rewriter:
         """Reseal under the writing key. With `searchable`, also show those metadata keys."""
 
         def convert(thread_id: str, report: RewriteReport) -> Iterator[Change]:
-            tenant = _authenticate(reader, thread_id, report).tenant
-            is_dry = self.dry_run and tenant is None
-            # What is left of an erased tenant's thread must not give that tenant a new key.
-            if tenant is None and report.keys and not report.erased:
-                tenant = tenants.tenant_of_thread(reader, thread_id)
-            key = tenants.writing_key(self.keys, tenant, dry_run=is_dry)
-            for row in (
-                reader.database.rows(thread_id)
-                if searchable or report.keys.keys() - {key.id}
-                else ()
-            ):
-                try:
-                    opened = reader.open(row, accept_unsealed=False)
-                except (UnsealedError, UnknownKeyError):
-                    continue  # The judgement has reported it.
-                shows_more = isinstance(row, CheckpointRow) and _show(reader, opened, searchable)
-                record = opened.record
-                assert record
-                # A record that another tenant sealed is not handed over to this one.
-                is_due = record.key.id != key.id and record.key.tenant in (None, tenant)
-                if is_due or shows_more:
-                    own = key if is_due else record.key
-                    yield Change(
-                        row, reader.sealed(row, opened, record.header, own, record.was_compressed)
-                    )
+            owner = _authenticate(reader, thread_id, report).tenant
+            if report.keys:
+                key = rotation.key_for(reader, thread_id, owner, report, dry_run=self.dry_run)
+                if searchable or report.keys.keys() != {key.id}:
+                    yield from rotation.resealed(reader, thread_id, key, searchable)
 
         with self._reader() as reader:
             report = self._each_thread(reader, convert)
-        rewrap = getattr(self.keys, "rewrap", None) if tenant_finder(self.keys) else None
-        if rewrap and not self.dry_run:
-            report.rewrapped_keys = rewrap()
+        if isinstance(self.keys, TenantKeys) and self.selection.is_everything and not self.dry_run:
+            try:
+                report.rewrapped_keys = self.keys.rewrap()
+            except UnknownKeyError as error:
+                report.add_thread_error(error, "(the tenants' key store)")
         return report
 
     def unseal(self, *, accept_unsealed: bool = False) -> RewriteReport:
@@ -129,15 +110,3 @@ def _authenticate(reader: RowReader, thread_id: str, report: RewriteReport) -> J
     if report.counts.keys() - {"unsealed"}:
         raise LeaveThread
     return judged
-
-
-def _show(reader: RowReader, opened: Opened, searchable: Collection[str]) -> bool:
-    """Add these keys to what a checkpoint leaves readable. False if that changes nothing."""
-    if not (searchable and opened.stored):
-        return False
-    before = opened.stored.metadata
-    opened.stored.metadata = {
-        **shown.shown_metadata(reader.mapping(opened.metadata), searchable),
-        **before,
-    }
-    return len(opened.stored.metadata) > len(before)

@@ -27,19 +27,18 @@ def tenant_of_thread(reader: RowReader, thread_id: str) -> str | None:
 def sealing_key(reader: RowReader, thread_id: str, *, dry_run: bool = False) -> Key:
     """The key for a thread's new records. Raises `NoTenant` if that takes one, and it has none."""
     keys = reader.opener.sealer.keys
-    tenant = tenant_of_thread(reader, thread_id)
-    if tenant is None and tenant_finder(keys):
-        raise NoTenant("tenant_of finds no tenant, or several, in the thread's id and metadata")
-    return writing_key(keys, tenant, dry_run=dry_run)
+    if (tenant := tenant_of_thread(reader, thread_id)) is not None:
+        # Asking for a new tenant's key would store one.
+        return Key.generate(tenant) if dry_run else keys.writing_key(tenant)
+    if tenant_finder(keys):
+        raise no_tenant()
+    return keys.writing_key()
 
 
-def writing_key(keys: KeyProvider, tenant: str | None, *, dry_run: bool = False) -> Key:
-    if tenant is None:
-        return root_of(keys).writing_key()
-    # Asking for a new tenant's key would store one.
-    return Key.generate(tenant) if dry_run else keys.writing_key(tenant)
+def root_of(keys: KeyProvider) -> KeyProvider | None:
+    """The keys that belong to no tenant, if there are any."""
+    return getattr(keys, "root", None) if tenant_finder(keys) else keys
 
 
-def root_of(keys: KeyProvider) -> KeyProvider:
-    """The keys that belong to no tenant."""
-    return getattr(keys, "root", keys) if tenant_finder(keys) else keys
+def no_tenant() -> NoTenant:
+    return NoTenant("tenant_of finds no tenant, or several, in the thread's id and metadata")

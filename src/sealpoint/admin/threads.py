@@ -151,15 +151,14 @@ class _Judge:
         at, row_id = row.at, str(row.task_id)
         writes = self.thread.writes.get(at) or self.thread.writes.setdefault(at, JudgedWrites())
         writes.stored.append(Write(row_id, str(row.channel), header, row))
-        try:
-            if header:
+        if opened is None:
+            writes.failed.add(row_id)
+        elif header:
+            try:
                 calls.check_cells(header, row.slot, row.task_path)
-        except TamperError:
-            opened = None
-            raise
-        finally:
-            if opened is None:
+            except TamperError:
                 writes.failed.add(row_id)
+                raise
 
     def _see_value(self, row: ValueRow, opened: Opened | None) -> None:
         self.thread.values[key := key_of(row)] = row
@@ -263,11 +262,16 @@ class _Judge:
                 is_missing = host is None or (host.header and name not in host.header.segments)
                 if host_id is not None and is_missing:
                     raise segments.missing_segment().locate(channel=channel)
-        if header.counts_on and judged.parent in checkpoints and not (writes and writes.failed):
-            writes = writes or JudgedWrites()
-            in_order, known = self._backend.calls_in_order, set(map(id, writes.made))
-            made = calls.settle(writes.stored, header.counts_on, in_order=in_order).made
-            writes.made += [write for write in made if id(write) not in known]
+        if header.counts_on and judged.parent in checkpoints:
+            self._count_on(writes or JudgedWrites(), header.counts_on)
+
+    def _count_on(self, writes: JudgedWrites, counts_on: list[tuple[str, int]]) -> None:
+        """The tasks that fail have been reported already."""
+        sound = [write for write in writes.stored if write.row_id not in writes.failed]
+        needed = [pair for pair in counts_on if pair[0] not in writes.failed]
+        made = calls.settle(sound, needed, in_order=self._backend.calls_in_order).made
+        known = set(map(id, writes.made))
+        writes.made += [write for write in made if id(write) not in known]
 
     def _spread_faults(self) -> None:
         checkpoints = self.thread.checkpoints

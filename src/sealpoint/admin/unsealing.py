@@ -100,7 +100,7 @@ class ThreadUnsealer:
             still_needed.subtract(judged.hosts)
             if still_needed[row.at] and opened.record:
                 header = opened.record.header
-                update = {"compact": {}, "held": [*header.held, *header.compact]}
+                update = {"compact": {}, "held": [*header.held, *header.compact], _MARK: True}
                 yield Change(row, self._resealed(row, opened, update))
                 postponed.append(row.at)
             else:

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from langgraph.store.base import BaseStore, Item
 
-from sealpoint.admin.reports import Report
+from sealpoint.admin.reports import VerifyReport
 from sealpoint.admin.threads import JudgedThread
 from sealpoint.errors import ConfigError, RollbackError, SealpointError
 from sealpoint.seal import sightings
@@ -21,7 +21,11 @@ class WitnessCheck:
     """It reads the witness when it is made, which has to be before the store is read."""
 
     def __init__(
-        self, witness: BaseStore | None, sealer: Sealer, report: Report, only: Sequence[str] = ()
+        self,
+        witness: BaseStore | None,
+        sealer: Sealer,
+        report: VerifyReport,
+        only: Sequence[str] = (),
     ) -> None:
         if witness is not None and not isinstance(witness, BaseStore):
             raise ConfigError(
@@ -31,7 +35,9 @@ class WitnessCheck:
         self._witness, self._report = witness, report
         self._seen: dict[str, list[Sighting]] = defaultdict(list)
         prefixes = list(map(sightings.namespace_of, set(only))) or [sightings.ROOT]
-        for item in (i for prefix in prefixes if witness for i in items_under(witness, prefix)):
+        for item in (
+            i for prefix in prefixes if witness is not None for i in items_under(witness, prefix)
+        ):
             try:
                 sighting = sightings.opened(sealer, item.namespace, item.key, item.value)
             except ConfigError:
@@ -49,6 +55,7 @@ class WitnessCheck:
     def hold(self, thread_id: str, judged: JudgedThread) -> None:
         if not (seen := self._seen.pop(thread_id, None)):
             return
+        self._report.witnessed_threads += 1
         ids = [at for at in judged.checkpoints if type(at.checkpoint_id) is str]
         newest = {at.namespace: at for at in sorted(ids, key=lambda at: at.checkpoint_id)}
         for sighting in seen:
@@ -63,14 +70,15 @@ class WitnessCheck:
     def _still_stands(self, sighting: Sighting) -> bool:
         """The application may have deleted the thread, and told the witness, in the meantime."""
         with _asking_the_witness():
-            return bool(self._witness and self._witness.get(*sightings.item_of(sighting.at)))
+            assert self._witness is not None
+            return self._witness.get(*sightings.item_of(sighting.at), refresh_ttl=False) is not None
 
 
 def items_under(witness: BaseStore, prefix: tuple[str, ...]) -> Sequence[Item]:
     """In one search with a growing limit: pages would shift as the application writes."""
     limit = _FIRST_LIMIT
     with _asking_the_witness():
-        while len(items := witness.search(prefix, limit=limit)) >= limit:
+        while len(items := witness.search(prefix, limit=limit, refresh_ttl=False)) >= limit:
             limit *= 8
     return items
 

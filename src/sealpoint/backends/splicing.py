@@ -1,6 +1,7 @@
 """Taking a msgpack map apart and putting one together, without decoding its values."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 
 import msgpack
 
@@ -26,6 +27,16 @@ def entries_of(data: bytes) -> dict[str, bytes] | None:
     except (ValueError, TypeError, msgpack.UnpackException):
         raise CorruptDataError("A stored record is cut short, or is not msgpack") from None
     return entries
+
+
+def is_one_value(data: bytes) -> bool:
+    """Anything else would change how its neighbours in a map are read."""
+    reader = msgpack.Unpacker(max_buffer_size=len(data))
+    reader.feed(data)
+    with suppress(ValueError, msgpack.UnpackException):
+        reader.skip()
+        return bool(reader.tell() == len(data))
+    return False
 
 
 def map_of(entries: Mapping[str, bytes]) -> bytes:

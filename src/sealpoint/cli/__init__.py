@@ -1,13 +1,16 @@
 """The `sealpoint` command. Commands import the library when they run, so `--help` is instant."""
 
+import io
+import logging
 import os
 import sys
+from typing import Any
 
 import typer
 
 from sealpoint.cli import audit, keys, rewrite
 from sealpoint.cli.importing import close_imported
-from sealpoint.cli.terminal import ERROR, prepare_streams, tell
+from sealpoint.cli.terminal import ERROR, prepare_streams, tell, tell_error
 from sealpoint.errors import SealpointError
 
 app = typer.Typer(
@@ -40,6 +43,7 @@ def demo() -> None:
     """
     from sealpoint.demo import run
 
+    logging.getLogger("sealpoint").disabled = True  # It prints each refusal itself.
     for line in run():
         print(line)
 
@@ -61,15 +65,24 @@ def _options(
     pass
 
 
+# Typer exports this class only through a subclass.
+_UsageError: Any = typer.BadParameter.__base__
+
+
 def main() -> None:
     prepare_streams()
     try:
         try:
-            app(prog_name="sealpoint")
+            sys.exit(app(prog_name="sealpoint", standalone_mode=False))
         finally:
             close_imported()
+    except _UsageError as error:
+        error.show(usage := io.StringIO())
+        tell_error(usage.getvalue().rstrip())
+    except typer.Abort:
+        tell("Aborted.")
     except SealpointError as error:
-        tell(f"error: {' '.join(str(error).split())}")
+        tell_error(f"error: {' '.join(str(error).split())}")
     except Exception as error:
         if os.environ.get("SEALPOINT_TRACEBACK"):
             raise

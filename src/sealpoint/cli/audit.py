@@ -184,7 +184,7 @@ def verify(
     if format is VerifyFormat.JSON:
         print(formats.as_json(report))
     else:
-        print("\n".join(reports.verify_lines(report, provider)))
+        print("\n".join(reports.verify_lines(report, provider, has_witness=witness is not None)))
     for advice in reports.repair_advice(report):
         tell(advice)
     raise typer.Exit(CLEAN if report.clean else FINDINGS)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
-from sealpoint.admin.reports import Report, ScanReport
+from sealpoint.admin.reports import Report, ScanReport, VerifyReport
 from sealpoint.backends.locations import label_of
 from sealpoint.cli.reports import verdict, where
 from sealpoint.cli.terminal import plural
@@ -70,6 +70,8 @@ def as_json(report: Report) -> str:
             for name, use in sorted(report.types.items())
         ]
         document["has_node_cache"] = report.has_node_cache
+    if isinstance(report, VerifyReport):
+        document["witnessed_threads"] = report.witnessed_threads
     return _dump(
         {
             **document,

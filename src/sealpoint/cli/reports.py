@@ -3,7 +3,14 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from sealpoint.admin.reports import Finding, Report, RewriteReport, ScanReport, TypeUse
+from sealpoint.admin.reports import (
+    Finding,
+    Report,
+    RewriteReport,
+    ScanReport,
+    TypeUse,
+    VerifyReport,
+)
 from sealpoint.admin.tenants import root_of
 from sealpoint.cli.terminal import plural
 from sealpoint.keys.provider import KeyProvider, listed_keys
@@ -54,12 +61,11 @@ def scan_advice(report: ScanReport, *, has_allowlist: bool) -> Iterator[str]:
         )
 
 
-def verify_lines(report: Report, keys: KeyProvider) -> Iterator[str]:
+def verify_lines(report: VerifyReport, keys: KeyProvider, *, has_witness: bool) -> Iterator[str]:
     yield from finding_lines(report)
-    root = root_of(keys)
-    writing, others = root.writing_key(), Counter(report.keys)
-    for key in listed_keys(root) or [writing]:
-        role = " (the writing key)" if key == writing else ""
+    root, others = root_of(keys), Counter(report.keys)
+    for key in () if root is None else listed_keys(root) or [root.writing_key()]:
+        role = " (the writing key)" if root and key == root.writing_key() else ""
         yield f"key {key.id}: {plural(others.pop(key.id, 0), 'record')}{role}"
     if others:
         yield f"{plural(len(others), 'other key')}: {plural(others.total(), 'record')}"
@@ -67,12 +73,17 @@ def verify_lines(report: Report, keys: KeyProvider) -> Iterator[str]:
     for key_id, count in report.missing_keys.most_common(20):
         yield f"key {key_id}: {plural(count, 'record')} (not in the keyring)"
     faults = [f"{count:,} {kind}" for kind, count in report.counts.items()]
+    if has_witness:
+        yield f"The witness has seen {plural(report.witnessed_threads, 'thread')}."
     yield f"Checked {plural(report.rows, 'record')}: {', '.join(faults) or 'all authentic'}."
 
 
 def rewrite_lines(report: RewriteReport, action: str) -> Iterator[str]:
     yield from finding_lines(report)
     yield f"{action} {plural(report.rows, 'row')} in {plural(report.threads, 'thread')}."
+    if report.threads_without_tenant:
+        threads = plural(report.threads_without_tenant, "thread")
+        yield f"Kept {threads} under the root key, for want of a tenant."
     if report.rewrapped_keys:
         yield f"Rewrapped {plural(report.rewrapped_keys, 'item')} of the tenants' key store."
     yield from _erased_lines(report)

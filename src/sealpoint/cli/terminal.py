@@ -1,30 +1,17 @@
 """Data goes to stdout; everything else goes to stderr."""
 
-import logging
 import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, TextIO
 
 CLEAN, FINDINGS, ERROR = 0, 1, 2
-# A URL that was taken for a path has lost one of its slashes.
-_PASSWORD = re.compile(r"(:[/\\]/?)\S*(?=@)|(password=)\S+")
-
-
-class _Redacting:
-    """A stream that hides passwords. A usage error quotes its arguments, URLs among them."""
-
-    def __init__(self, stream: TextIO) -> None:
-        self._stream = stream
-
-    def write(self, text: str) -> int:
-        return self._stream.write(_PASSWORD.sub(r"\1\2***", text))
-
-    def __getattr__(self, name: str) -> Any:
-        if name == "buffer":  # It would be a way around `write`.
-            raise AttributeError(name)
-        return getattr(self._stream, name)
+_PASSWORD = re.compile(
+    r"""(:[/\\]{1,2}[^\s:/]*:)      # A URL that was taken for a path has lost a slash,
+        (?:.*(?=@)|\S*(?=\.\.\.))   # and a long one is cut short.
+      | (password\s*=\s*)(?:\\?'.*'|\S+)""",
+    re.IGNORECASE | re.VERBOSE,
+)
 
 
 def prepare_streams() -> None:
@@ -33,13 +20,15 @@ def prepare_streams() -> None:
             # Saved data is read back as UTF-8, whatever the locale that it was written in.
             is_saved = stream is sys.stdout and not stream.isatty()
             reconfigure(encoding="utf-8" if is_saved else None, errors="backslashreplace")
-    sys.stderr = _Redacting(sys.stderr)
-    # The driver logs its own account of a failure that the command then reports in one line.
-    logging.getLogger("psycopg").setLevel(logging.CRITICAL)
 
 
 def tell(message: str) -> None:
     print(message, file=sys.stderr)
+
+
+def tell_error(message: str) -> None:
+    """An error may quote an argument, which may be a store's URL in the wrong place."""
+    tell(_PASSWORD.sub(r"\1\2***", message))
 
 
 def plural(count: int, noun: str) -> str:

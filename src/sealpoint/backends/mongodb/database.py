@@ -7,6 +7,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from bson.errors import BSONError
+from bson.int64 import Int64
 from pymongo import MongoClient, ReadPreference, errors
 
 from sealpoint.backends.database import (
@@ -20,6 +21,7 @@ from sealpoint.backends.database import (
 )
 from sealpoint.backends.mongodb import database_metadata as metadata_form
 from sealpoint.backends.mongodb.saver import MONGODB
+from sealpoint.backends.urls import ESCAPING, has_stray_at
 from sealpoint.errors import ConfigError, LimitError
 from sealpoint.seal.stored import Address, Encoded
 from sealpoint.text import is_utf8, printable
@@ -169,6 +171,8 @@ class _Misshapen:
 
 
 def _cell(stored: Any) -> Any:
+    if type(stored) is Int64:
+        return int(stored)
     return stored if stored is None or type(stored) in (str, int) else _Misshapen(stored)
 
 
@@ -199,12 +203,12 @@ def _client(url: str) -> MongoClient[Any]:
     try:
         # The driver only warns of an option that it cannot use, and quotes it.
         with warnings.catch_warnings(action="error", category=UserWarning):
-            if "@" not in url.partition("://")[2].partition("/")[2].partition("?")[0]:
+            if not has_stray_at(url):
                 return MongoClient(url, **timeout)
     except (errors.PyMongoError, ValueError, OSError, UserWarning):
         pass
     raise ConfigError(
         "Cannot connect to MongoDB: the URL is malformed, has an unusable option, or names a "
         "cluster that does not resolve",
-        "In a password, write @ as %40, / as %2F and % as %25.",
+        ESCAPING,
     )

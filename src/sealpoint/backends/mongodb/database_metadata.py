@@ -6,9 +6,9 @@ from typing import Any
 import msgpack
 
 from sealpoint.backends.opaque import plain
-from sealpoint.backends.splicing import entries_of, map_of
+from sealpoint.backends.splicing import entries_of, is_one_value, map_of
 from sealpoint.codec import inert
-from sealpoint.errors import CorruptDataError
+from sealpoint.errors import ConfigError, CorruptDataError
 from sealpoint.limits import DEFAULT_LIMITS
 from sealpoint.seal.shown import changed_metadata
 from sealpoint.seal.stored import Encoded
@@ -56,9 +56,9 @@ def _leaf(stored: Any) -> Encoded | None:
 
 
 def _as_msgpack(value: Encoded) -> bytes:
-    if value.tag == "msgpack":
+    if value.tag == "msgpack" and is_one_value(value.data):
         return value.data
     try:
         return bytes(msgpack.packb(inert.parse_tagged(*value, DEFAULT_LIMITS)))
-    except (TypeError, ValueError, OverflowError):
-        raise CorruptDataError("A checkpoint's metadata holds what msgpack cannot") from None
+    except (TypeError, ValueError, OverflowError, ConfigError):
+        raise CorruptDataError("A checkpoint's metadata is damaged") from None

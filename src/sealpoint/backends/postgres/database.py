@@ -15,6 +15,7 @@ from psycopg.conninfo import conninfo_to_dict
 from sealpoint.backends.database import Busy, CheckpointRow, Row, ValueRow, WriteRow
 from sealpoint.backends.postgres.saver import POSTGRES
 from sealpoint.backends.sql import SqlDatabase, Table
+from sealpoint.backends.urls import ESCAPING, has_stray_at
 from sealpoint.codec.tags import PLAIN_JSON
 from sealpoint.errors import ConfigError, CorruptDataError
 from sealpoint.text import is_utf8, printable
@@ -187,9 +188,8 @@ class PostgresDatabase(SqlDatabase):
 def _connect(url: str) -> psycopg.Connection[Any]:
     try:
         options: dict[str, Any] = {"connect_timeout": 10, **conninfo_to_dict(url)}
-        # Part of a password that was not escaped ends up in these, which the driver's errors quote.
-        names = (options.get("host", "").lstrip("@"), options.get("dbname", ""))
-        if "@" not in "".join(names) and re.fullmatch(r"[\d,]*", options.get("port", "")):
+        # Without its @, a password is taken for the port, which the driver's error would quote.
+        if not has_stray_at(url) and re.fullmatch(r"[\d,]*", options.get("port", "")):
             return psycopg.connect(autocommit=True, prepare_threshold=None, **options)
     except psycopg.OperationalError as error:
         cause = printable(str(error).partition("\n")[0], 400)
@@ -200,5 +200,5 @@ def _connect(url: str) -> psycopg.Connection[Any]:
         pass
     raise ConfigError(
         "Cannot connect to Postgres: the URL is malformed, or has an option that libpq lacks",
-        "In a password, write @ as %40, / as %2F and % as %25.",
+        ESCAPING,
     )

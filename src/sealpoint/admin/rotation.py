@@ -1,0 +1,55 @@
+"""Resealing a thread that has been judged sound. Each record keeps its header, whole."""
+
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+
+from sealpoint.admin import tenants
+from sealpoint.admin.changes import Change
+from sealpoint.admin.reading import Opened, RowReader
+from sealpoint.admin.reports import NoTenant, RewriteReport
+from sealpoint.errors import UnknownKeyError, UnsealedError
+from sealpoint.keys.keyring import Key
+from sealpoint.seal import shown
+
+
+def key_for(
+    reader: RowReader, thread_id: str, owner: str | None, report: RewriteReport, *, dry_run: bool
+) -> Key:
+    """Its owner's writing key, or that of the tenant that it names, or else the root's."""
+    keys = reader.opener.sealer.keys
+    if owner is not None:
+        return keys.writing_key(owner)
+    # What is left of an erased tenant's thread must not give that tenant a new key.
+    if not report.erased:
+        with suppress(NoTenant):
+            return tenants.sealing_key(reader, thread_id, dry_run=dry_run)
+        report.threads_without_tenant = 1
+    if (root := tenants.root_of(keys)) is None:
+        raise tenants.no_tenant()
+    return root.writing_key()
+
+
+def resealed(
+    reader: RowReader, thread_id: str, key: Key, searchable: Collection[str]
+) -> Iterator[Change]:
+    for row in reader.database.rows(thread_id):
+        try:
+            opened = reader.open(row, accept_unsealed=False)
+        except (UnsealedError, UnknownKeyError):
+            continue  # The judgement has reported it.
+        record = opened.record
+        assert record
+        # A record that another tenant sealed is not handed over to this one.
+        is_due = record.key.id != key.id and record.key.tenant in (None, key.tenant)
+        if _show_more(reader, opened, searchable) or is_due:
+            own = key if is_due else record.key
+            yield Change(row, reader.sealed(row, opened, record.header, own, record.was_compressed))
+
+
+def _show_more(reader: RowReader, opened: Opened, searchable: Collection[str]) -> bool:
+    """Add these keys to what a checkpoint leaves readable. False if that changes nothing."""
+    if not (searchable and opened.stored):
+        return False
+    before, metadata = opened.stored.metadata, reader.mapping(opened.metadata)
+    opened.stored.metadata = shown.shown_metadata(metadata, searchable) | before
+    return len(opened.stored.metadata) > len(before)

@@ -1,0 +1,131 @@
+"""A load, `scan` and `verify` give one answer wherever they judge the same thing."""
+
+import copy
+import random
+from dataclasses import dataclass
+from typing import TypedDict
+
+import pytest
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer as Stock
+
+from sealpoint import SealpointError, protect, scan, verify
+from sealpoint.admin.reading import RowReader
+from sealpoint.admin.reports import Report
+from sealpoint.admin.threads import judge_thread
+from sealpoint.backends.locations import open_database
+
+from tests.support.chat import chat, converse, say
+from tests.support.cli import EVERY
+from tests.support.graphs import Canary, ext, packed, pausing
+from tests.support.stores import thread
+
+
+@dataclass
+class Order:
+    n: int
+
+
+class Desk(TypedDict):
+    value: list
+    order: Order
+
+
+def succeeded(load):
+    try:
+        load()
+    except SealpointError:
+        return False
+    return True
+
+
+def planted_record(rng):
+    module, name, payload = rng.choice(
+        [
+            *[(__name__, "Order", {"n": 1})] * 3,
+            *(("elsewhere", "Order", {"n": 1}), ("elsewhere", "Order[int]", {"n": 1})),
+            *((Canary.__module__, "Canary", {}), ("os", "getcwd", []), ("builtins", "set", [1])),
+            *(("decimal", "Decimal", "1.5"), ("builtins", "bytearray", 10**9)),
+        ]
+    )
+    code = {dict: 2, list: 0}.get(type(payload), 0)
+    if rng.random() < 0.25:
+        record = ext(3, module, name, "x", rng.choice(["fromisoformat", "strptime"]))
+    else:
+        record = ext(code, module, name, payload)
+    for _ in range(rng.randrange(3)):
+        record = rng.choice([[record], {"k": record}, ext(0, "builtins", "tuple", [record])])
+    tag, data = packed(record)
+    faults = [(tag, data[:-1]), (tag, data + b"\0"), ("pickle", data), ("plain", b"1"), ("x", data)]
+    return rng.choice(faults) if rng.random() < 0.2 else (tag, data)
+
+
+@EVERY
+@pytest.mark.parametrize("own_list", [None, [(Canary.__module__, "Canary")]], ids=["bare", "list"])
+def test_scan_passes_a_planted_record_exactly_if_a_load_does(store, own_list):
+    stock = pausing(store.saver(Stock(allowed_msgpack_modules=own_list)), Desk)
+    stock.invoke({"value": []}, thread())
+    saver, rng, answers = protect(stock).checkpointer, random.Random(10), []
+    rows, newest = store.rows("writes"), store.rows("checkpoints")[-1]["checkpoint_id"]
+    for _ in range(60):
+        tag, data = planted_record(rng)
+        row = {"checkpoint_id": newest, "task_id": "x", "type": tag, store.payload["writes"]: data}
+        store.replace_rows("writes", [*rows, rows[0] | row])
+        answers.append(succeeded(lambda: saver.get_tuple(thread())))
+        assert scan(store.location, graph=stock).clean == answers[-1], (tag, data)
+    assert 10 < sum(answers) < 50
+
+
+def test_scan_lists_a_module_that_only_stock_would_import(store):
+    pausing(store.saver()).invoke({"value": []}, thread())
+    tag, data = packed(ext(5, "elsewhere", "RootModel[x]", 1))
+    store.replace_rows("writes", [store.rows("writes")[0] | {"type": tag, "value": data}])
+    assert [use.name for use in scan(store.location).blocked] == [("elsewhere", "RootModel")]
+
+
+def edit_at_random(store, tables, rng):
+    """Returns whether the edit shows in one row by itself, which is what `scan` judges."""
+    table = rng.choice(sorted(tables))
+    rows, cell = tables[table], store.payload.get(table)
+    row, other = rng.sample(rows, 2)
+    match rng.choice(["delete", "delete", "call", "link", "flip", "swap", "plant", "metadata"]):
+        case "call":
+            task = rng.choice(tables["writes"])["task_id"]
+            tables["writes"] = [row for row in tables["writes"] if row["task_id"] != task]
+        case "link":
+            row, other = rng.sample(tables["checkpoints"], 2)
+            row["parent_checkpoint_id"] = rng.choice([None, other["checkpoint_id"]])
+        case "metadata":
+            store.edit_metadata(rng.choice(tables["checkpoints"]), "step", 99)
+            return True
+        case "flip" | "swap" | "plant" as edit if cell:
+            flipped = row[cell][:-1] + bytes([row[cell][-1] ^ 1])
+            row[cell] = flipped if edit == "flip" else other[cell]
+            if edit == "plant":
+                row["type"], row[cell] = packed([1])
+            return True
+        case _:
+            rows.remove(row)
+    return False
+
+
+@EVERY
+@pytest.mark.parametrize("compact", [False, True])
+def test_verify_passes_an_edited_thread_exactly_if_every_load_does(store, keys, compact):
+    stock, rng, answers = chat(store.saver()), random.Random(11), []
+    converse(writer := protect(stock, keys=keys, compact=compact), 4)
+    say(writer, "pending")
+    honest = store.snapshot()
+    for round_number in range(40):
+        tables = copy.deepcopy(honest)
+        is_in_one_row = edit_at_random(store, tables, rng)
+        store.restore(tables)
+        graph = protect(stock, keys=keys)
+        with open_database(store.location) as database, database.transaction():
+            judged = judge_thread(RowReader(database, keys), "t", Report())
+        loads = {at: succeeded(lambda: graph.get_state(at.config)) for at in judged.checkpoints}  # noqa: B023
+        # A load that finds the writes it counts on need not open the rest of their checkpoints.
+        assert all(loads[at] for at in loads if judged.loads(at)), round_number
+        answers.append(all(loads.values()))
+        assert verify(store.location, keys).clean == answers[-1], round_number
+        assert scan(store.location, keys=keys).clean != is_in_one_row, round_number
+    assert 1 < sum(answers) < 30
