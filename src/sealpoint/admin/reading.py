@@ -160,18 +160,24 @@ class RowReader:
         """Keys that open nothing are the wrong keys, and no finding about the store."""
         if self._opened or report.erased:
             return
-        if report.missing_keys and not report.counts["tampered"]:
-            key_id = report.missing_keys.most_common(1)[0][0]
-            is_tenants = looks_like_tenant_key(key_id)
-            raise UnknownKeyError(
-                f"These keys open nothing in the store, which needs the key {key_id}",
-                "That looks like a tenant's: pass the application's TenantKeys, as --keys app:keys."
-                if is_tenants
-                else "Check that this is the store's key file.",
-                key_id,
-            )
+        check_keys_open_something(report)
         if self._undecrypted and not self._decrypted and self._cipher:
             raise ConfigError(f"{_AES_VARIABLE} decrypts nothing in the store", "Check the key.")
+
+
+def check_keys_open_something(report: Report) -> None:
+    if report.keys or report.erased:
+        return
+    if report.missing_keys and not report.counts["tampered"]:
+        key_id = report.missing_keys.most_common(1)[0][0]
+        is_tenants = looks_like_tenant_key(key_id)
+        raise UnknownKeyError(
+            f"These keys open nothing in the store, which needs the key {key_id}",
+            "That looks like a tenant's: pass the application's TenantKeys, as --keys app:keys."
+            if is_tenants
+            else "Check that this is the store's key file.",
+            key_id,
+        )
 
 
 def claimed_record(database: Database, row: Row) -> bytes | None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 from sealpoint.backends.database import TABLE_NAMES, Row
+from sealpoint.backends.items import ItemRow
 from sealpoint.codec.survey import Status
 from sealpoint.errors import (
     RollbackError,
@@ -39,6 +40,13 @@ class Finding:
     channel: str | None
 
 
+@dataclass(frozen=True, slots=True)
+class ItemFinding(Finding):
+    """A row of a long-term store, which is in no thread. Its namespace is joined by dots."""
+
+    item: str
+
+
 @dataclass
 class TypeUse:
     name: TypeName
@@ -61,6 +69,10 @@ class Report:
     """The number of records that name each key id which is not in the keyring."""
     erased: int = 0
     """The number of records whose tenant's keys were erased. They are no finding."""
+    items: int | None = None
+    """What `rows` counts, in a long-term store. None if there was none."""
+    notes: list[str] = field(default_factory=list)
+    """What the database holds that was left alone."""
 
     @property
     def clean(self) -> bool:
@@ -79,13 +91,17 @@ class Report:
         if self.counts[finding.kind] <= MOST_LISTED:
             self.findings.append(finding)
 
-    def add_error(self, error: SealpointError, row: Row) -> None:
+    def add_error(self, error: SealpointError, row: Row | ItemRow) -> None:
         if is_erased(error):
             self.erased += 1
             return
         if isinstance(error, UnknownKeyError):
             self.missing_keys[error.key_id] += 1
-        self.add(_kind_of(error), error.problem, row, error.channel)
+        if isinstance(row, ItemRow):
+            where = "store", "", ".".join(row.namespace), None, None, row.key
+            self.add_finding(ItemFinding(_kind_of(error), error.problem, *where))
+        else:
+            self.add(_kind_of(error), error.problem, row, error.channel)
 
     def add_thread_error(
         self, error: SealpointError, thread_id: object, namespace: str = ""

@@ -4,9 +4,14 @@ from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
 
+from langgraph.store.base import BaseStore
+
+from sealpoint.admin import items
+from sealpoint.admin.item_stores import rows_of_store
 from sealpoint.admin.reading import claimed_record
 from sealpoint.admin.reports import Progress
 from sealpoint.admin.selection import rows_of
+from sealpoint.backends.database import Database
 from sealpoint.backends.locations import Location, open_database
 from sealpoint.errors import ConfigError, SealpointError
 from sealpoint.keys.keyring import Keyring, looks_like_tenant_key
@@ -16,7 +21,7 @@ from sealpoint.seal.record import key_id_of
 
 def records_needing_old_keys(
     keys: Keyring,
-    stores: Iterable[Location],
+    stores: Iterable[Location | BaseStore],
     progress: Progress | None = None,
     tenant_keys: TenantKeys | None = None,
 ) -> Counter[str]:
@@ -51,9 +56,18 @@ def _unrelated(what: str) -> ConfigError:
     )
 
 
-def _keys_in_use(location: Location, progress: Progress | None) -> Counter[str]:
+def _keys_in_use(location: Location | BaseStore, progress: Progress | None) -> Counter[str]:
+    if isinstance(location, BaseStore):
+        return items.keys_in_use(rows_of_store(location))
+    with open_database(location) as database:
+        beside = database.items()
+        in_items = items.keys_in_use(beside) if beside else Counter()
+        return in_items + _keys_in_threads(database, progress)
+
+
+def _keys_in_threads(database: Database, progress: Progress | None) -> Counter[str]:
     in_use: Counter[str] = Counter()
-    with open_database(location) as database, database.transaction():
+    with database.transaction():
         for _, rows in rows_of(database, database.threads(), progress, are_all=True):
             for row in rows:
                 with suppress(SealpointError):  # No key opens a record that is so damaged.

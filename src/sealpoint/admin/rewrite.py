@@ -4,8 +4,9 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from sealpoint.admin import rotation
+from sealpoint.admin import rotation, tenants
 from sealpoint.admin.changes import Change, Conversion, LeaveThread, change_threads
+from sealpoint.admin.item_stores import Beside
 from sealpoint.admin.reading import RowReader
 from sealpoint.admin.reports import Progress, RewriteReport
 from sealpoint.admin.scan import Scanner
@@ -15,9 +16,7 @@ from sealpoint.admin.threads import JudgedThread, judge_thread
 from sealpoint.admin.unsealing import ThreadUnsealer
 from sealpoint.backends.locations import Location, open_database
 from sealpoint.codec.settings import Settings
-from sealpoint.errors import UnknownKeyError
 from sealpoint.keys.provider import KeyProvider
-from sealpoint.keys.tenants.provider import TenantKeys
 from sealpoint.limits import DEFAULT_LIMITS, Limits
 
 
@@ -47,6 +46,7 @@ class Rewriter:
             report = self._each_thread(reader, lambda thread_id, _: sealer.changes(thread_id))
             with reader.database.transaction():
                 report.has_node_cache = reader.database.has_node_cache()
+            Beside(reader.database, self.selection, report).seal()
             if not self.dry_run:
                 report.old_bytes_erased = reader.database.erase_old_bytes()
                 report.left_to_do = reader.database.after_sealing
@@ -64,11 +64,9 @@ class Rewriter:
 
         with self._reader() as reader:
             report = self._each_thread(reader, convert)
-        if isinstance(self.keys, TenantKeys) and self.selection.is_everything and not self.dry_run:
-            try:
-                report.rewrapped_keys = self.keys.rewrap()
-            except UnknownKeyError as error:
-                report.add_thread_error(error, "(the tenants' key store)")
+            Beside(reader.database, self.selection, report).rotate(self.keys, dry_run=self.dry_run)
+        if self.selection.is_everything and not self.dry_run:
+            tenants.rewrap(self.keys, report)
         return report
 
     def unseal(self, *, accept_unsealed: bool = False) -> RewriteReport:
@@ -87,7 +85,9 @@ class Rewriter:
                 yield from unsealer.changes() if report.keys else ()
 
         with self._reader() as reader:
-            return self._each_thread(reader, convert)
+            report = self._each_thread(reader, convert)
+            Beside(reader.database, self.selection, report).unseal()
+        return report
 
     @contextmanager
     def _reader(self) -> Iterator[RowReader]:

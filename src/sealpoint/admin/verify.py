@@ -2,6 +2,7 @@
 
 from langgraph.store.base import BaseStore
 
+from sealpoint.admin.item_stores import Beside, NamedStore
 from sealpoint.admin.reading import RowReader
 from sealpoint.admin.reports import Progress, VerifyReport
 from sealpoint.admin.selection import EVERYTHING, Selection, rows_of
@@ -13,7 +14,7 @@ from sealpoint.limits import DEFAULT_LIMITS, Limits
 
 
 def verify(
-    store: Location,
+    store: Location | BaseStore,
     keys: KeyProvider,
     *,
     witness: BaseStore | None = None,
@@ -26,6 +27,8 @@ def verify(
     With a `witness`, also each thread that is behind what the witness has seen, or is gone.
     """
     report, keys = VerifyReport(), checked_provider(keys)
+    if isinstance(store, BaseStore):
+        return NamedStore(store, keys, progress=progress, selection=selection).verify(witness)
     with open_database(store) as database:
         reader = RowReader(database, keys, limits)
         check = WitnessCheck(witness, reader.opener.sealer, report, selection.threads)
@@ -35,7 +38,8 @@ def verify(
                 database, chosen, progress, are_all=selection.is_everything
             ):
                 check.hold(thread_id, judge_thread(reader, thread_id, report, rows=rows))
-    reader.check_keys(report)
+        reader.check_keys(report)
+        Beside(database, selection, report).verify(keys)
     # A thread that is gone has no metadata and no owner, so only its id can select it.
     for thread_id in list(check.threads) if selection.is_everything else ():
         check.hold(thread_id, JudgedThread())

@@ -7,6 +7,7 @@ from itertools import chain
 from typing import Any, NamedTuple, TypeAlias
 
 from sealpoint.backends.base import Backend
+from sealpoint.backends.items import ItemRows
 from sealpoint.backends.opaque import plain
 from sealpoint.codec.tags import PLAIN_JSON, SEALED
 from sealpoint.errors import ConfigError, CorruptDataError
@@ -139,6 +140,10 @@ class Database(ABC):
     def erase_old_bytes(self) -> bool:
         """Remove what rewriting has left behind in the files. False if trying later may help."""
         return True
+
+    def items(self) -> ItemRows | None:
+        """The long-term store that the database holds too. Use it outside any `transaction`."""
+        return None
 
     def has_node_cache(self) -> bool:
         return False

@@ -2,7 +2,8 @@
 
 import asyncio
 import json
-from collections.abc import Callable, Iterator, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -16,15 +17,21 @@ Execute = Callable[[Sequence[Statement]], list[tuple[Any, ...]]]
 """Runs statements, and gives the rows that they all return."""
 
 PAGE = 200
+COLUMNS = frozenset({"prefix", "key", "value", "created_at", "updated_at"})
+
+_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 
-class TableBackend(ItemBackend):
+class TableBackend(ItemBackend, ABC):
     range_index: str
     equality_index: str
     """Statements that make an index, unless it exists, on the `{entry}` of each value."""
 
+    @abstractmethod
+    def rows(self, store: Any) -> "ItemTable": ...
+
     def add_indexes(self, store: Any, fields: Sequence[str]) -> None:
-        execute = through_store(store)
+        execute = self.rows(store).execute
         execute([(self.range_index.format(entry=INDEX_KEY), ())])
         for field in fields:
             execute([(self.equality_index.format(entry=token_key(field)), ())])
@@ -45,32 +52,31 @@ class TableBackend(ItemBackend):
         return [*filters, {INDEX_KEY: after} if after else None]
 
 
-class ItemTable:
-    """A subclass gives the SQL. Each statement that `replace` runs returns a row if it hit one."""
-
-    first_page: str
-    next_page: str
-    update: str
+class ItemTable(ABC):
+    """Rows are read a page at a time, each page in a transaction of its own."""
 
     def __init__(self, execute: Execute) -> None:
         self.execute = execute
 
-    def __iter__(self) -> Iterator[ItemRow]:
-        page = self.execute([(self.first_page, [PAGE])])
-        while page:
-            yield from map(self.item_row, page)
-            page = self.execute([(self.next_page, [*page[-1][:2], PAGE])])
+    @abstractmethod
+    def page(self, after: ItemRow | None) -> list[ItemRow]: ...
 
-    def item_row(self, row: tuple[Any, ...]) -> ItemRow:
-        prefix, key, text = row
-        return ItemRow(tuple(prefix.split(".")), key, parsed(text), row)
+    @abstractmethod
+    def updates(self, row: ItemRow, text: str) -> list[Statement]:
+        """They set the value, and return one row, unless it has changed since it was read."""
+
+    @abstractmethod
+    def erase_old_bytes(self) -> str | None: ...
+
+    def __iter__(self) -> Iterator[ItemRow]:
+        last = None
+        while page := self.page(last):
+            yield from page
+            last = page[-1]
 
     def replace(self, changes: Sequence[tuple[ItemRow, dict[str, Any]]]) -> int:
-        updates = [(self.update, [self.dumped(value), *row.handle]) for row, value in changes]
-        return len(self.execute(updates))
-
-    def dumped(self, value: dict[str, Any]) -> Any:
-        return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+        statements = [each for row, value in changes for each in self.updates(row, _json(value))]
+        return len(self.execute(statements))
 
     def can_hold(self, value: Any) -> bool:
         if type(value) is dict:
@@ -86,37 +92,49 @@ class ItemTable:
         return survives_json(value)
 
 
-def parsed(text: Any) -> Any:
+def item_row(prefix: str, key: str, text: Any, handle: Any) -> ItemRow:
     try:
-        return parse_json(text)
+        value = parse_json(text)
     except (ValueError, TypeError, RecursionError):
-        return None
+        value = None
+    return ItemRow(tuple(prefix.split(".")), key, value, handle)
 
 
-def through_store(store: Any) -> Execute:
-    """Runs statements on a store's own connection, under its own lock."""
+def through_database(
+    transaction: Callable[..., AbstractContextManager[None]], query: Callable[..., Iterable[Any]]
+) -> Execute:
+    """Runs statements on the connection that a command has to a checkpoint store."""
 
-    def values(row: Any) -> tuple[Any, ...]:
-        return tuple(row.values() if isinstance(row, dict) else row)
+    def execute(statements: Sequence[Statement]) -> list[tuple[Any, ...]]:
+        with transaction(write=not all(text.startswith("SELECT") for text, _ in statements)):
+            return [row for statement in statements for row in query(*statement)]
+
+    return execute
+
+
+def through_store(store: Any, **cursor_options: bool) -> Execute:
+    """Runs statements on a store's own connection, under its own lock. An async store's event loop
+    has to be on another thread.
+    """
 
     async def aexecute(opening: Any, statements: Sequence[Statement]) -> list[Any]:
         rows: list[Any] = []
         async with opening as cursor:
-            for statement in statements:
-                await cursor.execute(*statement)
-                rows += await cursor.fetchall() if cursor.description else ()
+            for text, arguments in statements:
+                await cursor.execute(text, arguments)
+                rows += () if text.startswith("CREATE") else await cursor.fetchall()
         return rows
 
     def execute(statements: Sequence[Statement]) -> list[tuple[Any, ...]]:
         rows: list[Any] = []
-        if isinstance(opening := store._cursor(), AbstractContextManager):
+        if isinstance(opening := store._cursor(**cursor_options), AbstractContextManager):
             with opening as cursor:
-                for statement in statements:
-                    cursor.execute(*statement)
-                    rows += cursor.fetchall() if cursor.description else ()
+                for text, arguments in statements:
+                    cursor.execute(text, arguments)
+                    rows += () if text.startswith("CREATE") else cursor.fetchall()
         else:
             work = aexecute(opening, statements)
             rows = asyncio.run_coroutine_threadsafe(work, store.loop).result()
-        return list(map(values, rows))
+        return [tuple(row.values() if isinstance(row, dict) else row) for row in rows]
 
     return execute

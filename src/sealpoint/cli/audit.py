@@ -170,7 +170,8 @@ def verify(
     from sealpoint.admin.verify import verify as verify_store
     from sealpoint.cli import formats, reports
 
-    location, provider = options.store_location(store), options.key_provider(keys)
+    location = options.any_store(options.store_location(store))
+    provider = options.key_provider(keys, location)
     imported: Any = None if witness is None else import_object(witness, "witness")
     with progress_bar("Verifying") as progress:
         report = verify_store(

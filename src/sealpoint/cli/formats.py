@@ -72,6 +72,7 @@ def as_json(report: Report) -> str:
         document["has_node_cache"] = report.has_node_cache
     if isinstance(report, VerifyReport):
         document["witnessed_threads"] = report.witnessed_threads
+        document["items"], document["notes"] = report.items, report.notes
     return _dump(
         {
             **document,

@@ -126,7 +126,8 @@ def retire(
         typer.Option(
             "--store",
             metavar="STORE",
-            help="Each store that uses these keys. Default: $SEALPOINT_STORE.",
+            help="Each store that uses these keys, a long-term one as app:store. "
+            "Default: $SEALPOINT_STORE.",
         ),
     ] = None,
     keys: Annotated[str | None, _TENANT_KEYS] = None,
@@ -141,7 +142,7 @@ def retire(
 
     edit = _edit(file)
     keyring = edit.keyring
-    stores = store or [options.store_location(None, "--store STORE")]
+    stores = [*map(options.any_store, store or [options.store_location(None, "--store STORE")])]
     with progress_bar("Checking") as progress:
         tenant_keys = None if keys is None else options.tenant_keys(keys)
         needed = records_needing_old_keys(keyring, stores, progress, tenant_keys)

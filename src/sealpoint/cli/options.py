@@ -13,7 +13,10 @@ from sealpoint.limits import Limits
 from sealpoint.policy.names import TypeName, read_allowlist
 
 if TYPE_CHECKING:
+    from langgraph.store.base import BaseStore
+
     from sealpoint.admin.selection import Selection
+    from sealpoint.backends.locations import Location
     from sealpoint.keys.provider import KeyProvider
     from sealpoint.keys.tenants.provider import TenantKeys
 
@@ -82,7 +85,23 @@ def store_location(given: str | None, argument: str = "STORE") -> str:
     return location
 
 
-def key_provider(given: str | None) -> "KeyProvider":
+def any_store(location: str) -> "Location | BaseStore":
+    """A `module:name` is imported. It names a long-term store."""
+    if not names_object(location):
+        return location
+    from langgraph.store.base import BaseStore
+
+    if not isinstance(found := import_object(location, "store"), BaseStore):
+        raise ConfigError(f"{location} is a {type(found).__name__}, and not a long-term store")
+    return found
+
+
+def key_provider(given: str | None, store: object = None) -> "KeyProvider":
+    """Unless others are given, a `SealedStore` is opened with its own."""
+    from sealpoint.admin.item_stores import own_keys
+
+    if given is None and (own := own_keys(store)) is not None:
+        return own
     if (found := optional_key_provider(given)) is not None:
         return found
     raise ConfigError("No keys were given", "Pass --keys FILE, or set SEALPOINT_KEYS.")

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from sealpoint.admin.reports import (
     Finding,
+    ItemFinding,
     Report,
     RewriteReport,
     ScanReport,
@@ -75,12 +76,19 @@ def verify_lines(report: VerifyReport, keys: KeyProvider, *, has_witness: bool) 
     faults = [f"{count:,} {kind}" for kind, count in report.counts.items()]
     if has_witness:
         yield f"The witness has seen {plural(report.witnessed_threads, 'thread')}."
-    yield f"Checked {plural(report.rows, 'record')}: {', '.join(faults) or 'all authentic'}."
+    yield from report.notes
+    checked = [plural(report.rows, "record")] if report.rows or report.items is None else []
+    checked += [] if report.items is None else [plural(report.items, "item")]
+    yield f"Checked {' and '.join(checked)}: {', '.join(faults) or 'all authentic'}."
 
 
 def rewrite_lines(report: RewriteReport, action: str) -> Iterator[str]:
     yield from finding_lines(report)
-    yield f"{action} {plural(report.rows, 'row')} in {plural(report.threads, 'thread')}."
+    if report.rows or report.items is None:
+        yield f"{action} {plural(report.rows, 'row')} in {plural(report.threads, 'thread')}."
+    if report.items is not None:
+        yield f"{action} {plural(report.items, 'item')}."
+    yield from report.notes
     if report.threads_without_tenant:
         threads = plural(report.threads_without_tenant, "thread")
         yield f"Kept {threads} under the root key, for want of a tenant."
@@ -108,8 +116,11 @@ def rewrite_advice(report: RewriteReport, verb: str) -> Iterator[str]:
 
 
 def repair_advice(report: Report) -> Iterator[str]:
-    if report.counts.keys() & {"tampered", "damaged", "rollback"}:
+    failed = {type(f) for f in report.findings if f.kind in ("tampered", "damaged", "rollback")}
+    if Finding in failed:
         yield "`sealpoint repair` takes a thread that fails back to its newest sound state."
+    if ItemFinding in failed:
+        yield "Put an item that fails again, or delete it, through the application's store."
 
 
 def _erased_lines(report: Report) -> Iterator[str]:
@@ -122,19 +133,27 @@ def finding_lines(report: Report) -> Iterator[str]:
     singles = []
     for finding in report.findings:
         if finding.kind in _IN_BULK and report.counts[finding.kind] > _SCREENFUL:
-            in_bulk[finding.kind, finding.thread_id, finding.detail] += 1
+            in_bulk[finding.kind, _group(finding), finding.detail] += 1
         else:
             singles.append(finding)
-    for (kind, thread_id, detail), count in in_bulk.items():
+    for (kind, group, detail), count in in_bulk.items():
         rows = plural(count, "row")
-        yield f"{kind}: thread '{printable(thread_id)}', {rows}: {printable(detail)}"
+        yield f"{kind}: {group}, {rows}: {printable(detail)}"
     for finding in singles:
         yield f"{finding.kind}: {where(finding)}: {printable(finding.detail, 400)}"
     if unlisted := report.counts.total() - len(report.findings):
         yield f"... and {plural(unlisted, 'more finding')}"
 
 
+def _group(finding: Finding) -> str:
+    if isinstance(finding, ItemFinding):
+        return f"namespace '{printable(finding.namespace)}'"
+    return f"thread '{printable(finding.thread_id)}'"
+
+
 def where(finding: Finding) -> str:
+    if isinstance(finding, ItemFinding):
+        return f"{_group(finding)}, item '{printable(finding.item)}'"
     parts = {
         "namespace": finding.namespace,
         "checkpoint": finding.checkpoint_id,
@@ -142,4 +161,4 @@ def where(finding: Finding) -> str:
     }
     named = (f", {label} {printable(value)}" for label, value in parts.items() if value)
     table = f" ({finding.table})" if finding.table else ""
-    return f"thread '{printable(finding.thread_id)}'{''.join(named)}{table}"
+    return f"{_group(finding)}{''.join(named)}{table}"

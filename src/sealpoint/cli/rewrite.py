@@ -10,6 +10,7 @@ from sealpoint.cli import options
 from sealpoint.cli.terminal import CLEAN, FINDINGS, progress_bar, tell
 
 if TYPE_CHECKING:
+    from sealpoint.admin.item_stores import NamedStore
     from sealpoint.admin.reports import RewriteReport
     from sealpoint.admin.rewrite import Rewriter
     from sealpoint.admin.selection import Selection
@@ -112,12 +113,19 @@ def _rewriter(
     dry_run: bool,
     limit: list[str] | None,
     chosen: "Selection",
-) -> Iterator["Rewriter"]:
+) -> Iterator["Rewriter | NamedStore"]:
+    from langgraph.store.base import BaseStore
+
+    from sealpoint.admin.item_stores import NamedStore
     from sealpoint.admin.rewrite import Rewriter
 
-    location, provider = options.store_location(store), options.key_provider(keys)
+    location = options.any_store(options.store_location(store))
+    provider = options.key_provider(keys, location)
     with progress_bar(title) as progress:
-        yield Rewriter(location, provider, dry_run, options.limits(limit), progress, chosen)
+        if isinstance(location, BaseStore):
+            yield NamedStore(location, provider, dry_run, progress, chosen)
+        else:
+            yield Rewriter(location, provider, dry_run, options.limits(limit), progress, chosen)
 
 
 def _finish(report: "RewriteReport", verb: str, past: str, dry_run: bool) -> None:

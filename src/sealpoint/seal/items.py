@@ -33,6 +33,8 @@ _canonical = json.JSONEncoder(separators=(",", ":"), sort_keys=True).encode
 class ItemHeader(Header):
     searchable: list[str] = []  # noqa: RUF012
     """The fields that have tokens, in the order of those."""
+    tenant: str | None = None
+    """Whose it is, for a command that has the keys but not the application's `tenant_of`."""
 
 
 class Indexing(NamedTuple):

@@ -20,6 +20,7 @@ from sealpoint.backends.database import (
     key_of,
 )
 from sealpoint.backends.mongodb import database_metadata as metadata_form
+from sealpoint.backends.mongodb.items import DEFAULT_COLLECTION, ItemDocuments
 from sealpoint.backends.mongodb.saver import MONGODB
 from sealpoint.backends.urls import ESCAPING, has_stray_at
 from sealpoint.errors import ConfigError, LimitError
@@ -92,6 +93,12 @@ class MongoDatabase(Database):
                 "Check the user's rights and password. A user of the admin database needs "
                 "?authSource=admin in the URL.",
             ) from None
+
+    def items(self) -> ItemDocuments | None:
+        database = self._collections[CheckpointRow].database
+        with self.transaction():
+            found = database.list_collection_names(authorizedCollections=True, nameOnly=True)
+        return ItemDocuments(database[DEFAULT_COLLECTION]) if DEFAULT_COLLECTION in found else None
 
     def threads(self) -> list[str]:
         # `distinct` would put them all in one document, which has a limit.

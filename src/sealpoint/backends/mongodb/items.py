@@ -16,8 +16,10 @@ from sealpoint.backends.items import (
 )
 from sealpoint.seal.items import INDEX_KEY
 
+DEFAULT_COLLECTION = "persistent-store"
 
-class _Documents:
+
+class ItemDocuments:
     def __init__(self, collection: Any) -> None:
         self._collection = collection
 
@@ -51,7 +53,8 @@ class _Documents:
 
     def erase_old_bytes(self) -> str | None:
         return (
-            "MongoDB keeps the items' earlier values until `compact`, and in its oplog and backups."
+            "Old plain text may stay in the collection's files until you run `compact` on it. The "
+            "journal, the oplog and backups keep their copies."
         )
 
 
@@ -89,8 +92,8 @@ class MongoDBItems(ItemBackend):
             and raised_in(error)[-1][0].startswith("langgraph.store.")
         )
 
-    def rows(self, store: Any) -> _Documents:
-        return _Documents(store.collection)
+    def rows(self, store: Any) -> ItemDocuments:
+        return ItemDocuments(store.collection)
 
 
 MONGODB_ITEMS = MongoDBItems()

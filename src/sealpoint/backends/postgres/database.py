@@ -12,7 +12,9 @@ import psycopg
 from psycopg import errors
 from psycopg.conninfo import conninfo_to_dict
 
+from sealpoint.backends import item_table
 from sealpoint.backends.database import Busy, CheckpointRow, Row, ValueRow, WriteRow
+from sealpoint.backends.postgres.items import PostgresItemTable
 from sealpoint.backends.postgres.saver import POSTGRES
 from sealpoint.backends.sql import SqlDatabase, Table
 from sealpoint.backends.urls import ESCAPING, has_stray_at
@@ -80,7 +82,8 @@ class PostgresDatabase(SqlDatabase):
         if any(not self._columns(t.name) >= {*t.columns.values()} for t in self.tables.values()):
             raise ConfigError(
                 "The Postgres database does not have LangGraph's checkpoint tables",
-                "Check the database name and the search_path in the URL.",
+                "Check the database name and the search_path in the URL. A long-term store is "
+                "named as app:store.",
             )
 
     def _columns(self, table: str) -> set[str]:
@@ -180,6 +183,12 @@ class PostgresDatabase(SqlDatabase):
                 )
         except (errors.DataError, errors.ProgramLimitExceeded):
             raise CorruptDataError("A row holds what Postgres cannot store") from None
+
+    def items(self) -> PostgresItemTable | None:
+        with self.transaction():
+            is_there = self._columns("store") >= item_table.COLUMNS
+        execute = item_table.through_database(self.transaction, self._query)
+        return PostgresItemTable(execute) if is_there else None
 
     def close(self) -> None:
         self._db.close()

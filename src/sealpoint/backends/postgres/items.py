@@ -2,24 +2,37 @@
 
 from typing import Any
 
-from sealpoint.backends.item_table import ItemTable, TableBackend, through_store
+from sealpoint.backends.item_table import (
+    PAGE,
+    ItemTable,
+    Statement,
+    TableBackend,
+    item_row,
+    through_store,
+)
+from sealpoint.backends.items import ItemRow
 
 _SELECT = "SELECT prefix, key, value::text FROM store"
+_UPDATE = (
+    "UPDATE store SET value = %s::jsonb"
+    " WHERE prefix = %s AND key = %s AND value = %s::jsonb RETURNING 1"
+)
 _INDEX = 'CREATE INDEX CONCURRENTLY IF NOT EXISTS "{entry}" ON store '
 
 
 class PostgresItemTable(ItemTable):
-    first_page = f"{_SELECT} ORDER BY prefix, key LIMIT %s"
-    next_page = f"{_SELECT} WHERE (prefix, key) > (%s, %s) ORDER BY prefix, key LIMIT %s"
-    update = (
-        "UPDATE store SET value = %s::jsonb"
-        " WHERE prefix = %s AND key = %s AND value = %s::jsonb RETURNING 1"
-    )
+    def page(self, after: ItemRow | None) -> list[ItemRow]:
+        where, place = ("(prefix, key) > (%s, %s)", after.handle[:2]) if after else ("true", ())
+        rows = self.execute([(f"{_SELECT} WHERE {where} ORDER BY prefix, key LIMIT {PAGE}", place)])
+        return [item_row(row[0], row[1], row[2], row) for row in rows]
+
+    def updates(self, row: ItemRow, text: str) -> list[Statement]:
+        return [(_UPDATE, [text, *row.handle])]
 
     def erase_old_bytes(self) -> str | None:
         return (
-            "Postgres keeps the items' earlier values until `VACUUM FULL store`, and in its "
-            "write-ahead log and backups."
+            "Old plain text stays in the table's files until you run `VACUUM (FULL, ANALYZE) "
+            "store`, which locks it. The write-ahead log, replicas and backups keep their copies."
         )
 
 
@@ -29,7 +42,8 @@ class PostgresItems(TableBackend):
     equality_index = _INDEX + "((value->'{entry}'))"
 
     def rows(self, store: Any) -> PostgresItemTable:
-        return PostgresItemTable(through_store(store))
+        # In pipeline mode nothing is committed until the store is asked to sync.
+        return PostgresItemTable(through_store(store, pipeline=store.pipe is not None))
 
 
 POSTGRES_ITEMS = PostgresItems()

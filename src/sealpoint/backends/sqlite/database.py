@@ -7,8 +7,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from sealpoint.backends import item_table
 from sealpoint.backends.database import Busy, CheckpointRow, WriteRow
 from sealpoint.backends.sql import SqlDatabase, Table
+from sealpoint.backends.sqlite.items import SqliteItemTable
 from sealpoint.backends.sqlite.saver import SQLITE
 from sealpoint.errors import ConfigError
 from sealpoint.text import is_utf8, printable
@@ -67,7 +69,8 @@ class SqliteDatabase(SqlDatabase):
         if any(not self._columns(t.name) >= {*t.columns.values()} for t in self.tables.values()):
             raise ConfigError(
                 f"{self._name} does not have LangGraph's checkpoint tables",
-                "Give the file that the application's SqliteSaver writes.",
+                "Give the file that the application's SqliteSaver writes. A long-term store is "
+                "named as app:store.",
             )
 
     def _columns(self, table: str) -> set[str]:
@@ -131,6 +134,12 @@ class SqliteDatabase(SqlDatabase):
                     return True
             time.sleep(0.1)
         return False
+
+    def items(self) -> SqliteItemTable | None:
+        with self.transaction():
+            is_there = self._columns("store") >= item_table.COLUMNS
+        execute = item_table.through_database(self.transaction, self._query)
+        return SqliteItemTable(execute) if is_there else None
 
     def has_node_cache(self) -> bool:
         return "val" in self._columns("cache")

@@ -2,37 +2,43 @@
 
 import math
 import sqlite3
-from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from sealpoint.backends.base import raised_in
-from sealpoint.backends.item_table import ItemTable, TableBackend, through_store
+from sealpoint.backends.item_table import (
+    PAGE,
+    Execute,
+    ItemTable,
+    Statement,
+    TableBackend,
+    item_row,
+    through_store,
+)
 from sealpoint.backends.items import ItemRow
 from sealpoint.text import is_utf8
 
-_SELECT = "SELECT prefix, key, CAST(value AS BLOB) FROM store"
+# As bytes, since a column takes a value of any type, and text that is not UTF-8.
+_CELLS = "rowid, CAST(prefix AS BLOB), CAST(key AS BLOB), CAST(value AS BLOB)"
+_EMPTY_LOG = "PRAGMA wal_checkpoint(TRUNCATE)"
+# About two seconds of rebuilding. A SqliteStore waits five for the lock.
+_LARGEST_REBUILD = 150 * 1024 * 1024
 
 
 class SqliteItemTable(ItemTable):
-    first_page = f"{_SELECT} ORDER BY prefix, key LIMIT ?"
-    next_page = f"{_SELECT} WHERE (prefix, key) > (?, ?) ORDER BY prefix, key LIMIT ?"
-    update = (
-        "UPDATE store SET value = ?"
-        " WHERE prefix = ? AND key = ? AND CAST(value AS BLOB) = ? RETURNING 1"
-    )
+    def __init__(self, execute: Execute, outside_transaction: Execute | None = None) -> None:
+        super().__init__(execute)
+        self._outside_transaction = outside_transaction
 
-    def item_row(self, row: tuple[Any, ...]) -> ItemRow:
-        if type(row[0]) is str and type(row[1]) is str:
-            return super().item_row(row)
-        # A column takes a value of any type, and no call finds such a row by its name.
-        return ItemRow((str(row[0]),), str(row[1]), None, row)
+    def page(self, after: ItemRow | None) -> list[ItemRow]:
+        where, place = ("rowid > ?", after.handle[:1]) if after else ("true", ())
+        select = f"SELECT {_CELLS} FROM store WHERE {where} ORDER BY rowid LIMIT {PAGE}"
+        rows = self.execute([(select, place)])
+        return [item_row(_text(row[1]), _text(row[2]), row[3], row) for row in rows]
 
-    def replace(self, changes: Sequence[tuple[ItemRow, dict[str, Any]]]) -> int:
-        self.execute([("PRAGMA secure_delete = ON", ())])
-        return super().replace(changes)
-
-    def dumped(self, value: dict[str, Any]) -> bytes:
-        return str(super().dumped(value)).encode()
+    def updates(self, row: ItemRow, text: str) -> list[Statement]:
+        update = f"UPDATE store SET value = ? WHERE ({_CELLS}) = (?, ?, ?, ?)"
+        return [(update, [text.encode(), *row.handle]), ("SELECT 1 WHERE changes()", ())]
 
     def can_hold_scalar(self, value: Any) -> bool:
         if type(value) is str:
@@ -42,10 +48,22 @@ class SqliteItemTable(ItemTable):
         return math.isfinite(value) if type(value) is float else super().can_hold_scalar(value)
 
     def erase_old_bytes(self) -> str | None:
+        """Rebuild the file, whose free pages hold whatever was ever deleted, and empty the log."""
+        execute = self._outside_transaction or self.execute
+        with suppress(sqlite3.OperationalError):
+            (pages,), (size,) = execute([("PRAGMA page_count", ()), ("PRAGMA page_size", ())])
+            if pages * size <= _LARGEST_REBUILD:
+                ((is_blocked, *_),) = execute([("VACUUM", ()), (_EMPTY_LOG, ())])
+                if not is_blocked:
+                    return None
         return (
-            "The file's free pages and its log may hold earlier values of items. Run "
-            "`VACUUM; PRAGMA wal_checkpoint(TRUNCATE);` on it."
+            "The file is large or in use, so old plain text may remain in it. When it is idle, "
+            f"run `VACUUM; {_EMPTY_LOG};` on it."
         )
+
+
+def _text(cell: bytes | None) -> str:
+    return (cell or b"").decode("utf-8", "surrogateescape")
 
 
 class SqliteItems(TableBackend):
@@ -66,7 +84,7 @@ class SqliteItems(TableBackend):
         )
 
     def rows(self, store: Any) -> SqliteItemTable:
-        return SqliteItemTable(through_store(store))
+        return SqliteItemTable(through_store(store), through_store(store, transaction=False))
 
 
 SQLITE_ITEMS = SqliteItems()

@@ -56,7 +56,6 @@ class SealedStore(BaseStore):
         self.store, self.keys, self.tenant_of = store, keys, tenant_of
         self.searchable, self.accept_unsealed = checked_fields(searchable), accept_unsealed
         self.supports_ttl, self.ttl_config = store.supports_ttl, store.ttl_config
-        self._header = ItemHeader(searchable=self.searchable)
         self._sealing = ItemSealing(keys, tenant_of)
         self._inner = InnerStore(store)
         self._reader = Reader(self._sealing, accept_unsealed)
@@ -138,9 +137,9 @@ class SealedStore(BaseStore):
     def _sealed(
         self, put: PutOp, value: Mapping[str, Any], body: Encoded, stand_ins: StandIns
     ) -> dict[str, Any]:
-        key = self._sealing.writing_key(put.namespace)
-        place = put.namespace, put.key
-        return self._sealing.sealed(key, *place, self._header, value, body, stand_ins.shown)
+        header = ItemHeader(searchable=self.searchable, tenant=self._sealing.tenant(put.namespace))
+        key, place = self.keys.writing_key(header.tenant), (put.namespace, put.key)
+        return self._sealing.sealed(key, *place, header, value, body, stand_ins.shown)
 
 
 def _check_arguments(

@@ -14,6 +14,7 @@ from sealpoint.errors import (
 )
 from sealpoint.keys.keyring import Key
 from sealpoint.keys.provider import KeyProvider, tenant_finder
+from sealpoint.keys.tenants.provider import checked_tenant
 from sealpoint.seal import items
 from sealpoint.seal.items import ItemHeader
 from sealpoint.seal.record import Record, Sealer
@@ -43,14 +44,15 @@ class ItemSealing:
         self._sealer = Sealer(keys)
         self.values = Values()
 
-    def writing_key(self, namespace: Namespace) -> Key:
+    def tenant(self, namespace: Namespace) -> str | None:
+        """Whose key seals a new item."""
         tenant = self.tenant_of(namespace) if self.tenant_of else None
         if tenant is None and tenant_finder(self.keys):
             raise ConfigError(
                 "tenant_of finds no tenant in the namespace, so there is no key to seal it with",
                 'Have it give shared namespaces a tenant of their own, such as "shared".',
             )
-        return self.keys.writing_key(tenant)
+        return None if tenant is None else checked_tenant(tenant)
 
     def sealed(
         self,

@@ -1,0 +1,292 @@
+"""The commands on a long-term store: one that is named, and one that lies beside checkpoints."""
+
+import json
+import sys
+from types import SimpleNamespace
+
+import pytest
+from langgraph.checkpoint.postgres import PostgresSaver
+from langgraph.checkpoint.sqlite import SqliteSaver
+from langgraph.store.base import PutOp
+from langgraph.store.memory import InMemoryStore
+
+import sealpoint
+from sealpoint import KeyFile, Keyring, SealedStore, TenantKeys, protect
+from sealpoint.admin import items as admin_items
+
+import refund_app
+from tests.store.shelves import SQL, Sqlite, Words, names, on
+from tests.store.test_search import Forwarding, count_rows
+from tests.support import cli
+from tests.support.keys import tenant_of
+
+ANN, BOB = ("acme", "ann"), ("bolt", "bob")
+VALUES = {f"k{n}": {"text": f"oolong {n}", "n": n, "more": [None, 1.5, "é"]} for n in range(230)}
+EACH = ("memory", *SQL, "mongodb")
+
+
+@pytest.fixture
+def app(tmp_path, monkeypatch, keys):
+    """The module that `app:name` is imported from, in a folder that has keys.json."""
+    monkeypatch.chdir(tmp_path)
+    keys.save("keys.json")
+    monkeypatch.setitem(sys.modules, "app", module := SimpleNamespace(__spec__=None))
+    return module
+
+
+def fill(store, values=VALUES, namespace=ANN, **options):
+    store.batch([PutOp(namespace, key, value, **options) for key, value in values.items()])
+    return store
+
+
+def contents(store):
+    return {item.key: item.value for item in store.search((), limit=10_000, refresh_ttl=False)}
+
+
+def promote():
+    cli.succeeds("keys", "add", "keys.json")
+    cli.succeeds("keys", "promote", "keys.json")
+    return Keyring.load("keys.json")
+
+
+@on(*EACH, "pgvector")
+def test_a_migration_and_a_rotation_finish_and_change_nothing_but_values(shelf, app, request):
+    kind = request.node.callspec.params["shelf"]
+    plain = shelf.open(
+        **({} if kind.startswith(("postgres", "mongo")) else {"index": Words().index("text")})
+    )
+    fill(plain, ttl=90 if plain.supports_ttl else None)
+    before = shelf.all_but_values(), shelf.dump()
+    app.store = lambda: SealedStore(plain, KeyFile("keys.json"), searchable=["n"])
+    app.plain = plain
+
+    found = cli.sealpoint("verify", "app:store")
+    assert found.status == 1 and "230 unsealed" in found.out and len(found.out.splitlines()) < 5
+    assert "Would seal 230 items" in cli.succeeds("seal", "app:store", "--dry-run")
+    assert shelf.dump() == before[1]
+    assert "Sealed 230 items" in cli.succeeds("seal", "app:store")
+    assert "Sealed 0 items" in cli.succeeds("seal", "app:store")
+    assert "oolong" not in shelf.dump() and contents(app.store()) == VALUES
+    assert "230 items: all authentic" in cli.succeeds("verify", "app:plain", "--keys", "keys.json")
+
+    promote()
+    refused = cli.sealpoint("keys", "retire", "keys.json", "--store", "app:store")
+    assert refused.status == 1 and "230 records" in refused.out
+    assert "Resealed 230 items" in cli.succeeds("rotate", "app:plain", "--keys", "keys.json")
+    assert "Resealed 0 items" in cli.succeeds("rotate", "app:store")
+    cli.succeeds("keys", "retire", "keys.json", "--store", "app:store")
+    assert len(Keyring.load("keys.json").keys) == 1 and contents(app.store()) == VALUES
+
+    assert "Unsealed 230 items" in cli.succeeds("unseal", "app:store")
+    assert contents(plain) == VALUES and shelf.all_but_values() == before[0]
+
+
+@on("sqlite", "sqlite-async")
+@pytest.mark.parametrize("journal", ["delete", "wal"])
+def test_no_plain_text_stays_in_a_sqlite_file(shelf, app, keys, tmp_path, journal):
+    shelf.sql(f"PRAGMA journal_mode = {journal}")
+    app.store = SealedStore(fill(shelf.plain), keys)
+    shelf.plain.delete(ANN, "k1")
+    cli.succeeds("seal", "app:store")
+    assert not [file for file in tmp_path.glob("memories*") if b"oolong" in file.read_bytes()]
+
+
+@on("postgres", "postgres-async")
+def test_a_store_in_pipeline_mode_is_read_and_committed(shelf, app, keys):
+    fill(shelf.plain)
+    app.store = SealedStore(shelf.open(pipeline=True), keys)
+    assert "Sealed 230 items" in cli.succeeds("seal", "app:store")
+    assert "oolong" not in shelf.dump()
+
+
+@on("memory", "sqlite")
+def test_rotate_gives_old_items_the_tokens_of_a_new_field(shelf, app, keys, monkeypatch):
+    fill(SealedStore(shelf.plain, keys))
+    app.store = SealedStore(shelf.plain, keys, searchable=["n"])
+    assert "Resealed 230 items" in cli.succeeds("rotate", "app:store")
+    app.store.search(ANN, filter={"n": 7})
+    sizes = count_rows(monkeypatch, shelf.plain)
+    assert names(app.store.search(ANN, filter={"n": 7})) == ["k7"] and sum(sizes) == 1
+
+
+@on(*EACH)
+def test_a_bad_item_is_named_and_left_while_the_rest_goes_on(shelf, app, keys):
+    store = fill(SealedStore(shelf.plain, keys), {"a": {"n": 1}, "b": {"n": 2}})
+    shelf.plant(BOB, "moved\x1b", moved := shelf.stored(ANN, "a"))
+    shelf.plant(BOB, "planted", {"n": 3})
+    report = sealpoint.verify(store, keys)
+    assert sorted((f.kind, f.item) for f in report.findings) == [
+        ("tampered", "moved\x1b"),
+        ("unsealed", "planted"),
+    ]
+    app.store = SealedStore(shelf.plain, newer := promote())
+    document = json.loads(cli.sealpoint("verify", "app:store", "--format", "json").out)
+    assert (document["items"], document["findings"][0]["namespace"]) == (4, "bolt.bob")
+    rotated = cli.sealpoint("rotate", "app:store")
+    assert rotated.status == 1 and "Resealed 2 items" in rotated.out
+    assert "item 'moved\\x1b'" in rotated.out and "repair" not in rotated.err
+    assert (shelf.stored(BOB, "moved\x1b"), shelf.stored(BOB, "planted")) == (moved, {"n": 3})
+    assert SealedStore(shelf.plain, newer.retire()).get(ANN, "b").value == {"n": 2}
+
+    mixed = cli.sealpoint("unseal", "app:store")
+    assert mixed.status == 1 and "Unsealed 0 items" in mixed.out and "--accept" in mixed.err
+    assert "Unsealed 2 items" in cli.sealpoint("unseal", "app:store", "--accept-unsealed").out
+
+
+@on("sqlite", "postgres", "mongodb")
+def test_unseal_leaves_what_the_plain_store_would_change(shelf, app, keys):
+    values = {"pair": {"v": (1, 2)}, "keys": {"v": {1: 2}}, "fine": {"v": [1, 2]}}
+    app.store = fill(SealedStore(shelf.plain, keys), values)
+    result = cli.sealpoint("unseal", "app:store")
+    assert result.status == 1 and "Unsealed 1 item." in result.out
+    assert contents(SealedStore(shelf.plain, keys, accept_unsealed=True)) == values
+
+
+@on("sqlite")
+def test_rows_that_are_no_items_are_findings(shelf, app, keys):
+    app.store = fill(SealedStore(shelf.plain, keys), {"a": {}})
+    shelf.sql("INSERT INTO store (prefix, key, value) VALUES (CAST(x'ff' AS TEXT), x'00', '{')")
+    shelf.sql("INSERT INTO store (prefix, key, value) VALUES ('a', 'b', ?)", "[" * 100_000)
+    for command in "verify", "seal", "rotate":
+        result = cli.sealpoint(command, "app:store")
+        assert result.status == 1 and result.out.count("damaged:") == 2
+
+
+@on(*EACH)
+@pytest.mark.parametrize("command", ["seal", "rotate"])
+def test_what_the_application_writes_meanwhile_is_kept(shelf, app, keys, monkeypatch, command):
+    worker = shelf.plain if command == "seal" else SealedStore(shelf.plain, keys)
+    fill(worker, {"a": {"n": 1}, "b": {"n": 1}, "c": {"n": 1}})
+    app.store = SealedStore(shelf.plain, newer := promote())
+    replace = admin_items.Items._replace
+
+    def after_the_application(self, batch):
+        monkeypatch.setattr(admin_items.Items, "_replace", replace)
+        worker.put(ANN, "a", {"n": 2})
+        worker.delete(ANN, "b")
+        return replace(self, batch)
+
+    monkeypatch.setattr(admin_items.Items, "_replace", after_the_application)
+    assert "ealed 2 items" in cli.succeeds(command, "app:store")
+    assert contents(SealedStore(shelf.plain, newer.retire())) == {"a": {"n": 2}, "c": {"n": 1}}
+
+
+@on("sqlite", "postgres")
+def test_a_rewrite_that_dies_can_be_run_again(shelf, app, keys, monkeypatch):
+    app.store = SealedStore(fill(shelf.plain), keys, accept_unsealed=True)
+    replace = admin_items.Items._replace
+
+    def die_after(self, batch):
+        replace(self, batch)
+        raise SystemExit(137)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(admin_items.Items, "_replace", die_after)
+        assert cli.sealpoint("seal", "app:store").status == 137
+    assert contents(app.store) == VALUES
+    assert "Sealed 130 items" in cli.succeeds("seal", "app:store")
+
+
+def test_tenants_are_sealed_apart_and_an_erased_one_holds_up_nothing(app, keys):
+    plain = fill(fill(InMemoryStore(), {"a": {}}), {"b": {}}, BOB)
+    app.keys = TenantKeys(KeyFile("keys.json"), plain, tenant_of)
+    app.store = SealedStore(plain, app.keys, tenant_of=lambda namespace: namespace[0])
+    app.plain = plain
+    assert "these keys are not" in cli.sealpoint("seal", "app:store", "--keys", "keys.json").err
+    assert "no-tenant" in cli.sealpoint("seal", "app:plain", "--keys", "app:keys").out
+    assert "Would seal 2" in cli.succeeds("seal", "app:store", "--dry-run")
+    assert not app.keys.root_keys_in_use()
+    assert "Sealed 1 item." in cli.succeeds("seal", "app:store", "--tenant", "bolt")
+    assert "Sealed 1 item." in cli.succeeds("seal", "app:store")
+    assert cli.sealpoint("verify", "app:store", "--tenant", "typo").status == 2
+
+    app.keys.erase("bolt")
+    assert "1 record of erased tenants" in cli.succeeds("verify", "app:store")
+    app.keys = TenantKeys(promote(), plain, tenant_of)
+    retire = "keys", "retire", "keys.json", "--store", "app:plain"
+    assert "--keys app:keys" in cli.sealpoint(*retire).err
+    assert cli.sealpoint(*retire, "--keys", "app:keys").status == 1
+    assert "Rewrapped 2" in cli.succeeds("rotate", "app:plain", "--keys", "app:keys")
+    cli.succeeds(*retire, "--keys", "app:keys")
+    remaining = TenantKeys(Keyring.load("keys.json"), plain, tenant_of)
+    assert names(SealedStore(plain, remaining, tenant_of=lambda n: n[0]).search(())) == ["a"]
+
+
+def test_rotate_moves_items_from_the_root_to_their_tenants(app, keys):
+    plain = InMemoryStore()
+    fill(SealedStore(plain, keys), {"a": {}})
+    tenant_keys = TenantKeys(keys, InMemoryStore(), tenant_of)
+    app.store = SealedStore(plain, tenant_keys, tenant_of=lambda namespace: namespace[0])
+    assert "Resealed 1 item." in cli.succeeds("rotate", "app:store")
+    tenant_keys.erase("acme")
+    assert app.store.search(ANN) == []
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["verify", "app:wrapper", "--keys", "keys.json"], "cannot reach the rows"),
+        (["verify", "app:store", "--keys", "other.json"], "open nothing"),
+        (["rotate", "app:store", "--keys", "other.json"], "open nothing"),
+        (["seal", "app:store", "--keys", "other.json"], "does not have the key"),
+        (["seal", "app:plain", "--keys", "other.json"], "open nothing"),
+        (["seal", "app:plain"], "No keys"),
+        (["seal", "app:store", "--compress"], "--compress"),
+        (["verify", "app:store", "--thread", "1"], "no threads"),
+        (["verify", "app:store", "--witness", "app:plain"], "witness"),
+        (["keys", "retire", "other.json", "--store", "app:store"], "belong together"),
+    ],
+)
+def test_mistakes_are_refused_and_change_nothing(app, keys, arguments, message):
+    app.plain = fill(InMemoryStore(), {"plain": {"n": 1}})
+    app.store, app.wrapper = fill(SealedStore(app.plain, keys), {"a": {}}), Forwarding(app.plain)
+    Keyring.generate().add().promote().save("other.json")
+    before = contents(app.plain)
+    result = cli.sealpoint(*arguments)
+    assert result.status == 2 and message in result.err
+    assert contents(app.plain) == before
+
+
+def add_a_thread(shelf, keys):
+    saver_class = SqliteSaver if isinstance(shelf, Sqlite) else PostgresSaver
+    with saver_class.from_conn_string(shelf.location) as saver:
+        refund_app.ask(protect(refund_app.build(saver), keys=keys), "order-17")
+
+
+@on("sqlite", "postgres")
+def test_items_beside_checkpoints_are_verified_and_rotated_and_keep_their_key(shelf, app, keys):
+    add_a_thread(shelf, keys)
+    fill(SealedStore(shelf.plain, keys, searchable=["n"]))
+    place, newer = (shelf.location, "--keys", "keys.json"), promote()
+    cli.succeeds("rotate", *place, "--thread", "order-17")
+    refused = cli.sealpoint("keys", "retire", "keys.json", "--store", shelf.location)
+    assert refused.status == 1 and "230 records" in refused.out
+    assert "Resealed 230 items" in cli.succeeds("rotate", *place)
+    cli.succeeds("keys", "retire", "keys.json", "--store", shelf.location)
+    assert contents(SealedStore(shelf.plain, newer.retire())) == VALUES
+    assert "sealpoint_by_n" in shelf.stored(ANN, "k1")
+    assert "and 230 items: all authentic" in cli.succeeds("verify", *place)
+
+    shelf.sql("""UPDATE store SET value = '{"text": "Planted."}' WHERE key = 'k1'""")
+    result = cli.sealpoint("verify", *place)
+    assert result.status == 1 and "item 'k1'" in result.out
+    assert "NOT unsealed" in cli.succeeds("unseal", *place)
+    assert "oolong" not in shelf.dump()
+
+
+@on("sqlite", "postgres")
+def test_plain_items_beside_checkpoints_are_left_and_the_commands_say_so(shelf, app, keys):
+    add_a_thread(shelf, keys)
+    fill(shelf.plain)
+    for command in "seal", "verify", "rotate":
+        assert "sealpoint seal app:store" in cli.succeeds(
+            command, shelf.location, "--keys", "keys.json"
+        )
+    assert contents(shelf.plain) == VALUES
+
+
+@on("sqlite", "postgres")
+def test_another_table_called_store_is_not_taken_for_one(shelf, app, keys):
+    add_a_thread(shelf, keys)
+    shelf.sql("CREATE TABLE store (address text, value text)")
+    assert "item" not in cli.succeeds("verify", shelf.location, "--keys", "keys.json")
