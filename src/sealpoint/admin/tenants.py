@@ -3,9 +3,11 @@
 from contextlib import suppress
 
 from sealpoint.admin.reading import RowReader
-from sealpoint.admin.reports import NoTenant
+from sealpoint.admin.reports import NoTenant, RewriteReport
+from sealpoint.errors import UnknownKeyError
 from sealpoint.keys.keyring import Key
-from sealpoint.keys.provider import tenant_finder
+from sealpoint.keys.provider import KeyProvider, tenant_finder
+from sealpoint.keys.tenants.provider import TenantKeys
 
 
 def tenant_of_thread(reader: RowReader, thread_id: str) -> str | None:
@@ -33,6 +35,20 @@ def sealing_key(reader: RowReader, thread_id: str, *, dry_run: bool = False) -> 
     if tenant_finder(keys):
         raise no_tenant()
     return keys.writing_key()
+
+
+def root_of(keys: KeyProvider) -> KeyProvider | None:
+    """The keys that belong to no tenant, if there are any."""
+    return getattr(keys, "root", None) if tenant_finder(keys) else keys
+
+
+def rewrap(keys: KeyProvider, report: RewriteReport) -> None:
+    """Move the tenants' keys, if there are any, under the root's writing key."""
+    if isinstance(keys, TenantKeys):
+        try:
+            report.rewrapped_keys = keys.rewrap()
+        except UnknownKeyError as error:
+            report.add_thread_error(error, "(the tenants' key store)")
 
 
 def no_tenant() -> NoTenant:

@@ -12,8 +12,9 @@ from sealpoint.admin.reports import (
     TypeUse,
     VerifyReport,
 )
+from sealpoint.admin.tenants import root_of
 from sealpoint.cli.terminal import plural
-from sealpoint.keys.provider import KeyProvider, listed_keys, root_of
+from sealpoint.keys.provider import KeyProvider, listed_keys
 from sealpoint.policy.names import spell
 from sealpoint.text import printable
 
