@@ -14,7 +14,7 @@ from sealpoint.backends.database import Database
 from sealpoint.backends.items import ItemRows
 from sealpoint.backends.known_items import item_backend_of
 from sealpoint.errors import ConfigError, UnknownKeyError
-from sealpoint.keys.provider import KeyProvider, tenant_finder
+from sealpoint.keys.provider import KeyProvider, root_of, tenant_finder
 from sealpoint.seal.items import looks_sealed
 from sealpoint.wrappers.store import SealedStore
 from sealpoint.wrappers.store.sealing import ItemSealing
@@ -56,7 +56,7 @@ class NamedStore:
         if compress:
             raise ConfigError("Items are not compressed", "Leave out --compress.")
         items, own = self._items(), own_keys(self.store)
-        if own and own is not self.keys and (root := tenants.root_of(self.keys)):
+        if own and own is not self.keys and (root := root_of(self.keys)):
             try:
                 own.key(root.writing_key().id)
             except UnknownKeyError:

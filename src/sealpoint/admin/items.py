@@ -12,7 +12,6 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
-from sealpoint.admin import tenants
 from sealpoint.admin.reading import check_keys_open_something
 from sealpoint.admin.reports import NoTenant, Progress, Report, RewriteReport, VerifyReport
 from sealpoint.backends.database import Busy
@@ -25,7 +24,7 @@ from sealpoint.errors import (
     UnsealedError,
 )
 from sealpoint.keys.keyring import Key
-from sealpoint.keys.provider import tenant_finder
+from sealpoint.keys.provider import root_of, tenant_finder
 from sealpoint.seal import items
 from sealpoint.seal.items import ItemHeader
 from sealpoint.seal.record import Record
@@ -190,7 +189,7 @@ class Items:
     def _writing_key(self, tenant: str | None, *, has_key: bool = False) -> Key:
         keys = self.sealing.keys
         if tenant is None:
-            return (tenants.root_of(keys) or keys).writing_key()
+            return (root_of(keys) or keys).writing_key()
         if self.dry_run and tenant_finder(keys) and not has_key:
             return Key.generate(tenant)  # Asking for a new tenant's key would store one.
         return keys.writing_key(tenant)

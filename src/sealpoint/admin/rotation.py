@@ -9,6 +9,7 @@ from sealpoint.admin.reading import Opened, RowReader
 from sealpoint.admin.reports import NoTenant, RewriteReport
 from sealpoint.errors import UnknownKeyError, UnsealedError
 from sealpoint.keys.keyring import Key
+from sealpoint.keys.provider import root_of
 from sealpoint.seal import shown
 
 
@@ -24,7 +25,7 @@ def key_for(
         with suppress(NoTenant):
             return tenants.sealing_key(reader, thread_id, dry_run=dry_run)
         report.threads_without_tenant = 1
-    if (root := tenants.root_of(keys)) is None:
+    if (root := root_of(keys)) is None:
         raise tenants.no_tenant()
     return root.writing_key()
 

@@ -37,11 +37,6 @@ def sealing_key(reader: RowReader, thread_id: str, *, dry_run: bool = False) -> 
     return keys.writing_key()
 
 
-def root_of(keys: KeyProvider) -> KeyProvider | None:
-    """The keys that belong to no tenant, if there are any."""
-    return getattr(keys, "root", None) if tenant_finder(keys) else keys
-
-
 def rewrap(keys: KeyProvider, report: RewriteReport) -> None:
     """Move the tenants' keys, if there are any, under the root's writing key."""
     if isinstance(keys, TenantKeys):

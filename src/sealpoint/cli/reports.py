@@ -12,9 +12,8 @@ from sealpoint.admin.reports import (
     TypeUse,
     VerifyReport,
 )
-from sealpoint.admin.tenants import root_of
 from sealpoint.cli.terminal import plural
-from sealpoint.keys.provider import KeyProvider, listed_keys
+from sealpoint.keys.provider import KeyProvider, listed_keys, root_of
 from sealpoint.policy.names import spell
 from sealpoint.text import printable
 

@@ -91,9 +91,9 @@ def tenant_finder(keys: KeyProvider) -> Callable[[Any], str | None] | None:
     return getattr(keys, "tenant_of", None)
 
 
-def root_of(keys: KeyProvider) -> KeyProvider:
-    """The keys that belong to no tenant."""
-    return getattr(keys, "root", keys) if tenant_finder(keys) else keys
+def root_of(keys: KeyProvider) -> KeyProvider | None:
+    """The keys that belong to no tenant, if there are any."""
+    return getattr(keys, "root", None) if tenant_finder(keys) else keys
 
 
 def listed_keys(keys: KeyProvider, tenant: str | None = None) -> Sequence[Key] | None:

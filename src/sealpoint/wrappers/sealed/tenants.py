@@ -56,8 +56,8 @@ class Tenants:
             return WithKeys(keys.key, claim.key_id)
         if tenant := owner or self.named_by(config):
             return WithKeys(keys.writing_key, tenant)
-        if claim:  # It is from before there were tenants.
-            return WithKeys(root_of(keys).writing_key, None)
+        if claim and (root := root_of(keys)):  # It is from before there were tenants.
+            return WithKeys(root.writing_key, None)
         raise ConfigError(
             "A new thread needs a tenant, and the config names none",
             "Pass the config that the tenant_of of your TenantKeys finds a tenant in.",
