@@ -22,6 +22,7 @@ lint: $(VENV)/.installed-dev
 
 bench: $(VENV)/.installed-dev
 	$(BIN)/python -m benchmarks.speed $(CHART)
+	$(BIN)/python -m benchmarks.threads
 
 bench-stores: $(VENV)/.installed-dev
 	$(BIN)/python -m benchmarks.stores
