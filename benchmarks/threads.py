@@ -49,7 +49,8 @@ class Sqlite:
 
 class Postgres:
     name = "Postgres (the client's CPU)"
-    size = """SELECT (SELECT sum(length(checkpoint::text) + length(metadata::text)) FROM checkpoints)
+    size = """SELECT
+        (SELECT sum(length(checkpoint::text) + length(metadata::text)) FROM checkpoints)
         + (SELECT coalesce(sum(length(blob)), 0) FROM checkpoint_blobs)
         + (SELECT sum(length(blob)) FROM checkpoint_writes) AS n"""
 
@@ -156,13 +157,17 @@ def delta_loads(database):
                 make().invoke({"step": 0, "document": document}, config, durability="sync")
             if megabytes:
                 times = first_loads(makers, thread)
-                runs = {name: partial(make().get_state, thread(name)) for name, make in makers.items()}
+                runs = {
+                    name: partial(make().get_state, thread(name)) for name, make in makers.items()
+                }
             else:
                 runs = {name: partial(history, make(), name) for name, make in makers.items()}
                 times = cpu_times(runs, rounds=9)
             stock, ours = (peak_bytes(run) for run in runs.values())
             millis = [f"{median(each) * 1e3:.1f}" for each in times.values()]
-            rows.append([what, *millis, speedup(times["sealed"], times["stock"]), f"{ours / stock:.2f}"])
+            rows.append(
+                [what, *millis, speedup(times["sealed"], times["stock"]), f"{ours / stock:.2f}"]
+            )
     header = ["", "stock, ms", "sealed, ms", "CPU, times stock's", "memory, times stock's"]
     print_table(f"Loading a DeltaChannel on {database.name}", header, rows)
 

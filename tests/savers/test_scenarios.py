@@ -9,9 +9,11 @@ import pytest
 from langgraph.channels import DeltaChannel, EphemeralValue, Topic, UntrackedValue
 from langgraph.func import entrypoint, task
 from langgraph.graph import END, START, StateGraph
+from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command, Overwrite, RetryPolicy, Send, interrupt
 
 from sealpoint import protect
+from sealpoint.seal import compaction
 
 from tests.support.stores import Driver, thread
 
@@ -213,7 +215,7 @@ def observed(seen):
         *(delta_channels, delta_forks, other_channels, listing, functional),
     ],
 )
-def test_same_as_stock(store, keys, scenario, durability):
+def test_same_as_stock(store, keys, scenario, durability, monkeypatch):
     saver = store.saver()
 
     def play(thread_id, wrap):
@@ -230,3 +232,8 @@ def test_same_as_stock(store, keys, scenario, durability):
     assert stock
     assert play("protected", protect) == stock
     assert play("sealed", lambda graph: protect(graph, keys=keys, compress=True)) == stock
+    # These states are small, so without this nothing would be worth compacting.
+    monkeypatch.setattr(compaction, "_SMALLEST_VALUE", 2)
+    monkeypatch.setattr(compaction, "_SHORTEST_RUN", 1)
+    options = {"keys": keys, "compact": True, "witness": InMemoryStore()}
+    assert play("compact", lambda graph: protect(graph, **options)) == stock

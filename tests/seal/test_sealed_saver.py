@@ -9,6 +9,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer as Stock
 from langgraph.graph import START, StateGraph
+from langgraph.store.memory import InMemoryStore
 from langgraph.types import CachePolicy, Command
 
 from sealpoint import (
@@ -63,7 +64,11 @@ def conformance(store, saver):
 def test_conformance_passes_all_that_it_passes_on_the_bare_saver(store, keys):
     bare = conformance(store, store.saver())
     assert bare["put"][1] > 10
-    for wrapped in SealedSaver(store.saver(), keys), protect(pausing(store.saver())).checkpointer:
+    for wrapped in (
+        SealedSaver(store.saver(), keys),
+        SealedSaver(store.saver(), keys, compact=True, witness=InMemoryStore()),
+        protect(pausing(store.saver())).checkpointer,
+    ):
         if hasattr(store, "rows"):
             store.restore(dict.fromkeys(store.tables, ()))
         else:

@@ -13,7 +13,7 @@ from tests.support.graphs import Canary
 from tests.support.shop import pause, shop, summary
 from tests.support.stores import thread
 
-pytestmark = pytest.mark.stores("sqlite", "postgres", "mongodb")
+on_every_database = pytest.mark.stores("sqlite", "postgres", "mongodb")
 
 
 class Rows:
@@ -115,9 +115,12 @@ def writes_moved_from_another_checkpoint(rows):
 
 
 def value_moved_from_another_version(rows):
+    """The same channel's, as it was one step earlier."""
     row, cell = rows.value("items")
     older = rows.of("values", "a") if "values" in rows.tables else rows.earlier
-    row[cell] = next(each for each in older if each.get("channel") != "items")[cell]
+    older = [each for each in older if each.get("channel", "items") == "items" and each is not row]
+    assert older[-1].get("version", "older") != row.get("version", "newer")
+    row[cell] = older[-1][cell]
 
 
 def write_moved_to_another_channel(rows):
@@ -137,13 +140,6 @@ def parent_link_cleared(rows):
     rows.head["parent_checkpoint_id"] = None
 
 
-def version_table_changed(rows):
-    if "values" in rows.tables:
-        del rows.head["checkpoint"]["channel_versions"]["notes"]
-    else:  # The table is inside the record.
-        rows.head["checkpoint"] = flipped(rows.head["checkpoint"], -40)
-
-
 def metadata_value_changed(rows):
     rows.store.edit_metadata(rows.head, "step", 7)
 
@@ -152,16 +148,13 @@ def metadata_key_added(rows):
     rows.store.edit_metadata(rows.head, "user", "admin")
 
 
-def channel_value_missing(rows):
-    row, cell = rows.value("items")
-    if "values" in rows.tables:
-        rows.tables["values"].remove(row)
-    else:
-        row[cell] = b""
-
-
 def part_of_a_call_missing(rows):
     rows.writes.remove(rows.write)
+
+
+def counted_on_call_missing(rows):
+    for row in rows.pending_of(rows.earlier[-1]):
+        rows.writes.remove(row)
 
 
 def delta_ancestor_missing(rows):
@@ -199,6 +192,7 @@ def loads(graph, config):
     ]
 
 
+@on_every_database
 @pytest.mark.parametrize(
     "edit",
     [
@@ -208,8 +202,8 @@ def loads(graph, config):
         *(write_moved_from_another_thread, moved_to_another_namespace),
         *(writes_moved_from_another_checkpoint, value_moved_from_another_version),
         *(write_moved_to_another_channel, writes_moved_to_another_task, parent_link_changed),
-        *(parent_link_cleared, version_table_changed, metadata_value_changed, metadata_key_added),
-        *(channel_value_missing, part_of_a_call_missing, delta_ancestor_missing),
+        *(parent_link_cleared, metadata_value_changed, metadata_key_added),
+        *(part_of_a_call_missing, counted_on_call_missing, delta_ancestor_missing),
         *(delta_ancestor_missing_as_if_pruned, delta_write_changed),
     ],
 )
@@ -229,6 +223,29 @@ def test_edit_is_refused(store, keys, graph, edit):
         assert not verify(store.location, keys).clean
 
 
+def version_dropped(rows):
+    del rows.head["checkpoint"]["channel_versions"]["notes"]
+
+
+def version_set_back(rows):
+    older = min(row["version"] for row in rows.of("values", "a") if row["channel"] == "items")
+    versions = rows.head["checkpoint"]["channel_versions"]
+    assert versions["items"] != older
+    versions["items"] = older
+
+
+def channel_value_missing(rows):
+    rows.tables["values"].remove(rows.value("items")[0])
+
+
+@pytest.mark.stores("postgres")
+@pytest.mark.parametrize("edit", [version_dropped, version_set_back, channel_value_missing])
+def test_edit_of_values_that_are_stored_apart_is_refused(store, keys, graph, edit):
+    """Elsewhere the version table and the values are inside the record, out of the store's reach."""
+    test_edit_is_refused(store, keys, graph, edit)
+
+
+@on_every_database
 def test_untouched_rows_written_back_are_the_control(store, keys, graph):
     store.restore(Rows(store).tables)
     state, history, resumed = (load() for load in loads(graph, thread("a")))
@@ -238,6 +255,7 @@ def test_untouched_rows_written_back_are_the_control(store, keys, graph):
         assert verify(store.location, keys).clean
 
 
+@on_every_database
 def test_a_record_forged_under_another_key_is_refused(store, graph):
     forger = protect(shop(store.saver()), keys=(other := Keyring.generate()))
     forger.update_state(thread("c"), {"approved": True}, as_node="approve")
@@ -269,6 +287,7 @@ def call_of(write, tables):
     return [row for row in tables["writes"] if all(row[cell] == write[cell] for cell in cells)]
 
 
+@on_every_database
 def test_any_one_changed_cell_gives_the_true_state_or_an_error(store, graph):
     """The stated limit aside: a changed key can take a whole checkpoint out of sight, or the
     last row of a call, which then counts as not made.

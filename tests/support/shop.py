@@ -35,7 +35,7 @@ def shop(saver, **options):
 
 def pause(graph, name):
     """Leaves `approve` waiting, and the writes of `note` pending beside it."""
-    order = {"card": "card-4242", "approved": False, "notes": [name]}
+    order = {"card": "card-4242", "approved": False, "notes": [name], "items": []}
     graph.invoke(order, thread(name, api_key="sk-live-key", user=name), durability="sync")
 
 

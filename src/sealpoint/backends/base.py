@@ -53,6 +53,8 @@ class Backend:
     largest_record: int | None = None
     lists_by_id = True
     """`list` gives the highest checkpoint ids first, across threads too, and heeds `before`."""
+    sorts_whole_rows = False
+    """Outside one namespace, `list` reads every row to find the newest. `addresses` does not."""
     filters_metadata = True
     echoes_config = False
     """Asked for a checkpoint by its id, it answers with the caller's own config."""
@@ -142,6 +144,15 @@ class Backend:
     def matches(self, metadata: Mapping[str, Any], wanted: Mapping[str, Any]) -> bool:
         """The saver's own idea of a match for `list(filter=...)`."""
         return all(_at_path(metadata, key) == value for key, value in wanted.items())
+
+    def addresses(
+        self, saver: Any, thread_id: Any, before: str | None, limit: int | None
+    ) -> Effect | None:
+        """One query, if the database has one, for the newest checkpoints' identifiers alone.
+
+        It covers one thread, or all. By it, a listing gets past a row that the saver cannot parse.
+        """
+        return None
 
     def ancestor_writes(
         self, saver: Any, parent: Address, since: str, channels: Sequence[str]

@@ -1,8 +1,8 @@
 """What a record says about itself, inside the seal."""
 
-from typing import NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 
 class Header(BaseModel):
@@ -16,9 +16,23 @@ class Header(BaseModel):
     trusted: bool = False
     """The application wrote it under `trust_sealed`, while enforcing."""
 
+    _ALWAYS_STORED: ClassVar[frozenset[str]] = frozenset()
+
     @property
     def format_version(self) -> int:
         return 1
+
+    def stored(self, tag: str) -> dict[str, Any]:
+        """The map that is sealed. It leaves out optional keys that are empty."""
+        fields, always = {"tag": tag}, self._ALWAYS_STORED
+        for name, value in self.__dict__.items():
+            if value or name in always:
+                fields[name] = value
+        return fields | self.__pydantic_extra__ if self.__pydantic_extra__ else fields
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **_: Any) -> None:
+        cls._ALWAYS_STORED = frozenset(n for n, f in cls.model_fields.items() if f.is_required())
 
 
 class WriteHeader(Header):
@@ -60,12 +74,12 @@ class CheckpointHeader(Header):
     """The channels whose values are in the body."""
     apart: list[str]
     """The channels whose values have rows of their own."""
-    counts_on: list[tuple[str, int]] = []
+    counts_on: list[tuple[str, int]] = Field(default_factory=list)
     """The task ids and slots of the parent's writes that a `DeltaChannel` needs."""
-    trails: dict[str, Trail] = {}
-    compact: dict[str, Layout] = {}
+    trails: dict[str, Trail] = Field(default_factory=dict)
+    compact: dict[str, Layout] = Field(default_factory=dict)
     """The channels whose values are in segments."""
-    segments: dict[bytes, bytes] = {}
+    segments: dict[bytes, bytes] = Field(default_factory=dict)
     """The segments that this checkpoint holds, by digest."""
 
     @property

@@ -3,7 +3,6 @@
 import os
 from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
-from weakref import WeakKeyDictionary
 
 import ormsgpack
 import zstandard
@@ -17,6 +16,7 @@ from sealpoint.keys.keyring import KEY_ID_SIZE, Key
 from sealpoint.keys.provider import KeyProvider
 from sealpoint.limits import DEFAULT_LIMITS, Limits
 from sealpoint.seal.headers import Header
+from sealpoint.seal.perkey import PerKey
 from sealpoint.seal.places import Place
 from sealpoint.seal.stored import Encoded
 
@@ -33,8 +33,7 @@ _WORTH_COMPRESSING = 200
 _ZSTD_LEVEL = 3
 _MOST_CIPHERS, _MOST_FOR_A_TENANT = 1024, 8
 
-# Weak, so that a key which its provider forgets takes its subkeys with it.
-_ciphers: WeakKeyDictionary[Key, dict[bytes, AESGCM]] = WeakKeyDictionary()
+_ciphers: PerKey[bytes, AESGCM] = PerKey()
 
 
 class Record(NamedTuple, Generic[H]):
@@ -75,8 +74,7 @@ class Sealer:
     def seal(
         self, key: Key, place: Place, header: Header, body: Encoded, *, compress: bool = False
     ) -> Encoded:
-        fields = {"tag": body.tag, **header.model_dump(exclude_defaults=True)}
-        packed = ormsgpack.packb(fields, tuple, ormsgpack.OPT_NON_STR_KEYS)
+        packed = ormsgpack.packb(header.stored(body.tag), tuple, ormsgpack.OPT_NON_STR_KEYS)
         plain = b"".join((len(packed).to_bytes(4), packed, body.data))
         encoding = _PLAIN
         # A record too large to be expanded again is left as it is.
@@ -121,10 +119,10 @@ class Sealer:
 
 
 def _cipher(key: Key, scope: bytes) -> AESGCM:
-    known = _ciphers.get(key)
-    if known is None or (cipher := known.get(scope)) is None:
-        if known is None or len(known) >= (_MOST_FOR_A_TENANT if key.tenant else _MOST_CIPHERS):
-            known = _ciphers[key] = {}
+    known = _ciphers.of(key)
+    if (cipher := known.get(scope)) is None:
+        if len(known) >= (_MOST_FOR_A_TENANT if key.tenant else _MOST_CIPHERS):
+            known.clear()
         # OpenSSL bounds HKDF's info, and nothing bounds a thread id.
         cipher = known[scope] = AESGCM(key.derive(b"sealpoint/1 subkey" + digest(scope), 32))
     return cipher

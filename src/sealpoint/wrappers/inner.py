@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, cast
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple, empty_checkpoint
@@ -118,6 +118,14 @@ class Inner:
     def put_writes(self, config: RunnableConfig, writes: Any, task_id: str, path: str) -> Call:
         return self.call("put_writes", config, writes, task_id, *[path] * self._takes_path)
 
+    def addresses(
+        self, thread_id: Any, before: str | None, limit: int | None
+    ) -> Steps[list[Address] | None]:
+        """The newest checkpoints of one thread or of all; None if the backend cannot say."""
+        query = self.backend.addresses(self.view, thread_id, before, limit)
+        found = (yield query) if query else None
+        return None if found is None else [Address(*row) for row in found]
+
     @contextmanager
     def reading(self) -> Iterator[list[SealpointError]]:
         """Gathers the failures of a read. The saver's own failure to parse a row is one."""
@@ -144,18 +152,17 @@ def _put(arguments: tuple[Any, ...]) -> Callable[[Any], Call]:
 class _Unlisted(dict[str, Any]):
     """A dict with further keys that can be looked up, and are not among its items."""
 
-    def __init__(self, listed: dict[str, Any], unlisted: dict[str, Any]) -> None:
-        super().__init__(listed)
-        self._unlisted = unlisted
+    __slots__ = ("unlisted",)
+    unlisted: dict[str, Any]
 
     def __missing__(self, key: str) -> Any:
-        return self._unlisted[key]
+        return self.unlisted[key]
 
     def __contains__(self, key: object) -> bool:
-        return super().__contains__(key) or key in self._unlisted
+        return dict.__contains__(self, key) or key in self.unlisted
 
     def get(self, key: str, default: Any = None) -> Any:
-        return self[key] if key in self else default  # noqa: SIM401
+        return dict.get(self, key, self.unlisted.get(key, default))
 
 
 def routed(config: RunnableConfig | None, at: Address) -> RunnableConfig:
@@ -163,12 +170,19 @@ def routed(config: RunnableConfig | None, at: Address) -> RunnableConfig:
 
     Savers copy a config's items into readable metadata, so those are the identifiers alone.
     """
-    given: dict[str, Any] = dict(config or ())
-    passed = {**given.get("configurable", {})}
-    passed.pop("checkpoint_id", None)
-    given["metadata"] = _Unlisted({}, given.get("metadata") or {})
-    result: Any = _Unlisted({"configurable": _Unlisted(at.config["configurable"], passed)}, given)
-    return result  # type: ignore[no-any-return]
+    given: Any = config or {}
+    configurable = _Unlisted(thread_id=at.thread_id, checkpoint_ns=at.namespace)
+    configurable.unlisted = given.get("configurable") or {}
+    if at.checkpoint_id:
+        configurable["checkpoint_id"] = at.checkpoint_id
+    elif "checkpoint_id" in configurable.unlisted:
+        configurable.unlisted = {
+            k: v for k, v in configurable.unlisted.items() if k != "checkpoint_id"
+        }
+    metadata = _Unlisted()
+    metadata.unlisted = given.get("metadata") or {}
+    result: Any = {**given, "configurable": configurable, "metadata": metadata}
+    return cast("RunnableConfig", result)
 
 
 def named_in(config: RunnableConfig | None) -> tuple[Any, Any]:

@@ -10,6 +10,7 @@ from sealpoint.codec import tags
 from sealpoint.codec.serializer import JsonPlusSerializer
 from sealpoint.errors import EncodeError, LimitError, SealpointError
 from sealpoint.seal.shown import survives_json
+from sealpoint.seal.stored import Address
 from sealpoint.steps import Effect, Emit, Reading, Steps
 from sealpoint.wrappers.inner import Inner, check_shape, errors_in, named_in
 from sealpoint.wrappers.policy import cipher_of
@@ -49,22 +50,50 @@ class PlainOperations:
         return row
 
     def search(self, config: RunnableConfig | None, query: dict[str, Any]) -> Steps[None]:
+        """Across threads, a bad row is logged and left out. Within one, it is raised."""
         is_across_threads = named_in(config)[0] is None
-        rows = Reading(self.inner.view, "list", config, **query)
+        rows, seen = Reading(self.inner.view, "list", config, **query), set[Any]()
         while True:
             row = None
             with self.inner.reading() as failures:
                 row = yield rows
+            if row is None and failures and is_across_threads:
+                return (yield from self._go_on(query, seen, failures))
             try:
                 self._check(row, failures)
             except SealpointError as error:
-                if row is None or not is_across_threads:
+                if not is_across_threads:
                     raise
                 log_refusal(error)
+            else:
+                if row is None:
+                    return None
+                yield Emit(row)
+            if row and is_across_threads:
+                seen.add(Address.of(row.config))
+
+    def _go_on(
+        self,
+        query: dict[str, Any],
+        seen: set[Address],
+        failures: list[SealpointError],
+    ) -> Steps[None]:
+        """The saver's listing has ended at a row that it cannot parse. Fetch each of the rest."""
+        addresses = yield from self.inner.addresses(None, named_in(query.get("before"))[1], None)
+        if addresses is None:
+            return self._check(None, failures)
+        for at in addresses:
+            if query.get("limit") is not None and 0 <= query["limit"] <= len(seen):
+                break
+            try:
+                row = None if at in seen else (yield from self.get_tuple(at.config))
+            except SealpointError as error:
+                log_refusal(error.locate(at.thread_id, at.checkpoint_id))
                 continue
-            if row is None:
-                return
-            yield Emit(row)
+            if row and self.inner.backend.matches(row.metadata, query.get("filter") or {}):
+                seen.add(at)
+                yield Emit(row)
+        return None
 
     def _check(self, row: CheckpointTuple | None, failures: list[SealpointError]) -> None:
         try:

@@ -1,8 +1,27 @@
 """How `MongoDBSaver` stores things. This module needs no driver."""
 
+import asyncio
+from dataclasses import dataclass
 from typing import Any
 
-from sealpoint.backends.base import Backend, raised_in
+from sealpoint.backends.base import Backend, raised_in, reads_as_its_class_does
+
+_IDENTIFIERS = ("thread_id", "checkpoint_ns", "checkpoint_id")
+
+
+@dataclass
+class _Addresses:
+    collection: Any
+    query: dict[str, Any]
+    limit: int
+
+    def make(self) -> Any:
+        order = [("checkpoint_id", -1)]
+        found = self.collection.find(self.query, _IDENTIFIERS, sort=order, limit=self.limit)
+        return [tuple(map(document.get, _IDENTIFIERS)) for document in found]
+
+    async def amake(self) -> Any:
+        return await asyncio.to_thread(self.make)
 
 
 class MongoDBBackend(Backend):
@@ -12,6 +31,15 @@ class MongoDBBackend(Backend):
 
     def has_ttl(self, saver: Any) -> bool:
         return saver.ttl is not None
+
+    def addresses(
+        self, saver: Any, thread_id: Any, before: str | None, limit: int | None
+    ) -> _Addresses | None:
+        if not reads_as_its_class_does(saver, self):
+            return None
+        query: dict[str, Any] = {} if thread_id is None else {"thread_id": str(thread_id)}
+        query |= {} if before is None else {"checkpoint_id": {"$lt": str(before)}}
+        return _Addresses(saver.checkpoint_collection, query, limit or 0)
 
     def is_damage(self, error: Exception) -> bool:
         is_about_the_call = any(name.startswith("_validate") for _, name in raised_in(error))

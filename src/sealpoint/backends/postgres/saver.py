@@ -8,8 +8,8 @@ import ormsgpack
 
 from sealpoint._langgraph import DeltaSnapshot
 from sealpoint.backends.base import Backend, reads_as_its_class_does
-from sealpoint.backends.lineage import lineage_arguments, lineage_query
 from sealpoint.backends.opaque import OpaqueSerde, Wrapped, plain
+from sealpoint.backends.queries import Dialect, Query
 from sealpoint.seal.shown import survives_json
 from sealpoint.seal.stored import Address, Encoded
 
@@ -31,13 +31,15 @@ class _Serde(OpaqueSerde):
         return super().loads_typed(data)
 
 
+_DIALECT = Dialect("checkpoint_writes", "blob", "%({})s")
+
+
 @dataclass
 class _Query:
     """Runs on the saver's own connection. Gives None where it cannot be made."""
 
     saver: Any
-    sql: str
-    arguments: dict[str, object]
+    query: Query
 
     def make(self) -> Any:
         from psycopg.rows import tuple_row
@@ -46,7 +48,7 @@ class _Query:
             return None
         with self.saver._cursor() as cursor:
             cursor.row_factory = tuple_row
-            return cursor.execute(self.sql, self.arguments).fetchall()
+            return cursor.execute(*self.query).fetchall()
 
     async def amake(self) -> Any:
         from psycopg.rows import tuple_row
@@ -55,7 +57,7 @@ class _Query:
             return None
         async with self.saver._cursor() as cursor:
             cursor.row_factory = tuple_row
-            return await (await cursor.execute(self.sql, self.arguments)).fetchall()
+            return await (await cursor.execute(*self.query)).fetchall()
 
 
 class PostgresBackend(Backend):
@@ -97,13 +99,22 @@ class PostgresBackend(Backend):
     def matches(self, metadata: Mapping[str, Any], wanted: Mapping[str, Any]) -> bool:
         return _contains(metadata, wanted)
 
+    def addresses(
+        self, saver: Any, thread_id: Any, before: str | None, limit: int | None
+    ) -> _Query | None:
+        return self._query(saver, _DIALECT.addresses(thread_id, before, limit))
+
     def ancestor_writes(
         self, saver: Any, parent: Address, since: str, channels: Sequence[str]
     ) -> _Query | None:
-        if not (reads_as_its_class_does(saver, self) and hasattr(saver, "_cursor")):
-            return None
-        sql = lineage_query("checkpoint_writes", "blob", "%({})s", len(channels))
-        return _Query(saver, sql, lineage_arguments(parent, since, channels))
+        return self._query(saver, _DIALECT.ancestor_writes(parent, since, channels))
+
+    def _query(self, saver: Any, query: Query) -> _Query | None:
+        return (
+            _Query(saver, query)
+            if reads_as_its_class_does(saver, self) and hasattr(saver, "_cursor")
+            else None
+        )
 
     def is_damage(self, error: Exception) -> bool:
         return getattr(error, "sqlstate", None) in _BAD_DATA_STATES or super().is_damage(error)

@@ -6,11 +6,12 @@ from typing import Any
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointTuple
 
-from sealpoint.errors import ConfigError, SealpointError, UnknownKeyError
+from sealpoint.errors import ConfigError, SealpointError, TamperError, UnknownKeyError
 from sealpoint.seal import shown
 from sealpoint.seal.checkpoints import OpenedCheckpoint
 from sealpoint.seal.stored import Address
 from sealpoint.steps import Collect, Steps
+from sealpoint.text import is_utf8
 from sealpoint.wrappers.inner import errors_in, named_in
 from sealpoint.wrappers.refusals import log_refusal
 from sealpoint.wrappers.sealed.reading import Reader
@@ -19,6 +20,8 @@ _FIRST_PAGE, _GROWTH = 8, 4
 # Within one thread, an index makes each page cheap. Across threads, each one is a scan.
 _LARGEST_IN_A_THREAD = 256
 
+_Page = list[tuple[Address, CheckpointTuple | None]]
+"""What each row says that it is, and the row, unless it has yet to be fetched."""
 Visit = Callable[[OpenedCheckpoint, int], Steps[bool]]
 """Takes a checkpoint and the time at which its read began. Returns whether it counts."""
 
@@ -54,6 +57,11 @@ class Listing:
             and type(value) in (str, int)
             and shown.can_be_shown(value)
         }
+        self._is_by_address = (
+            self._backend.sorts_whole_rows
+            and self._asked.get("checkpoint_ns") is None
+            and not self._by_store
+        )
 
     def each(self, visit: Visit) -> Steps[None]:
         """Across threads, a bad row is logged and left out. Within one, it is raised."""
@@ -62,42 +70,55 @@ class Listing:
         size = remaining if remaining and is_all_by_store else _FIRST_PAGE
         while remaining != 0:
             began = self._reader.recall.now()
-            rows, failures = yield from self._page(before, size)
-            for row in rows:
-                if (name := _name_of(row)) not in seen and remaining != 0:
+            page = yield from self._page(before, size)
+            for claimed, row in page:
+                if (name := claimed.as_text) not in seen and remaining != 0:
                     seen.add(name)
-                    counts = yield from self._visit(row, began, bool(failures), visit)
+                    counts = yield from self._visit(claimed, row, began, visit)
                     remaining = None if remaining is None else remaining - counts
-            if len(rows) < size:
+            if len(page) < size:
                 return
-            ids = list(dict.fromkeys(named_in(row.config)[1] for row in rows))
+            ids = list(dict.fromkeys(str(claimed.checkpoint_id) for claimed, _ in page))
             # Threads may share an id, so the page may have ended among the rows of its last.
             if self._backend.lists_by_id and len(ids) > 1:
-                before, seen = ids[-2], {name for name in seen if name[2] == str(ids[-1])}
+                before, seen = ids[-2], {name for name in seen if name[2] == ids[-1]}
                 if not self._is_across_threads and size >= _LARGEST_IN_A_THREAD:
                     continue
             size *= _GROWTH
 
-    def _page(self, before: Any, size: int) -> Steps[tuple[list[Any], list[SealpointError]]]:
+    def _page(self, before: Any, size: int) -> Steps[_Page]:
+        if self._is_by_address and (page := (yield from self._addresses(before, size))) is not None:
+            return page
         inner, rows = self._reader.inner, None
         query: dict[str, Any] = {"filter": self._by_store or None, "limit": size}
-        query["before"] = (
-            {"configurable": {**self._asked, "checkpoint_id": before}} if before else None
-        )
+        if before:
+            query["before"] = {"configurable": {**self._asked, "checkpoint_id": before}}
         with inner.reading() as failures:
             where = None if self._is_across_threads else self._config
             rows = yield Collect(inner.view, "list", where, **query)
         if rows is None:
-            raise self._reader.one_error(failures)
+            # The saver cannot parse some row, and does not say which.
+            if (
+                not self._is_across_threads
+                or (page := (yield from self._addresses(before, size))) is None
+            ):
+                raise self._reader.one_error(failures)
+            self._is_by_address, self._by_store = True, {}
+            return page
         placed = {id(error) for row in rows for error in errors_in(row)} if failures else set()
         for error in failures:
             if id(error) not in placed:  # The saver has dropped that row.
                 self._refuse(error)
-        return rows, failures
+        return [(Address.of(row.config), row) for row in rows]
 
-    def _visit(self, row: CheckpointTuple, began: int, may_fail: bool, visit: Visit) -> Steps[bool]:
-        claimed = Address.of(row.config)
-        namespace = self._asked.get("checkpoint_ns")
+    def _addresses(self, before: Any, size: int) -> Steps[_Page | None]:
+        found = yield from self._reader.inner.addresses(self._asked.get("thread_id"), before, size)
+        return None if found is None else [(at, None) for at in found]
+
+    def _visit(
+        self, claimed: Address, row: CheckpointTuple | None, began: int, visit: Visit
+    ) -> Steps[bool]:
+        reader, namespace = self._reader, self._asked.get("checkpoint_ns")
         asked = Address(
             claimed.thread_id if self._is_across_threads else self._asked["thread_id"],
             claimed.namespace if namespace is None else namespace,
@@ -110,8 +131,15 @@ class Listing:
         if is_too_new or (is_another and (is_loose or claimed.as_text[:2] == asked.as_text[:2])):
             return False
         try:
-            stored = self._reader.stored(row, asked, errors_in(row) if may_fail else [])
-            opened = yield from self._reader.authenticate(self._config, stored, self._only)
+            if row is not None:
+                stored = reader.stored(row, asked, errors_in(row))
+            elif not all(type(part) is str and is_utf8(part) for part in claimed):
+                raise TamperError("A row's identifiers are not text")
+            elif (found := (yield from reader.row(self._config, asked))) is not None:
+                stored = found
+            else:
+                return False
+            opened = yield from reader.authenticate(self._config, stored, self._only)
             return self._matches(opened) and (yield from visit(opened, began))
         except SealpointError as error:
             self._refuse(error.locate(asked.thread_id, asked.checkpoint_id))
@@ -133,7 +161,3 @@ class Listing:
             raise error from None
         if not (isinstance(error, UnknownKeyError) and error.erased):  # That is no alarm.
             log_refusal(error)
-
-
-def _name_of(row: CheckpointTuple) -> tuple[str, str, str | None]:
-    return Address.of(row.config).as_text

@@ -210,10 +210,10 @@ class Reader:
         at, settled = opened.stored.at, self.settled(opened, counted_on)
         compact = yield from self.compact_values(config, opened, hosted)
         row = self.decode(opened, compact, settled.made)
-        self.recall.note_checkpoint(at, self._facts(opened, row))
+        key = opened.record and opened.record.key
+        extends = self.options.compact and hosted is None
+        self.recall.note_checkpoint(at, self._facts(opened, row), key, compact if extends else None)
         self.recall.note_read(at, settled.made, settled.attempts, began)
-        if opened.record and compact and self.options.compact and hosted is None:
-            self.recall.note_values(at, opened.record.key, compact)
         return row
 
     def reload(self, config: RunnableConfig | None, at: Address) -> Steps[CheckpointTuple | None]:

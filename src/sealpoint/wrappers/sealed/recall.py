@@ -9,22 +9,25 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from itertools import count
 from typing import Any
-from weakref import WeakKeyDictionary, ref
+from weakref import ref
 
 from sealpoint.keys.keyring import Key
 from sealpoint.seal.calls import Write, split_row_id
 from sealpoint.seal.compaction import CompactValue
 from sealpoint.seal.headers import CheckpointHeader, Trail
+from sealpoint.seal.perkey import PerKey
 from sealpoint.seal.stored import Address
 
 MOST_BYTES = 64 * 1024 * 1024
+# Each entry is more work for Python's collector, and few are of use for long.
+_MOST_ENTRIES = 4096
 # Generous estimates of what Python's own objects take.
 _ENTRY_BYTES, _ITEM_BYTES = 2000, 800
 
 _Name = tuple[str, str, str | None]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Facts:
     """What a child needs to know of a stored checkpoint. It holds no stored value."""
 
@@ -64,7 +67,11 @@ class Known:
     needed_by: tuple[Address, list[tuple[str, int]]] | None = None
     """A child that was loaded and rebuilds a `DeltaChannel` from it, and what that counts on."""
     key: "ref[Key] | None" = None
+    value_bytes: int = 0
     size: int = 0
+
+
+_NOTHING = Known()
 
 
 class Recall:
@@ -72,83 +79,88 @@ class Recall:
         self._lock = threading.Lock()
         self._known: OrderedDict[_Name, Known] = OrderedDict()
         # Plain text, so it goes when a provider forgets the key that it was sealed under.
-        self._values: WeakKeyDictionary[Key, dict[_Name, dict[str, CompactValue]]]
-        self._values = WeakKeyDictionary()
+        self._values: PerKey[_Name, dict[str, CompactValue]] = PerKey()
         self.size = 0
         self.now = count().__next__
 
     def known(self, at: Address) -> Known:
-        return self._known.get(at.as_text) or Known()
+        return self._known.get(at.as_text, _NOTHING)
 
     def ownership(self, at: Address) -> Facts | None:
         """The facts of this checkpoint, or else another of its thread, if they name a tenant."""
         facts = self.known(at).facts
-        return facts if facts and facts.tenant else self.known(_whole_thread(at.thread_id)).facts
-
-    def note_no_owner(self, thread_id: object) -> None:
-        with self._lock:
-            if (name := _whole_thread(thread_id).as_text) in self._known:
-                self._drop(name)
+        if facts and facts.tenant:
+            return facts
+        return self._known.get(_whole_thread(at.thread_id), _NOTHING).facts
 
     def compact_values(self, at: Address) -> dict[str, CompactValue] | None:
-        with self._lock:
-            return self._values_beside(self.known(at)).get(at.as_text)
+        name = at.as_text
+        return self._values_beside(self._known.get(name, _NOTHING)).get(name)
 
     def results(self, at: Address) -> list[Write]:
         with self._lock:
             return list(self.known(at).writes.values())
 
-    def note_checkpoint(self, at: Address, facts: Facts) -> None:
+    def note_checkpoint(
+        self,
+        at: Address,
+        facts: Facts,
+        key: Key | None = None,
+        values: dict[str, CompactValue] | None = None,
+    ) -> None:
+        """`values` are its compact ones, sealed under `key`, if a child is to extend them."""
+        name = at.as_text
         with self._lock:
-            self._entry(at).facts = facts
-            self._weigh(at)
+            entry = self._entry(name)
+            entry.facts = facts
+            # A run goes on from its newest checkpoint, so the parent's have served.
+            parent = self._known.get(before := (*name[:2], facts.parent)) if values else None
+            if parent and parent.key:
+                self._drop_values(before, parent)
+            size = sum(map(_bytes_of, values.values())) if values else 0
+            if key and values and size < MOST_BYTES // 2:
+                self._drop_values(name, entry)
+                self._values.of(key)[name] = values
+                entry.key, entry.value_bytes = ref(key), size
+            self._weigh(name, entry)
             if facts.tenant is not None:
-                self._entry(whole := _whole_thread(at.thread_id)).facts = facts
-                self._weigh(whole)
+                (entry := self._entry(name := _whole_thread(at.thread_id))).facts = facts
+                self._weigh(name, entry)
 
-    def note_values(self, at: Address, key: Key, values: dict[str, CompactValue]) -> None:
-        """A run goes on from its newest checkpoint, so those of the parent are dropped."""
+    def note_no_owner(self, thread_id: object) -> None:
         with self._lock:
-            entry = self._entry(at)
-            parent = at.at(entry.facts.parent if entry.facts else None)
-            for each in (parent, at):
-                if self._values_beside(self.known(each)).pop(each.as_text, None) is not None:
-                    self._weigh(each)
-            if sum(len(value.data) for value in values.values()) < MOST_BYTES // 2:
-                self._entry(at).key = ref(key)
-                self._values.setdefault(key, {})[at.as_text] = values
-            self._weigh(at)
+            if (name := _whole_thread(thread_id)) in self._known:
+                self._drop(name)
 
     def note_read(
         self, at: Address, made: list[Write], attempts: dict[str, int], began: int
     ) -> None:
         """The store is right about what it held when the read `began`."""
         with self._lock:
-            entry = self._entry(at)
-            later = {name: write for name, write in entry.writes.items() if write.content > began}
+            entry = self._entry(name := at.as_text)
+            later = {slot: write for slot, write in entry.writes.items() if write.content > began}
             entry.writes = _results(made, began) | later
             entry.has_unsealed_writes = not all(write.header for write in made)
             entry.attempts = attempts
-            self._weigh(at)
+            self._weigh(name, entry)
 
     def note_call(self, at: Address, writes: list[Write]) -> None:
         with self._lock:
-            entry, results = self._entry(at), _results(writes, self.now())
-            task_id, attempt = split_row_id(writes[0].row_id)
-            if attempt:
+            entry, row_id = self._entry(name := at.as_text), writes[0].row_id
+            if entry.attempts and split_row_id(row_id)[1]:
                 entry.writes = {
-                    name: write
-                    for name, write in entry.writes.items()
-                    if write.task_id != task_id or write.row_id == writes[0].row_id
+                    slot: write
+                    for slot, write in entry.writes.items()
+                    if write.task_id != writes[0].task_id or write.row_id == row_id
                 }
-            for name, write in results.items():
-                entry.writes.setdefault(name, write)  # As the store does.
-            self._weigh(at)
+            for slot, write in _results(writes, self.now()).items():
+                entry.writes.setdefault(slot, write)  # As the store does.
+            self._weigh(name, entry)
 
     def note_need(self, parent: Address, child: Address, counts_on: list[tuple[str, int]]) -> None:
         with self._lock:
-            self._entry(parent).needed_by = child, counts_on
-            self._weigh(parent)
+            (entry := self._entry(name := parent.as_text)).needed_by = child, counts_on
+            self._weigh(name, entry)
 
     def forget(self, thread_ids: Iterable[object] | None = None) -> None:
         """Forget some threads, or all."""
@@ -157,40 +169,44 @@ class Recall:
             for name in [name for name in self._known if threads is None or name[0] in threads]:
                 self._drop(name)
 
-    def _entry(self, at: Address) -> Known:
-        name = at.as_text
-        if name in self._known:
-            self._known.move_to_end(name)
-        else:
-            self._known[name] = Known()
-        return self._known[name]
+    def _entry(self, name: _Name) -> Known:
+        entry = self._known.get(name)
+        if entry is None:
+            entry = self._known[name] = Known()
+        self._known.move_to_end(name)
+        return entry
 
     def _values_beside(self, entry: Known) -> dict[_Name, dict[str, CompactValue]]:
         key = entry.key and entry.key()
-        return self._values.get(key, {}) if key else {}
+        return self._values.of(key) if key else {}
 
-    def _weigh(self, at: Address) -> None:
-        name = at.as_text
-        entry = self._known[name]
-        items = len(entry.writes) + len(entry.attempts) + len(name[0] + name[1]) // _ITEM_BYTES
+    def _weigh(self, name: _Name, entry: Known) -> None:
+        items = len(entry.writes) + len(entry.attempts)
         items += len(entry.facts.versions) if entry.facts else 0
         items += len(entry.needed_by[1]) if entry.needed_by else 0
-        size = _ENTRY_BYTES + items * _ITEM_BYTES
-        for value in self._values_beside(entry).get(name, {}).values() if entry.key else ():
-            size += len(value.data) + len(value.layout.pieces) * _ITEM_BYTES
+        size = _ENTRY_BYTES + len(name[0]) + len(name[1]) + items * _ITEM_BYTES + entry.value_bytes
         self.size, entry.size = self.size + size - entry.size, size
-        while self.size > MOST_BYTES:
+        while self.size > MOST_BYTES or len(self._known) > _MOST_ENTRIES:
             self._drop(next(iter(self._known)))
+
+    def _drop_values(self, name: _Name, entry: Known) -> None:
+        self._values_beside(entry).pop(name, None)
+        self.size, entry.size = self.size - entry.value_bytes, entry.size - entry.value_bytes
+        entry.key, entry.value_bytes = None, 0
 
     def _drop(self, name: _Name) -> None:
         entry = self._known.pop(name)
-        self._values_beside(entry).pop(name, None)
+        self._drop_values(name, entry)
         self.size -= entry.size
 
 
-def _whole_thread(thread_id: object) -> Address:
-    """No checkpoint has this address, so what is known of the thread is kept under it."""
-    return Address(thread_id, "\0", None)
+def _bytes_of(value: CompactValue) -> int:
+    return len(value.data) + len(value.layout.pieces) * _ITEM_BYTES
+
+
+def _whole_thread(thread_id: object) -> _Name:
+    """No checkpoint has this name, so what is known of the thread is kept under it."""
+    return str(thread_id), "\0", None
 
 
 def _results(writes: list[Write], time: int) -> dict[tuple[str, int], Write]:

@@ -68,7 +68,8 @@ class Writer:
             yield from self._recall_parent(config, parent)
         sealer = RowSealer(self._reader.sealer, key, at, self._options.compress)
         placed = self._placed(sealer, parent, checkpoint, new_versions)
-        metadata = {k: v for k, v in metadata.items() if k not in backend.dropped_metadata}
+        for name in backend.dropped_metadata:
+            metadata.pop(name, None)
         header = CheckpointHeader(
             parent=parent.checkpoint_id,
             metadata=self._encoded(metadata, backend.json_metadata),
@@ -90,9 +91,8 @@ class Writer:
         record = self._sized(sealer.checkpoint(header, encoded, readable, outline))
         sealed = StoredCheckpoint(at, parent.checkpoint_id, record, readable, outline, placed.cells)
         stored = yield from self.store(config, sealed, placed.fresh)
-        self._recall.note_checkpoint(at, facts_of(header, versions, outline, key, key.tenant))
-        if self._options.compact:
-            self._recall.note_values(at, key, placed.compact)
+        facts = facts_of(header, versions, outline, key, key.tenant)
+        self._recall.note_checkpoint(at, facts, key, placed.compact)
         return stored
 
     def store(
