@@ -29,12 +29,12 @@ def messages_in(graph, name="t"):
 
 @pytest.mark.stores(*ALL)
 def test_each_message_is_stored_about_once_and_a_reader_needs_no_option(store, keys):
-    talk(protect(idle(store.saver()), keys=keys), 100, "whole")
+    talk(protect(idle(store.saver()), keys=keys), 150, "whole")
     whole = stored_bytes(store)
-    messages = talk(protect(idle(store.saver()), keys=keys, compact=True), 100)
+    messages = talk(protect(idle(store.saver()), keys=keys, compact=True), 150)
     assert stored_bytes(store) - whole < whole / 4
     reader = protect(idle(store.saver()), keys=keys)
-    assert messages_in(reader) == [messages[:n] for n in range(100, 0, -1)]
+    assert messages_in(reader) == [messages[:n] for n in range(150, 0, -1)]
     assert b"message-1" not in store.raw_bytes()
 
 

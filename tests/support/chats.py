@@ -44,10 +44,12 @@ def talk(graph, turns, name="t", first=0, **configurable):
 
 
 def stored_bytes(store):
+    """Without the writes, each of which is here the whole list."""
     if not hasattr(store, "rows"):
         saver = store.saver()
         return sum(len(data) for _, data in saver.blobs.values()) + len(repr(saver.storage)) // 3
-    cells = (cell for rows in store.snapshot().values() for row in rows for cell in row.values())
+    tables = (store.rows(table) for table in store.tables if table != "writes")
+    cells = (cell for rows in tables for row in rows for cell in row.values())
     return sum(len(cell if type(cell) is bytes else str(cell)) for cell in cells)
 
 

@@ -167,7 +167,12 @@ class Backend:
         """Whether a saver's failure is about a stored row, and not about its call or connection."""
         if not isinstance(error, _PARSING_ERRORS):
             return False
-        modules = [module for module, _ in raised_in(error) if not module.startswith(json.__name__)]
+        # A parser, or a lookup in a config, fails on behalf of whoever called it.
+        modules = [
+            module
+            for module, function in raised_in(error)
+            if not module.startswith(json.__name__) and function != "__missing__"
+        ]
         return bool(modules) and modules[-1].startswith(_PARSERS)
 
 

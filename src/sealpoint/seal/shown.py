@@ -27,7 +27,7 @@ def survives_json(value: object) -> bool:
     if type(value) is str:
         return "\0" not in value and is_utf8(value)
     if type(value) is float:
-        # JSONB has no NaN and no negative zero, and prints 1e+16 as an integer.
+        # Such a column has no NaN and no negative zero, and prints 1e+16 as an integer.
         return abs(value) < 1e16 and (value != 0 or math.copysign(1, value) > 0)
     if type(value) is int:
         return value.bit_length() < 10_000  # Python parses only so many digits.

@@ -52,48 +52,48 @@ class PlainOperations:
     def search(self, config: RunnableConfig | None, query: dict[str, Any]) -> Steps[None]:
         """Across threads, a bad row is logged and left out. Within one, it is raised."""
         is_across_threads = named_in(config)[0] is None
-        rows, seen = Reading(self.inner.view, "list", config, **query), set[Any]()
+        rows, passed = Reading(self.inner.view, "list", config, **query), dict[Address, bool]()
         while True:
             row = None
             with self.inner.reading() as failures:
                 row = yield rows
-            if row is None and failures and is_across_threads:
-                return (yield from self._go_on(query, seen, failures))
+            if row is None:
+                break
             try:
                 self._check(row, failures)
             except SealpointError as error:
                 if not is_across_threads:
                     raise
                 log_refusal(error)
+                passed[Address.of(row.config)] = False
             else:
-                if row is None:
-                    return None
+                if is_across_threads:
+                    passed[Address.of(row.config)] = True
                 yield Emit(row)
-            if row and is_across_threads:
-                seen.add(Address.of(row.config))
+        # The saver has stopped at a row that it cannot parse, or has counted a bad one.
+        is_short = failures or (len(passed) == query.get("limit") and not all(passed.values()))
+        before = named_in(query.get("before"))[1]
+        goes_on = is_short and is_across_threads
+        if goes_on and (addresses := (yield from self.inner.addresses(None, before, None))):
+            return (yield from self._go_on(query, addresses, passed))
+        return self._check(None, failures)
 
     def _go_on(
-        self,
-        query: dict[str, Any],
-        seen: set[Address],
-        failures: list[SealpointError],
+        self, query: dict[str, Any], addresses: list[Address], passed: dict[Address, bool]
     ) -> Steps[None]:
-        """The saver's listing has ended at a row that it cannot parse. Fetch each of the rest."""
-        addresses = yield from self.inner.addresses(None, named_in(query.get("before"))[1], None)
-        if addresses is None:
-            return self._check(None, failures)
+        """Fetch the rest of a listing row by row."""
+        listed = sum(passed.values())
         for at in addresses:
-            if query.get("limit") is not None and 0 <= query["limit"] <= len(seen):
-                break
+            if listed == query.get("limit"):
+                return
             try:
-                row = None if at in seen else (yield from self.get_tuple(at.config))
+                row = None if at in passed else (yield from self.get_tuple(at.config))
             except SealpointError as error:
                 log_refusal(error.locate(at.thread_id, at.checkpoint_id))
                 continue
             if row and self.inner.backend.matches(row.metadata, query.get("filter") or {}):
-                seen.add(at)
+                listed += 1
                 yield Emit(row)
-        return None
 
     def _check(self, row: CheckpointTuple | None, failures: list[SealpointError]) -> None:
         try:

@@ -131,11 +131,12 @@ class SaverWrapper(BaseCheckpointSaver[Any], Wrapper):
         return self._guarded(config, self._operations.search(config, query))
 
     def _saving(
-        self, config: RunnableConfig, steps: Steps[T], task_id: str = "", writes: Any = ()
+        self, config: RunnableConfig, steps: Steps[T], values: Any, task_id: str = ""
     ) -> Steps[T]:
         try:
-            result = yield from self._guarded(config, steps)
-            pauses.raise_kept(task_id, writes)
+            with self.serializer.storing(values):
+                result = yield from self._guarded(config, steps)
+            pauses.raise_kept(task_id, values)
             self._operations.writing.warn_of_unlisted()
         except pauses.FAILURES as error:
             pauses.keep(config, error)
@@ -146,7 +147,11 @@ class SaverWrapper(BaseCheckpointSaver[Any], Wrapper):
         self, config: RunnableConfig, checkpoint: Any, metadata: Any, new_versions: Any
     ) -> Steps[RunnableConfig]:
         try:
-            metadata = _as_stock_returns(metadata)
+            values = self._operations.writing.as_declared(checkpoint["channel_values"])
+            checkpoint, metadata = (
+                {**checkpoint, "channel_values": values},
+                _as_stock_returns(metadata),
+            )
             return (yield from self._operations.put(config, checkpoint, metadata, new_versions))
         except SealpointError as error:
             raise error.locate(checkpoint_id=checkpoint["id"]) from None
@@ -190,7 +195,8 @@ class SaverWrapper(BaseCheckpointSaver[Any], Wrapper):
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
-        return run(self._saving(config, self._put(config, checkpoint, metadata, new_versions)))
+        steps = self._put(config, checkpoint, metadata, new_versions)
+        return run(self._saving(config, steps, checkpoint["channel_values"].items()))
 
     async def aput(
         self,
@@ -200,7 +206,7 @@ class SaverWrapper(BaseCheckpointSaver[Any], Wrapper):
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
         steps = self._put(config, checkpoint, metadata, new_versions)
-        return await arun(self._saving(config, steps))
+        return await arun(self._saving(config, steps, checkpoint["channel_values"].items()))
 
     def put_writes(
         self,
@@ -210,7 +216,7 @@ class SaverWrapper(BaseCheckpointSaver[Any], Wrapper):
         task_path: str = "",
     ) -> None:
         steps = self._operations.put_writes(config, writes, task_id, task_path)
-        run(self._saving(config, steps, task_id, writes))
+        run(self._saving(config, steps, writes, task_id))
 
     async def aput_writes(
         self,
@@ -220,7 +226,7 @@ class SaverWrapper(BaseCheckpointSaver[Any], Wrapper):
         task_path: str = "",
     ) -> None:
         steps = self._operations.put_writes(config, writes, task_id, task_path)
-        await arun(self._saving(config, steps, task_id, writes))
+        await arun(self._saving(config, steps, writes, task_id))
 
     def delete_thread(self, thread_id: str) -> None:
         run(self._operations.delete_thread(thread_id))
