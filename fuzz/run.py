@@ -13,7 +13,7 @@ from pathlib import Path
 import atheris
 
 ROOT = Path(__file__).parents[1]
-NAMES = ("msgpack", "json", "sealed", "scanner", "keyring")
+NAMES = ("msgpack", "json", "sealed", "headers", "scanner", "keyring")
 
 
 def fuzz(name, seconds):

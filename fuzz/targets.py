@@ -3,7 +3,6 @@ and no other may come out. Nothing may be imported, and no unlisted class may be
 """
 
 import logging
-import os
 import sqlite3
 import sys
 import tempfile
@@ -13,16 +12,12 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-import ormsgpack
-import zstandard
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer as Stock
 
-from sealpoint import Keyring, Limits, SealpointError
-from sealpoint.seal import places
-from sealpoint.seal.sealer import Contents, Sealer
+from sealpoint import Keyring, SealpointError
 
 import refund_app
-from fuzz import mutations
+from fuzz import mutations, sealed
 from fuzz.scanner import scan_rows
 from tests.support.graphs import DATA, Canary, strict
 from tests.support.keys import fake_kms
@@ -30,10 +25,7 @@ from tests.support.values import CLASSES, cases
 
 ALLOWED = [*CLASSES, refund_app.Customer, refund_app.Address, refund_app.Refund, refund_app.Reason]
 SERIALIZERS = [strict(*ALLOWED), strict(*ALLOWED, on_blocked="data")]
-LIMITS = Limits(max_decompressed_bytes=2**20)
 KEYS = Keyring.generate()
-SEALER = Sealer(KEYS, compress=True, limits=LIMITS)
-PLACE = places.of_value("thread", "", "channel", 1)
 
 
 def msgpack_seeds():
@@ -62,26 +54,6 @@ def decode(tag):
     return run
 
 
-def sealed_seeds():
-    contents = Contents("msgpack", b"\xa1a" * 200, {"slot": 0})
-    header = ormsgpack.packb({"tag": "null"})
-    plain = len(header).to_bytes(4) + header
-    return [SEALER.seal(PLACE, contents), plain, zstandard.compress(plain + bytes(999))]
-
-
-def open_sealed(data):
-    """As a record, and as the plain text of an authentic one, to get past the cipher."""
-    records = [data]
-    for encoding in 0, 1:
-        prefix, nonce = bytes((1, encoding)) + bytes.fromhex(KEYS.writing.id), os.urandom(12)
-        cipher = SEALER._cipher(KEYS.writing.id, PLACE.scope)
-        associated = b"sealpoint/1" + prefix + PLACE.address
-        records.append(prefix + nonce + cipher.encrypt(nonce, data, associated))
-    for record in records:
-        with suppress(SealpointError):
-            SEALER.open(PLACE, record)
-
-
 def parse_keyring(data):
     # A mutated URI must not send a real client anywhere.
     with fake_kms(fuzz=bytes(32)), suppress(SealpointError):
@@ -104,7 +76,8 @@ class Target(NamedTuple):
 TARGETS = {
     "msgpack": Target(decode("msgpack"), msgpack_seeds, mutations.of_msgpack),
     "json": Target(decode("json"), json_seeds, mutations.of_json),
-    "sealed": Target(open_sealed, sealed_seeds, mutations.of_bytes),
+    "sealed": Target(sealed.open_record, sealed.record_seeds, mutations.of_bytes),
+    "headers": Target(sealed.judge_header, sealed.header_seeds, mutations.of_msgpack),
     "scanner": Target(scan_rows, lambda: msgpack_seeds() + json_seeds(), mutations.of_either),
     "keyring": Target(parse_keyring, keyring_seeds, mutations.of_json),
 }

@@ -55,11 +55,11 @@ def test_no_imports_run_in_a_circle():
 
 @pytest.mark.parametrize("database", ["postgres|psycopg|jsonb", "sqlite", "mongo", "redis|valkey"])
 def test_only_the_backends_name_a_database(database):
-    """Examples in a command's help may, and so may the demo, which is an application."""
+    """So may the demo, an application, and `suspicion`, which knows the rows of queries."""
     naming = [
         module
         for module, path in MODULES.items()
-        if not module.startswith(("backends", "demo"))
+        if not module.startswith(("backends", "demo", "policy.suspicion"))
         and re.search(database, path.read_text().replace("checkpoints.sqlite", ""), re.IGNORECASE)
     ]
     assert naming == []

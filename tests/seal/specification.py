@@ -26,9 +26,27 @@ def scope_and_address(kind, parts):
     return joined("thread", parts[0]), joined(kind, *parts)
 
 
-def seal(secret, nonce, kind, parts, plain, encoding=0):
+def seal(secret, nonce, kind, parts, plain, encoding=0, version=1):
     scope, address = scope_and_address(kind, parts)
     info = b"sealpoint/1 subkey" + hashlib.sha256(scope).digest()
-    prefix = bytes([1, encoding]) + key_id(secret)
+    prefix = bytes([version, encoding]) + key_id(secret)
     cipher = AESGCM(HKDF(SHA256(), 32, None, info).derive(secret))
     return prefix + nonce + cipher.encrypt(nonce, plain, b"sealpoint/1" + prefix + address)
+
+
+def segment_name(segment):
+    return hashlib.sha256(segment).digest()[:16]
+
+
+def assemble(layout, segments):
+    head, named, pieces = layout
+    by_name = {segment_name(segment): segment for segment in segments}
+    return head + b"".join(by_name[named[n][0]][start:stop] for n, start, stop in pieces)
+
+
+def trail_digest(line):
+    """`line` has checkpoint ids from the oldest on, each with its writes' row ids and slots."""
+    digest = b""
+    for checkpoint_id, writes in line:
+        digest = hashlib.sha256(ormsgpack.packb([digest, checkpoint_id, writes])).digest()[:16]
+    return digest

@@ -202,7 +202,7 @@ def laid_out(values):
     for value in values:
         data = ormsgpack.packb(value)
         old, made = compaction.compacted(data, old, None)
-        held |= made
+        held.update(made)
         assert segments.assemble(old.layout, lambda n, _: held[n], DEFAULT_LIMITS) == old[1:]
         assert old.data == data
         yield old, sum(map(len, made.values()))

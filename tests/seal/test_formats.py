@@ -8,14 +8,19 @@ from pathlib import Path
 
 import ormsgpack
 import pytest
+from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command
 
-from sealpoint import Keyring, TamperError, protect
-from sealpoint.seal import places
-from sealpoint.seal.sealer import Contents, Sealer
+from sealpoint import Keyring, RollbackError, SealpointError, TamperError, protect, verify
+from sealpoint.seal import places, segments, trails
+from sealpoint.seal.calls import Write
+from sealpoint.seal.headers import CacheHeader, CheckpointHeader, Header, WriteHeader
+from sealpoint.seal.record import Sealer
+from sealpoint.seal.stored import Encoded
 
 from tests.seal import specification
 from tests.support import fixtures
+from tests.support.chats import Journal, idle, message
 from tests.support.graphs import DATA, strict
 from tests.support.shop import shop
 from tests.support.stores import MongoDB, Postgres, thread
@@ -25,7 +30,9 @@ from tests.support.values import CLASSES, cases, exactly
 FOLDERS = [*DATA.glob("format-*"), *map(Path, os.environ.get("MORE_FIXTURES", "").split())]
 VECTORS = json.loads((DATA / "format-1" / "vectors.json").read_text())
 SECRET = base64.b64decode(VECTORS["keyring"]["keys"][0]["secret"])
-SEALER = Sealer(Keyring.parse(json.dumps(VECTORS["keyring"])))
+KEYS = Keyring.parse(json.dumps(VECTORS["keyring"]))
+SEALER = Sealer(KEYS)
+HEADERS = {"checkpoint": CheckpointHeader, "write": WriteHeader, "cache": CacheHeader}
 PLACES = {
     "checkpoint": places.of_checkpoint,
     "value": places.of_value,
@@ -41,14 +48,53 @@ def test_stored_values_load(folder):
         assert exactly(expected[name], strict(*CLASSES).loads_typed(tuple(stored))), name
 
 
-@pytest.mark.stores("sqlite", "postgres", "mongodb")
-@pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
-def test_stored_threads_resume(store, folder):
+def restored(store, folder):
     if isinstance(store, Postgres | MongoDB):
         store.restore(fixtures.load(folder / f"{type(store).__name__.lower()}.json"))
     else:
         shutil.copy(folder / "store.sqlite", store.path)
-    keys = Keyring.load(folder / "keys.json")
+    return Keyring.load(folder / "keys.json")
+
+
+@pytest.mark.stores("sqlite", "postgres", "mongodb")
+@pytest.mark.parametrize(
+    "folder", [each for each in FOLDERS if each.name != "format-1"], ids=lambda folder: folder.name
+)
+def test_stored_long_threads_go_on(store, folder):
+    keys, witness = restored(store, folder), InMemoryStore()
+    for namespace, key, value in fixtures.load(folder / "witnesses.json")[
+        type(store).__name__.lower()
+    ]:
+        witness.put(tuple(namespace), key, value)
+    assert verify(store.location, keys).clean
+    graph = protect(idle(store.saver()), keys=keys, compact=True, witness=witness)
+    messages = list(map(message, range(7)))
+    history = [state.values["messages"] for state in graph.get_state_history(thread("compact"))]
+    assert history == [messages[1:], *(messages[:n] for n in range(7, 0, -1))]
+    store.saver().delete_thread("compact")
+    with pytest.raises(RollbackError):
+        graph.get_state(thread("compact"))
+    graph = protect(idle(store.saver(), Journal), keys=keys)
+    assert graph.invoke({"log": [3]}, thread("vouched")) == {"log": [0, 1, 2, 3]}
+
+
+@pytest.mark.stores("sqlite", "postgres", "mongodb")
+def test_a_thread_of_format_1_is_vouched_for_from_its_next_step_on(store):
+    keys = restored(store, DATA / "format-1")
+    graph = protect(shop(store.saver()), keys=keys, compact=True)
+    graph.invoke(Command(resume=True), thread("sealed"))
+    assert verify(store.location, keys).clean
+    rows = store.rows("writes")
+    last = [row for row in rows if (row["thread_id"], row["channel"]) == ("sealed", "ledger")][-1]
+    store.replace_rows("writes", [row for row in rows if row["task_id"] != last["task_id"]])
+    with pytest.raises(TamperError, match="DeltaChannel"):
+        graph.get_state(thread("sealed"))
+
+
+@pytest.mark.stores("sqlite", "postgres", "mongodb")
+@pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
+def test_stored_threads_resume(store, folder):
+    keys = restored(store, folder)
     for name in "protected", "sealed", "compressed":
         graph = protect(shop(store.saver()), keys=None if name == "protected" else keys)
         assert graph.get_state(thread(name)).metadata["api_key"] == "sk-live-key"
@@ -68,19 +114,67 @@ def test_valid_vectors(vector, monkeypatch):
     assert specification.seal(SECRET, nonce, kind, parts, plain, record[1]) == record
     if "metadata" in facts:
         facts["metadata"] = [facts["metadata"][0], facts["metadata"][1].encode()]
-    contents = Contents(facts.pop("tag"), bytes.fromhex(vector["body"]), facts)
-    assert SEALER.open(PLACES[kind](*parts), record) == contents
+    opened = SEALER.open(place := PLACES[kind](*parts), record, HEADERS.get(kind, Header))
+    assert opened.body == (facts["tag"], bytes.fromhex(vector["body"]))
+    assert ormsgpack.unpackb(ormsgpack.packb(opened.header.stored(opened.body.tag))) == facts
     if not record[1]:
         monkeypatch.setattr(os, "urandom", lambda _: nonce)
-        assert SEALER.seal(PLACES[kind](*parts), contents) == record
+        assert SEALER.seal(KEYS.writing, place, opened.header, opened.body).data == record
 
 
 @pytest.mark.parametrize("vector", VECTORS["invalid"], ids=lambda vector: vector["name"])
 def test_invalid_vectors(vector):
     with pytest.raises(TamperError):
-        SEALER.open(PLACES[vector["kind"]](*vector["place"]), bytes.fromhex(vector["record"]))
+        place = PLACES[vector["kind"]](*vector["place"])
+        SEALER.open(place, bytes.fromhex(vector["record"]), HEADERS.get(vector["kind"], Header))
+
+
+COMPACT = fixtures.load(DATA / "format-2" / "vectors.json")
+
+
+def value_in(vector):
+    place = places.of_checkpoint(*COMPACT["place"])
+    header = SEALER.open(place, vector["record"], CheckpointHeader).header
+    held = {name: segment for name, segment in vector["hosted"]} | header.segments
+    return segments.assemble(header.compact["log"], lambda n, _: held.get(n), SEALER.limits)[0]
+
+
+@pytest.mark.parametrize("vector", COMPACT["valid"], ids=lambda vector: vector["name"])
+def test_valid_compact_vectors(vector):
+    arguments = SECRET, vector["nonce"], "checkpoint", COMPACT["place"], vector["plaintext"]
+    assert specification.seal(*arguments, version=2) == vector["record"]
+    assert ormsgpack.unpackb(value_in(vector)) == vector["value"]
+    header = ormsgpack.unpackb(vector["plaintext"][4:], option=ormsgpack.OPT_NON_STR_KEYS)
+    held = [*header.get("segments", {}).values(), *(segment for _, segment in vector["hosted"])]
+    assert specification.assemble(header["compact"]["log"], held) == value_in(vector)
+
+
+@pytest.mark.parametrize("vector", COMPACT["invalid"], ids=lambda vector: vector["name"])
+def test_invalid_compact_vectors(vector):
+    with pytest.raises(SealpointError) as caught:
+        value_in(vector)
+    assert type(caught.value).__name__ == vector["error"]
+
+
+def test_the_trail_vector():
+    line, trail = COMPACT["trail"]["line"], trails.begun_at("c1", is_seeded=False)
+    for checkpoint_id, slots in line:
+        headers = [(row, WriteHeader(slot=slot, call=[], path="")) for row, slot in slots]
+        trail = trails.extended(
+            trail, checkpoint_id, [Write(r, "log", h, None) for r, h in headers]
+        )
+    assert trail.digest == specification.trail_digest(line) == COMPACT["trail"]["digest"]
 
 
 def test_nonces_are_not_reused():
-    place, contents = places.of_value("t", "", "c", 1), Contents("msgpack", ormsgpack.packb(1), {})
-    assert len({SEALER.seal(place, contents)[10:22] for _ in range(100)}) == 100
+    arguments = KEYS.writing, places.of_value("t", "", "c", 1), Header(), Encoded("null", b"")
+    assert len({SEALER.seal(*arguments).data[10:22] for _ in range(100)}) == 100
+
+
+def test_a_header_keeps_the_keys_of_a_later_release():
+    place, header = places.of_value("t", "", "c", 1), Header.model_validate({"later": [1]})
+    record = SEALER.seal(KEYS.writing, place, header, Encoded("null", b""))
+    assert SEALER.open(place, record.data, Header).header.stored("null") == {
+        "tag": "null",
+        "later": [1],
+    }

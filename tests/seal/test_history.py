@@ -1,4 +1,4 @@
-"""A checkpoint vouches for the `DeltaChannel` writes that it counts on. A part of a call is none."""
+"""A checkpoint vouches for the `DeltaChannel` writes that it counts on. Half a call is none."""
 
 import itertools
 from typing import TypedDict

@@ -175,9 +175,8 @@ def test_a_store_cannot_answer_with_another_threads_rows(store, keys):
         "SELECT sql FROM sqlite_master WHERE name = 'checkpoints'"
     ).fetchone()
     schema = schema.replace("thread_id TEXT", "thread_id TEXT COLLATE NOCASE", 1)
-    saver.conn.executescript(
-        f"ALTER TABLE checkpoints RENAME TO old; {schema}; INSERT INTO checkpoints SELECT * FROM old"
-    )
+    refill = "INSERT INTO checkpoints SELECT * FROM old"
+    saver.conn.executescript(f"ALTER TABLE checkpoints RENAME TO old; {schema}; {refill}")
     before, config = store.snapshot(), thread("BOB")
     for call in graph.get_state, graph.get_state_history, graph.checkpointer.list:
         with pytest.raises(TamperError):

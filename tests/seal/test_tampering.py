@@ -241,7 +241,7 @@ def channel_value_missing(rows):
 @pytest.mark.stores("postgres")
 @pytest.mark.parametrize("edit", [version_dropped, version_set_back, channel_value_missing])
 def test_edit_of_values_that_are_stored_apart_is_refused(store, keys, graph, edit):
-    """Elsewhere the version table and the values are inside the record, out of the store's reach."""
+    """Elsewhere the version table and the values are inside the record, out of reach."""
     test_edit_is_refused(store, keys, graph, edit)
 
 

@@ -10,9 +10,12 @@ from pathlib import Path
 
 sys.path.append(str(Path(__file__).parents[1] / "data"))
 
+from langgraph.store.memory import InMemoryStore
+
 from sealpoint import Keyring, protect
 
 from tests.support import servers, stores
+from tests.support.chats import Journal, idle, talk
 from tests.support.graphs import strict
 from tests.support.shop import pause, shop
 from tests.support.values import CLASSES, cases
@@ -32,6 +35,16 @@ def load(path):
     return json.loads(path.read_text(), object_hook=as_bytes)
 
 
+def fill_long(store, keys, witness):
+    """What sealed format 2 and the later header keys store."""
+    graph = protect(idle(store.saver()), keys=keys, compact=True, witness=witness)
+    messages = talk(graph, 7, "compact")
+    graph.update_state(stores.thread("compact"), {"messages": messages[1:]}, as_node="n")
+    graph = protect(idle(store.saver(), Journal), keys=keys, trust_sealed=True)
+    for n in range(3):
+        graph.invoke({"log": [n]}, stores.thread("vouched"))
+
+
 def fill(store, keys):
     pause(protect(shop(store.saver())), "protected")
     pause(protect(shop(store.saver()), keys=keys, searchable=["user"]), "sealed")
@@ -44,15 +57,23 @@ def write(folder):
     for value in cases().values():
         serde.dumps_typed(value)  # The second write of a class takes the quick way.
     dump(folder / "values.json", {name: serde.dumps_typed(v) for name, v in cases().items()})
-    fill(sqlite := stores.Sqlite(folder / "store.sqlite"), keys)
-    sqlite.close()
+    witnesses = {}
+
+    def filled(store):
+        fill(store, keys)
+        fill_long(store, keys, witness := InMemoryStore())
+        items = [[item.namespace, item.key, item.value] for item in witness.search(())]
+        witnesses[type(store).__name__.lower()] = items
+        return store
+
+    filled(stores.Sqlite(folder / "store.sqlite")).close()
     with servers.postgres_server() as server:
-        fill(postgres := stores.Postgres(servers.new_postgres_store(server)), keys)
+        postgres = filled(stores.Postgres(servers.new_postgres_store(server)))
         dump(folder / "postgres.json", postgres.snapshot())
         postgres.close()
     with servers.mongodb_server() as client:
-        fill(mongodb := stores.MongoDB(client), keys)
-        dump(folder / "mongodb.json", mongodb.snapshot())
+        dump(folder / "mongodb.json", filled(stores.MongoDB(client)).snapshot())
+    dump(folder / "witnesses.json", witnesses)
 
 
 if __name__ == "__main__":

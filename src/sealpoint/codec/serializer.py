@@ -203,7 +203,7 @@ class JsonPlusSerializer(jsonplus.JsonPlusSerializer):
         if tag == "msgpack" and type(stored) is bytes and not self.settings.hook:
             return self._decode(tag, stored)
         if stored is None and tag in ("null", "bytes", "bytearray"):
-            stored = b""  # Some SQLite builds store an empty blob as NULL.
+            stored = b""  # A database may store an empty blob as NULL.
         if not isinstance(stored, bytes | bytearray | memoryview):
             raise CorruptDataError("A stored record is not bytes")
         if len(stored := bytes(stored)) > self.settings.limits.max_bytes:

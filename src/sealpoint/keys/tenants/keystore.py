@@ -23,8 +23,7 @@ class KeyStore:
         if not isinstance(store, BaseStore):
             raise ConfigError(
                 f"key_store must be a LangGraph BaseStore, not a {type(store).__name__}",
-                "Give an open store, such as the one that `with PostgresStore.from_conn_string` "
-                "yields.",
+                "Give an open store: a store's from_conn_string() has to be entered with `with`.",
             )
         # Some stores apply their default even to an item that was put with no TTL.
         if (store.ttl_config or {}).get("default_ttl"):

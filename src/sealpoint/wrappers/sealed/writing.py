@@ -64,10 +64,14 @@ class Writer:
             )
         at, backend = parent.at(checkpoint["id"]), self._backend
         replayed = trails.replayed(metadata, versions, values)
+        old: dict[str, CompactValue] = {}
         if parent.checkpoint_id and (replayed or self._options.compact):
-            yield from self._recall_parent(config, parent)
+            # Without its parent a child stands alone, which is better than losing the child too.
+            with suppress(SealpointError):
+                old = yield from self._recall_parent(config, parent)
         sealer = RowSealer(self._reader.sealer, key, at, self._options.compress)
-        placed = self._placed(sealer, parent, checkpoint, new_versions)
+        before = self._recall.known(parent).facts or _UNKNOWN
+        placed = self._placed(sealer, before, old, checkpoint, new_versions)
         for name in backend.dropped_metadata:
             metadata.pop(name, None)
         header = CheckpointHeader(
@@ -103,24 +107,33 @@ class Writer:
         yield self._inner.call("put", where, checkpoint, sealed.metadata, new_versions)
         return sealed.at.config
 
-    def _recall_parent(self, config: RunnableConfig | None, parent: Address) -> Steps[None]:
+    def _recall_parent(
+        self, config: RunnableConfig | None, parent: Address
+    ) -> Steps[dict[str, CompactValue]]:
+        """Read what is not remembered of the parent. Returns the values that a child may extend."""
+        if self._recall.known(parent).facts is None:
+            yield from self._reader.reload(config, parent)
         facts = self._recall.known(parent).facts
-        needs_values = facts and facts.is_compact and self._options.compact
-        if facts is None or (needs_values and self._recall.compact_values(parent) is None):
-            # Without it the child stands alone, which is better than losing the child too.
-            with suppress(SealpointError):
-                yield from self._reader.reload(config, parent)
+        if not (self._options.compact and facts and facts.is_compact):
+            return {}
+        if values := self._recall.compact_values(parent):
+            return values
+        opened = yield from self._reader.fetch(config, parent)
+        return (yield from self._reader.compact_values(config, opened)) if opened else {}
 
     def _placed(
-        self, sealer: RowSealer, parent: Address, checkpoint: Any, new_versions: Collection[str]
+        self,
+        sealer: RowSealer,
+        before: Facts,
+        old: dict[str, CompactValue],
+        checkpoint: Any,
+        new_versions: Collection[str],
     ) -> _Placement:
         backend, placed = self._backend, _Placement()
         values, versions = checkpoint["channel_values"], checkpoint["channel_versions"]
         if not (backend.values_apart or self._options.compact):
             placed.held = values
             return placed
-        before = self._recall.known(parent).facts or _UNKNOWN
-        old = (self._recall.compact_values(parent) if self._options.compact else None) or {}
 
         def is_unchanged(name: str) -> bool:
             return name not in new_versions and before.versions.get(name) == versions[name]

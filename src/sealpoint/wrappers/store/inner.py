@@ -56,7 +56,7 @@ class InnerStore:
             raise store_cannot_be_sealed(
                 self.store,
                 "there is no telling which texts its semantic index embeds",
-                "Make it without an index, or use LangGraph's SQLite or Postgres store.",
+                "Make it without an index, or use one of LangGraph's own stores.",
             )
         return bool(embedding)
 
