@@ -36,7 +36,7 @@ def describe(error: BaseException) -> str:
 
 
 def is_utf8(text: str) -> bool:
-    """False if the text holds a lone surrogate, which neither msgpack nor a JSON column can store."""
+    """False if the text holds a lone surrogate, which msgpack and JSON columns cannot store."""
     if text.isascii():
         return True
     try:

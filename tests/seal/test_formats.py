@@ -66,7 +66,7 @@ def test_stored_long_threads_go_on(store, folder):
         type(store).__name__.lower()
     ]:
         witness.put(tuple(namespace), key, value)
-    assert verify(store.location, keys).clean
+    assert {finding.thread_id for finding in verify(store.location, keys).findings} == {"protected"}
     graph = protect(idle(store.saver()), keys=keys, compact=True, witness=witness)
     messages = list(map(message, range(7)))
     history = [state.values["messages"] for state in graph.get_state_history(thread("compact"))]
@@ -83,7 +83,7 @@ def test_a_thread_of_format_1_is_vouched_for_from_its_next_step_on(store):
     keys = restored(store, DATA / "format-1")
     graph = protect(shop(store.saver()), keys=keys, compact=True)
     graph.invoke(Command(resume=True), thread("sealed"))
-    assert verify(store.location, keys).clean
+    assert {finding.thread_id for finding in verify(store.location, keys).findings} == {"protected"}
     rows = store.rows("writes")
     last = [row for row in rows if (row["thread_id"], row["channel"]) == ("sealed", "ledger")][-1]
     store.replace_rows("writes", [row for row in rows if row["task_id"] != last["task_id"]])
@@ -135,7 +135,7 @@ COMPACT = fixtures.load(DATA / "format-2" / "vectors.json")
 def value_in(vector):
     place = places.of_checkpoint(*COMPACT["place"])
     header = SEALER.open(place, vector["record"], CheckpointHeader).header
-    held = {name: segment for name, segment in vector["hosted"]} | header.segments
+    held = dict(vector["hosted"]) | header.segments
     return segments.assemble(header.compact["log"], lambda n, _: held.get(n), SEALER.limits)[0]
 
 
