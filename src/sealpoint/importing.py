@@ -10,13 +10,16 @@ from contextlib import (
     ExitStack,
     contextmanager,
 )
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sealpoint.errors import ConfigError, SealpointError
 from sealpoint.text import describe, printable
+
+if TYPE_CHECKING:
+    from anyio.from_thread import BlockingPortalProvider
 
 _MISSING = object()
 
@@ -112,9 +115,16 @@ def _called(factory: Any) -> object:
     return factory()
 
 
+@cache
+def shared_event_loop() -> "BlockingPortalProvider":
+    """One loop in another thread, while anything has entered it. A client stays on its loop."""
+    from anyio.from_thread import BlockingPortalProvider
+
+    return BlockingPortalProvider()
+
+
 def _entered(made: object, opened: ExitStack) -> object:
     # Here, to keep `--help` quick.
-    from anyio.from_thread import start_blocking_portal
     from langgraph.checkpoint.base import BaseCheckpointSaver
     from langgraph.store.base import BaseStore
 
@@ -123,8 +133,8 @@ def _entered(made: object, opened: ExitStack) -> object:
     if isinstance(made, AbstractContextManager):
         return opened.enter_context(made)
     if inspect.iscoroutine(made):
-        return opened.enter_context(start_blocking_portal()).call(lambda: made)
+        return opened.enter_context(shared_event_loop()).call(lambda: made)
     if isinstance(made, AbstractAsyncContextManager):
-        loop = opened.enter_context(start_blocking_portal())
+        loop = opened.enter_context(shared_event_loop())
         return opened.enter_context(loop.wrap_async_context_manager(made))
     return made

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
-from sealpoint.backends.database import TABLE_NAMES, Row
+from sealpoint.backends.database import TABLE_NAMES, Row, Unreached
 from sealpoint.backends.items import ItemRow
 from sealpoint.codec.survey import Status
 from sealpoint.errors import (
@@ -20,7 +20,15 @@ from sealpoint.policy.names import TypeName
 Progress: TypeAlias = Callable[[int, int], None]
 """Called with how much is done, and how much there is."""
 FindingKind: TypeAlias = Literal[
-    "pickle", "method-call", "damaged", "unsealed", "unopened", "tampered", "rollback", "no-tenant"
+    "pickle",
+    "method-call",
+    "damaged",
+    "unsealed",
+    "unopened",
+    "tampered",
+    "rollback",
+    "no-tenant",
+    "unreached",
 ]
 
 # A store in which every row is at fault must not fill memory. Each one is still counted.
@@ -175,6 +183,7 @@ _KINDS: list[tuple[type[SealpointError], FindingKind]] = [
     (RollbackError, "rollback"),
     (TamperError, "tampered"),
     (NoTenant, "no-tenant"),
+    (Unreached, "unreached"),
 ]
 
 

@@ -8,11 +8,11 @@ from langgraph.store.base import BaseStore
 
 from sealpoint.admin import items
 from sealpoint.admin.item_stores import rows_of_store
+from sealpoint.admin.opening import Location, open_database
 from sealpoint.admin.reading import claimed_record
 from sealpoint.admin.reports import Progress
 from sealpoint.admin.selection import rows_of
 from sealpoint.backends.database import Database
-from sealpoint.backends.locations import Location, open_database
 from sealpoint.errors import ConfigError, SealpointError
 from sealpoint.keys.keyring import Keyring, looks_like_tenant_key
 from sealpoint.keys.tenants.provider import TenantKeys

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from sealpoint.admin import rotation, tenants
 from sealpoint.admin.changes import Change, Conversion, LeaveThread, change_threads
 from sealpoint.admin.item_stores import Beside
+from sealpoint.admin.opening import Location, open_database
 from sealpoint.admin.reading import RowReader
 from sealpoint.admin.reports import Progress, RewriteReport
 from sealpoint.admin.scan import Scanner
@@ -14,7 +15,6 @@ from sealpoint.admin.sealing import ThreadSealer, check_fit_to_seal
 from sealpoint.admin.selection import EVERYTHING, Selection
 from sealpoint.admin.threads import JudgedThread, judge_thread
 from sealpoint.admin.unsealing import ThreadUnsealer
-from sealpoint.backends.locations import Location, open_database
 from sealpoint.codec.settings import Settings
 from sealpoint.keys.provider import KeyProvider
 from sealpoint.limits import DEFAULT_LIMITS, Limits

@@ -4,11 +4,11 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
+from sealpoint.admin.opening import Location, open_database
 from sealpoint.admin.reading import Opened, RowReader, not_a_checkpoint
 from sealpoint.admin.reports import Progress, ScanReport, TypeUse
 from sealpoint.admin.selection import EVERYTHING, Selection, rows_of
 from sealpoint.backends.database import CheckpointRow, Row
-from sealpoint.backends.locations import Location, open_database
 from sealpoint.codec import tags
 from sealpoint.codec.settings import Settings, parse_entries
 from sealpoint.codec.survey import Survey, Surveyor, Use

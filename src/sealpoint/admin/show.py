@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 from langgraph.checkpoint.serde.types import TASKS
 
+from sealpoint.admin.opening import Location, open_database
 from sealpoint.admin.reading import Opened, RowReader, not_a_checkpoint
 from sealpoint.admin.reports import Report, Unopened
 from sealpoint.admin.selection import Selection
@@ -17,7 +18,6 @@ from sealpoint.admin.threads import (
 )
 from sealpoint.admin.values import ValueFinder
 from sealpoint.backends.database import Row, key_of
-from sealpoint.backends.locations import Location, open_database
 from sealpoint.codec.inert import Node
 from sealpoint.errors import ConfigError, SealpointError
 from sealpoint.keys.provider import KeyProvider
@@ -226,5 +226,7 @@ class _ThreadReader:
 
 
 def _applied(write: calls.Write) -> tuple[str, str, int]:
+    if write.header:
+        return calls.write_order(write)
     row = write.content
     return str(row.task_path), write.task_id, row.slot if type(row.slot) is int else 0

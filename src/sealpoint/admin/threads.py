@@ -153,7 +153,7 @@ class _Judge:
         writes.stored.append(Write(row_id, str(row.channel), header, row))
         if opened is None:
             writes.failed.add(row_id)
-        elif header:
+        elif header and self._reader.database.has_write_cells:
             try:
                 calls.check_cells(header, row.slot, row.task_path)
             except TamperError:

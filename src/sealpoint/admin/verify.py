@@ -3,12 +3,12 @@
 from langgraph.store.base import BaseStore
 
 from sealpoint.admin.item_stores import Beside, NamedStore
+from sealpoint.admin.opening import Location, open_database
 from sealpoint.admin.reading import RowReader
 from sealpoint.admin.reports import Progress, VerifyReport
 from sealpoint.admin.selection import EVERYTHING, Selection, rows_of
 from sealpoint.admin.threads import JudgedThread, judge_thread
 from sealpoint.admin.witness import WitnessCheck
-from sealpoint.backends.locations import Location, open_database
 from sealpoint.keys.provider import KeyProvider, checked_provider
 from sealpoint.limits import DEFAULT_LIMITS, Limits
 

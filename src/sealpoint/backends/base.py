@@ -1,6 +1,5 @@
 """What a backend says of its savers: how they store things, and how their tuples are shaped."""
 
-import json
 import traceback
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -18,7 +17,8 @@ from sealpoint.steps import Effect
 
 # What a saver's own parsing raises on a row that it did not write.
 _PARSING_ERRORS = (LookupError, TypeError, AttributeError, RecursionError, ValueError)
-_PARSERS = ("langgraph.checkpoint.", "sealpoint.")
+_PARSERS = ("langgraph.checkpoint.", "langgraph_checkpoint_", "sealpoint.")
+_HELPERS_OF_PARSERS = ("json", "base64", "enum")
 
 
 class AncestorWrite(NamedTuple):
@@ -79,17 +79,13 @@ class Backend:
         """Whether `sealed_serde` can stand in for a serializer that is not LangGraph's."""
         return False
 
-    def sealed_serde(
-        self,
-        own: Any,
-        decrypt: Callable[[Encoded], Encoded],
-        allowlisting: SerializerProtocol | None,
-    ) -> SerializerProtocol:
-        """What stands in for the saver's `own` serializer under a seal. It builds nothing.
-
-        `allowlisting` is given if unsealed rows are accepted, for a saver that has to parse them.
-        """
+    def sealed_serde(self, own: Any, decrypt: Callable[[Encoded], Encoded]) -> SerializerProtocol:
+        """What stands in for the saver's `own` serializer under a seal. It builds nothing."""
         return OpaqueSerde(decrypt)
+
+    def outline_of(self, checkpoint: Any, row_versions: Mapping[str, Any]) -> dict[str, Any]:
+        """What stays readable of a checkpoint whose values have rows of their own."""
+        return shown.outline_of(checkpoint, row_versions)
 
     def sealed_for_saver(self, sealed: StoredCheckpoint, fresh: Collection[str]) -> tuple[Any, Any]:
         """The checkpoint and the new versions to `put`. `fresh` names the rows not yet stored."""
@@ -130,12 +126,7 @@ class Backend:
 
     def plain_for_saver(self, checkpoint: Any, new_versions: Any) -> tuple[Any, Any]:
         """An unsealed checkpoint and its new versions, such that every value stays exact."""
-        values = checkpoint["channel_values"]
-        if self.values_apart or bytearray not in map(type, values.values()):
-            return checkpoint, new_versions
-        # Inside a checkpoint, msgpack would turn a channel's bytearray into bytes.
-        kept = {k: byte_array_record(v) if type(v) is bytearray else v for k, v in values.items()}
-        return {**checkpoint, "channel_values": kept}, new_versions
+        return checkpoint if self.values_apart else with_byte_arrays_kept(checkpoint), new_versions
 
     def looks_sealed(self, checkpoint: Any) -> bool:
         """Whether a checkpoint that was read without keys is the outside of a sealed one."""
@@ -171,9 +162,18 @@ class Backend:
         modules = [
             module
             for module, function in raised_in(error)
-            if not module.startswith(json.__name__) and function != "__missing__"
+            if module.partition(".")[0] not in _HELPERS_OF_PARSERS and function != "__missing__"
         ]
         return bool(modules) and modules[-1].startswith(_PARSERS)
+
+
+def with_byte_arrays_kept(checkpoint: Any) -> Any:
+    """Inside a checkpoint, msgpack would turn a channel's bytearray into bytes."""
+    values = checkpoint["channel_values"]
+    if bytearray not in map(type, values.values()):
+        return checkpoint
+    kept = {k: byte_array_record(v) if type(v) is bytearray else v for k, v in values.items()}
+    return {**checkpoint, "channel_values": kept}
 
 
 def raised_in(error: BaseException) -> list[tuple[str, str]]:

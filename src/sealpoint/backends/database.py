@@ -10,7 +10,7 @@ from sealpoint.backends.base import Backend
 from sealpoint.backends.items import ItemRows
 from sealpoint.backends.opaque import plain
 from sealpoint.codec.tags import PLAIN_JSON, SEALED
-from sealpoint.errors import ConfigError, CorruptDataError
+from sealpoint.errors import ConfigError, CorruptDataError, SealpointError
 from sealpoint.seal import shown
 from sealpoint.seal.stored import Address, Encoded, StoredCheckpoint
 
@@ -74,12 +74,18 @@ class Busy(ConfigError):
         super().__init__(problem, "Run the command again when the store is less busy.")
 
 
+class Unreached(SealpointError):
+    """Part of a store could not be listed, and so was not looked at."""
+
+
 class Database(ABC):
     """Reading and writing need a `transaction` around them. Rows stream."""
 
     backend: Backend
     has_transactions = True
     """Without them each change counts at once, so their order has to be safe at every step."""
+    has_write_cells = True
+    """Its rows have a write's own slot and task path."""
     after_sealing = ""
     """What the operator has left to do, since `erase_old_bytes` cannot."""
 

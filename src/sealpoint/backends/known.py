@@ -15,7 +15,7 @@ def backend_of(saver: object) -> Backend:
     return next((_BY_SAVER[name] for name in names if name in _BY_SAVER), GENERIC)
 
 
-def shared_backend(savers: list[object]) -> Backend:
-    """The backend for a wrapper around these savers."""
-    found = set(map(backend_of, savers))
+def backend_around(saver: object, leaves: list[object]) -> Backend:
+    """The backend for a saver, which may be a wrapper around the `leaves`."""
+    found = {backend_of(saver)} - {GENERIC} or set(map(backend_of, leaves))
     return found.pop() if len(found) == 1 else GENERIC

@@ -53,7 +53,7 @@ def scan(
     imported = import_graph(graph) if graph else None
     with progress_bar("Scanning") as progress:
         report = scan_store(
-            location,
+            options.checkpoint_store(location),
             graph=imported,
             allow=options.allowed(allow_file),
             keys=options.optional_key_provider(keys),
@@ -139,7 +139,8 @@ def show(
     imported = import_graph(graph) if graph else None
     settings = settings_for(imported, options.allowed(allow_file), options.limits(limit))
     provider = options.optional_key_provider(keys)
-    history = read_history(location, thread, checkpoint, provider, settings.limits, last)
+    found = options.checkpoint_store(location)
+    history = read_history(found, thread, checkpoint, provider, settings.limits, last)
     view = ThreadView(Marker(settings, has_allowlist=bool(graph or allow_file)), full=full)
     for line in view.lines(thread, history):
         print(line)

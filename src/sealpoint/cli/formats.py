@@ -11,6 +11,7 @@ from urllib.parse import quote
 
 from sealpoint.admin.reports import Report, ScanReport, VerifyReport
 from sealpoint.backends.locations import label_of
+from sealpoint.cli.importing import names_object
 from sealpoint.cli.reports import verdict, where
 from sealpoint.cli.terminal import plural
 from sealpoint.policy.names import spell
@@ -41,6 +42,11 @@ _RULES = {
         "error",
         "A row has no seal, in a store that has sealed rows.",
         f"If it predates sealing, run `sealpoint seal`. Otherwise: {_LOOK}",
+    ),
+    "unreached": _Rule(
+        "warning",
+        "Part of the store could not be listed, and so was not inspected.",
+        "Make the saver's list() take a config without a thread or a namespace.",
     ),
     "unopened": _Rule(
         "warning",
@@ -86,7 +92,7 @@ def as_json(report: Report) -> str:
 
 
 def as_sarif(report: ScanReport, location: str) -> str:
-    uri = _uri(label_of(location))
+    uri = _uri(location if names_object(location) else label_of(location))
     results = [
         _result(
             "suspicious-name" if use.suspicious else "blocked-type",

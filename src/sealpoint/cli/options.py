@@ -15,8 +15,8 @@ from sealpoint.policy.names import TypeName, read_allowlist
 if TYPE_CHECKING:
     from langgraph.store.base import BaseStore
 
+    from sealpoint.admin.opening import Location
     from sealpoint.admin.selection import Selection
-    from sealpoint.backends.locations import Location
     from sealpoint.keys.provider import KeyProvider
     from sealpoint.keys.tenants.provider import TenantKeys
 
@@ -26,7 +26,8 @@ Store = Annotated[
     str | None,
     typer.Argument(
         metavar="STORE",
-        help=f"The checkpoint store: {FORMS_IN_WORDS}. Default: ${STORE_VARIABLE}.",
+        help=f"The checkpoint store: {FORMS_IN_WORDS}, or a saver as app:saver. "
+        f"Default: ${STORE_VARIABLE}.",
         show_default=False,
     ),
 ]
@@ -86,13 +87,25 @@ def store_location(given: str | None, argument: str = "STORE") -> str:
 
 
 def any_store(location: str) -> "Location | BaseStore":
-    """A `module:name` is imported. It names a long-term store."""
+    """A `module:name` is imported. It names a saver, a graph that has one, or a long-term store."""
     if not names_object(location):
         return location
+    from langgraph.checkpoint.base import BaseCheckpointSaver
     from langgraph.store.base import BaseStore
 
-    if not isinstance(found := import_object(location, "store"), BaseStore):
-        raise ConfigError(f"{location} is a {type(found).__name__}, and not a long-term store")
+    named = import_object(location, "store")
+    found = getattr(named, "checkpointer", named)
+    if not isinstance(found, BaseCheckpointSaver | BaseStore):
+        kind = type(named).__name__
+        raise ConfigError(f"{location} is a {kind}, and not a saver or a long-term store")
+    return found
+
+
+def checkpoint_store(location: str) -> "Location":
+    from langgraph.store.base import BaseStore
+
+    if isinstance(found := any_store(location), BaseStore):
+        raise ConfigError(f"{location} is a long-term store", "This command takes a saver.")
     return found
 
 

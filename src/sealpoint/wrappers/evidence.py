@@ -27,8 +27,6 @@ def uses_serializer(store: object, write: Callable[[Any], Effect]) -> Steps[bool
     tripwire = _Tripwire()
     try:
         yield write(Takeover(store, lambda _: tripwire).view)
-    except NotImplementedError:
-        pass
     except Exception:
         if not tripwire.was_reached:
             raise

@@ -11,7 +11,7 @@ from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple, empt
 
 from sealpoint.backends.base import Backend
 from sealpoint.backends.generic.saver import GENERIC
-from sealpoint.backends.known import backend_of, shared_backend
+from sealpoint.backends.known import backend_around, backend_of
 from sealpoint.errors import ConfigError, CorruptDataError, SealpointError, TamperError
 from sealpoint.seal.stored import Address
 from sealpoint.steps import Call, Steps, run
@@ -72,9 +72,9 @@ class Inner:
     ) -> None:
         """Without `rewire`, it is under a seal, which takes the place of any wrapper inside it."""
         self.original, self._is_sealed = saver, rewire is None
-        self.leaves = holdings_of(saver, through_wrappers=self._is_sealed).leaves
-        own = backend_of(saver)
-        self.backend = shared_backend(self.leaves) if own is GENERIC else own
+        held = holdings_of(saver, through_wrappers=self._is_sealed)
+        self.leaves, self.savers = held.leaves, held.stores
+        self.backend = backend_around(saver, self.leaves)
         for each in (saver, *self.leaves):
             backend_of(each).check_protectable(each)
         self._takeover = Takeover(
@@ -82,7 +82,7 @@ class Inner:
         )
         self.view: Any = self._takeover.view
         self._unproven = [leaf for leaf in self.leaves if backend_of(leaf) is GENERIC]
-        self.has_read_through_us = not self._unproven
+        self.has_read_through_us, self._may_have_kept = not self._unproven, False
         methods = (type(saver).put_writes, type(saver).aput_writes)
         self._takes_path = all("task_path" in inspect.signature(m).parameters for m in methods)
         if all(type(leaf).aput is BaseCheckpointSaver.aput for leaf in self._unproven):
@@ -90,6 +90,8 @@ class Inner:
                 run(self.checked(None))
             except ConfigError:
                 raise
+            except NotImplementedError:
+                raise evidence.unguarded(self._unproven[0], is_sealed=self._is_sealed) from None
             except Exception:
                 pass
 
@@ -109,10 +111,12 @@ class Inner:
 
     def check_read_through_us(self) -> None:
         """Call once the saver has returned something that only a serializer could have made."""
-        if not self.has_read_through_us:
+        if not (self.has_read_through_us or self._may_have_kept):
             raise evidence.unguarded(self.original, is_sealed=self._is_sealed)
 
     def call(self, method: str, /, *args: Any, **kwargs: Any) -> Call:
+        if method == "put" and len(self.savers) > 1:
+            self._may_have_kept = True  # A caching wrapper answers with what it was handed.
         return Call(self.view, method, *args, **kwargs)
 
     def put_writes(self, config: RunnableConfig, writes: Any, task_id: str, path: str) -> Call:

@@ -69,7 +69,9 @@ def _foreign_serializer(store: object, serde: object) -> ConfigError:
     fix = "Leave out its serde= argument, and store your own classes through "
     fix += "codecs=[sealpoint.Codec(...)]."
     if backend_of(store).is_own_serializer(serde):
-        fix = "Pass keys=sealpoint.Keyring.from_env(): the saver then handles only sealed text."
+        backend_of(store).check_sealable(store)
+        fix = "Pass keys=sealpoint.Keyring.from_env(), and accept_unsealed=True if it has threads "
+        fix += "already: the saver then handles only sealed text."
     name = getattr(serde, "__name__", type(serde).__name__)
     return ConfigError(
         f"{type(store).__name__} has the serializer {name}, which cannot take an allowlist", fix

@@ -1,11 +1,13 @@
 """A saver under the allowlist, whose rows stock LangGraph still reads."""
 
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Any, Self, cast
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointTuple
 
+from sealpoint.backends.generic.saver import GENERIC, is_sealed_value
 from sealpoint.codec import tags
 from sealpoint.codec.serializer import JsonPlusSerializer
 from sealpoint.errors import EncodeError, LimitError, SealpointError
@@ -13,7 +15,7 @@ from sealpoint.seal.shown import survives_json
 from sealpoint.seal.stored import Address
 from sealpoint.steps import Effect, Emit, Reading, Steps
 from sealpoint.wrappers.inner import Inner, check_shape, errors_in, named_in
-from sealpoint.wrappers.policy import cipher_of
+from sealpoint.wrappers.policy import cipher_of, decrypted
 from sealpoint.wrappers.refusals import log_refusal, one_error
 from sealpoint.wrappers.saver import AnySaver, Histories, SaverWrapper
 from sealpoint.wrappers.serializers import AllowlistingSerde
@@ -33,12 +35,24 @@ class ProtectedSaver(SaverWrapper):
         return ProtectedSaver, (self.original, self.serializer)
 
 
+def _stand_in(own: Any, serializer: JsonPlusSerializer) -> Any:
+    if GENERIC.is_own_serializer(own):  # Only with seal_writes=False, which reads by the seal.
+        return GENERIC.sealed_serde(own, partial(decrypted, None))
+    return AllowlistingSerde(serializer, cipher_of(own))
+
+
+def _check_has_no_record(values: Iterable[Any]) -> None:
+    """To a reader without keys, a record in the generic layout is a list like any other."""
+    if any(map(is_sealed_value, values)):
+        raise tags.unreadable(tags.SEALED)
+
+
 class PlainOperations:
     def __init__(self, saver: AnySaver, serializer: JsonPlusSerializer) -> None:
         self.writing = serializer
         self.inner = Inner(
             saver,
-            lambda _, own: AllowlistingSerde(serializer, cipher_of(own)),
+            lambda _, own: _stand_in(own, serializer),
             lambda wrapper: wrapper.rewired(serializer),
         )
 
@@ -102,9 +116,10 @@ class PlainOperations:
                 raise one_error(failures, self.writing.registry.allowlist)
             if row is None:
                 return
-            if self.inner.backend.looks_sealed(row.checkpoint):
+            if GENERIC.looks_sealed(row.checkpoint):
                 raise tags.unreadable(tags.SEALED)
             check_shape(row.checkpoint, row.metadata)
+            _check_has_no_record(value for *_, value in row.pending_writes or ())
             if not self.inner.has_read_through_us and not all(
                 map(survives_json, row.checkpoint["channel_values"].values())
             ):
@@ -114,7 +129,10 @@ class PlainOperations:
 
     def history(self, config: RunnableConfig, channels: Sequence[str]) -> Steps[Histories]:
         call = self.inner.call("get_delta_channel_history", config=config, channels=channels)
-        return self._read(call)
+        found: Histories = yield from self._read(call)
+        for history in found.values():
+            _check_has_no_record([history.get("seed"), *(value for *_, value in history["writes"])])
+        return found
 
     def transcript(self, config: RunnableConfig, ref: Any) -> Steps[Any]:
         return self._read(self.inner.call("get_transcript", config=config, ref=ref))

@@ -6,7 +6,7 @@ differently: as a stand-in for it, or as a view in turn.
 """
 
 import inspect
-from collections import UserDict
+from collections import UserDict, deque
 from collections.abc import Callable, Iterator, MutableSequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -18,12 +18,16 @@ from typing import Any
 from langgraph.cache.base import BaseCache
 from langgraph.checkpoint.base import BaseCheckpointSaver
 
+from sealpoint.backends.generic.quirks import bases_for
 from sealpoint.codec.settings import Settings
 from sealpoint.errors import ConfigError
 
 # How many helper objects may lie between a saver and what it holds.
 _HELPER_DEPTH = 2
 _MOST_ITEMS = 1000
+_MOST_NESTED = 8
+_SCALARS = frozenset({str, bytes, int, float, bool, type(None)})
+_CONTAINERS = (dict, list, tuple, set, frozenset, deque)
 _MOST_REMEMBERED = 10_000
 # These read no values, so it does no harm that they run on the original.
 _HARMLESS = frozenset(
@@ -58,28 +62,48 @@ def _attributes(thing: object) -> dict[str, Any]:
 
 
 def _slots(cls: type) -> Iterator[str]:
-    members = (pair for parent in cls.__mro__ for pair in vars(parent).items())
+    slotted = (vars(parent) for parent in cls.__mro__ if "__slots__" in vars(parent))
+    members = (pair for table in slotted for pair in table.items())
     return (name for name, member in members if type(member) is MemberDescriptorType)
+
+
+def _parts(thing: object) -> dict[str, Any]:
+    """Its attributes, those in slots included."""
+    if isinstance(thing, type | ModuleType):
+        return {}
+    slots = {name: getattr(thing, name, None) for name in _slots(type(thing))}
+    return {**slots, **_attributes(thing)}
+
+
+def _items(container: Any, most: int | None = None) -> list[Any]:
+    while True:
+        with suppress(RuntimeError):  # Another thread has changed its size.
+            return list(
+                islice(container.values() if isinstance(container, dict) else container, most)
+            )
 
 
 def _leads(value: Any, depth: int) -> bool:
     """Whether a value is a serializer, a saver or a cache, or is a way to one."""
+    if type(value) in _SCALARS:
+        return False
     if _is_store(value) or _is_serializer(value):
         return True
     if type(value) is MethodType:
         return _leads(value.__self__, 0)
-    if isinstance(value, dict | list | tuple):
-        items = islice(value.values() if isinstance(value, dict) else value, _MOST_ITEMS)
-        return any(_is_store(item) or _is_serializer(item) for item in list(items))
+    if isinstance(value, _CONTAINERS):
+        items = _items(value, _MOST_ITEMS)
+        if any(_is_store(item) or _is_serializer(item) for item in items):
+            return True
+        return depth > 0 and any(_leads(item, depth - 1) for item in items[:_MOST_NESTED])
     if depth == 0 or inspect.isroutine(value):
         return False
-    return any(_leads(part, depth - 1) for part in list(_attributes(value).values()))
+    return any(_leads(part, depth - 1) for part in _parts(value).values())
 
 
 def _leading(thing: object, depth: int) -> dict[str, Any]:
     """The attributes that a view of a thing has to translate."""
-    slots = {name: getattr(thing, name, None) for name in _slots(type(thing))}
-    found = {name: v for name, v in {**slots, **_attributes(thing)}.items() if _leads(v, depth)}
+    found = {name: value for name, value in _parts(thing).items() if _leads(value, depth)}
     return {"serde": getattr(thing, "serde", None), **found} if _is_store(thing) else found
 
 
@@ -109,10 +133,11 @@ def holdings_of(store: object, *, through_wrappers: bool = False) -> Holdings:
             found.serializers.append((thing, owner))
         elif type(thing) is MethodType:
             visit(thing.__self__, owner, depth)
-        elif isinstance(thing, dict | list | tuple):
-            for item in list(thing.values() if isinstance(thing, dict) else thing):
-                if _leads(item, 0):
-                    visit(item, owner, depth)
+        elif isinstance(thing, _CONTAINERS):
+            inside = max(0, depth - 1)
+            for item in _items(thing):
+                if item is not thing and _leads(item, inside):
+                    visit(item, owner, inside)
         elif isinstance(thing, Wrapper):
             found.wrappers.append(thing)
             visit(thing.original if through_wrappers else None, owner, depth)
@@ -146,34 +171,42 @@ class Takeover:
         self._stand_in, self._rewire = stand_in, rewire
         self._made: dict[int, tuple[Any, Any]] = {}
         self._originals: dict[int, Any] = {}
-        self._watched = [
-            (each, _attributes(each), _methods(type(each)))
-            for each in holdings_of(store, through_wrappers=rewire is None).stores
-        ]
+        held = holdings_of(store, through_wrappers=rewire is None)
+        self._watched = [(each, _attributes(each), _methods(type(each))) for each in held.stores]
+        self._wrappers = [each for each in held.stores if not _is_among(each, held.leaves)]
         for each, attributes, _ in self._watched:
             _refuse_bound_inside(each, attributes)
-        self.check()
         self.view = self.translated(store, _HELPER_DEPTH)
+        self.check()
 
     def check(self) -> None:
-        """Call before each use: an application may wrap a method at any time."""
+        """Call before each use: an application may wrap a method, or add a saver, at any time."""
+        for wrapper in self._wrappers:
+            self._cover_additions(wrapper)
         for store, attributes, methods in self._watched:
             if not methods.isdisjoint(attributes):
                 for name in methods.intersection(attributes):
                     if not _leads(attributes[name], 0):
                         raise _bypassed(store, name)
 
+    def _cover_additions(self, wrapper: Any) -> None:
+        cls = type(self.translated(wrapper, 0))
+        for name, value in list(_attributes(wrapper).items()):
+            sample = _items(value, 1) if isinstance(value, _CONTAINERS) else [value]
+            if name not in vars(cls) and any(map(_is_store, sample)):
+                setattr(cls, name, self._attribute(wrapper, name, _HELPER_DEPTH))
+
     def translated(self, value: Any, depth: int) -> Any:
         if made := self._made.get(id(value)):
             return made[1]
+        if id(value) in self._originals:  # A view's code has put it in a helper of its own.
+            return value
         if type(value) is MethodType and _leads(value, 0):
             owner = self.translated(value.__self__, 0)
             is_view = isinstance(owner, type(value.__self__))
             return MethodType(value.__func__, owner) if is_view else getattr(owner, value.__name__)
-        if isinstance(value, tuple):
-            return tuple(self.translated(item, 0) for item in value)
-        if isinstance(value, dict | list):
-            return _Entries(self, value) if isinstance(value, dict) else _Items(self, value)
+        if isinstance(value, _CONTAINERS):
+            return self._container(value, max(0, depth - 1))
         if not _leads(value, depth):
             return value
         if isinstance(value, Wrapper):
@@ -192,51 +225,81 @@ class Takeover:
         """What a view's code stores must not be a view, since the original shares it."""
         return self._originals.get(id(value), value)
 
+    def _container(self, value: Any, depth: int) -> Any:
+        if isinstance(value, dict):
+            return _Entries(self, value, depth)
+        if isinstance(value, list | deque):
+            return _Items(self, value, depth)
+        items = (self.translated(item, depth) for item in value)
+        if isinstance(value, tuple):
+            return tuple.__new__(type(value), items)  # A named tuple keeps its names.
+        return frozenset(items)
+
+    def _attribute(self, thing: Any, name: str, depth: int | None) -> property:
+        """Without a `depth`, the attribute leads nowhere, and is only shared."""
+
+        def read(_: object) -> Any:
+            value = getattr(thing, name)
+            return value if depth is None else self.translated(value, depth)
+
+        return property(read, lambda _, value: setattr(thing, name, self.original(value)))
+
     def _view(self, thing: Any, depth: int) -> Any:
         cls: Any = type(thing)
-
-        def attribute(name: str, *, leads: bool) -> property:
-            def read(_: object) -> Any:
-                value = getattr(thing, name)
-                return self.translated(value, depth) if leads else value
-
-            return property(read, lambda _, value: setattr(thing, name, self.original(value)))
-
-        members: dict[str, Any] = {name: attribute(name, leads=False) for name in _slots(cls)}
-        members |= {name: attribute(name, leads=True) for name in _leading(thing, depth)}
+        members: dict[str, Any] = {name: self._attribute(thing, name, None) for name in _slots(cls)}
+        members |= {name: self._attribute(thing, name, depth) for name in _leading(thing, depth)}
         if hasattr(cls, "__del__"):  # It would close the connection that the two share.
             members["__del__"] = lambda _: None
         members |= {"__slots__": (), "__module__": cls.__module__}
-        view = object.__new__(type(cls)(cls.__name__, (cls,), members))
-        object.__setattr__(view, "__dict__", _attributes(thing))
+        try:
+            view = object.__new__(type(cls)(cls.__name__, bases_for(cls), members))
+        except TypeError:
+            raise ConfigError(
+                f"{cls.__name__} cannot be subclassed, and so cannot be given the allowlist",
+                "Hold the saver or its serializer in an ordinary class, with no proxy between.",
+            ) from None
+        if cls.__dictoffset__:
+            object.__setattr__(view, "__dict__", _attributes(thing))
         return view
+
+
+def _is_among(thing: object, others: list[Any]) -> bool:
+    return any(thing is other for other in others)
 
 
 class _Entries(UserDict[Any, Any]):
     """A dict of savers, as a view sees it."""
 
-    def __init__(self, takeover: Takeover, data: dict[Any, Any]) -> None:
-        self._takeover, self.data = takeover, data
+    def __init__(self, takeover: Takeover, data: dict[Any, Any], depth: int) -> None:
+        self._takeover, self.data, self._depth = takeover, data, depth
 
     def __getitem__(self, key: Any) -> Any:
-        return self._takeover.translated(self.data[key], 0)
+        return self._takeover.translated(self.data[key], self._depth)
 
     def __setitem__(self, key: Any, value: Any) -> None:
         self.data[key] = self._takeover.original(value)
 
+    def get(self, key: Any, default: Any = None) -> Any:
+        return self[key] if key in self.data else default
+
     def setdefault(self, key: Any, default: Any = None) -> Any:
-        super().setdefault(key, default)
+        if key not in self.data:
+            self[key] = default
         return self[key]
+
+    def copy(self) -> Any:
+        return dict(self)
 
 
 class _Items(MutableSequence[Any]):
-    """A list of savers, as a view sees it."""
+    """A list or a deque of savers, as a view sees it."""
 
-    def __init__(self, takeover: Takeover, data: list[Any]) -> None:
-        self._takeover, self._data = takeover, data
+    def __init__(self, takeover: Takeover, data: Any, depth: int) -> None:
+        self._takeover, self._data, self._depth = takeover, data, depth
 
     def __getitem__(self, index: Any) -> Any:
-        return self._takeover.translated(self._data[index], 0)
+        depth = self._depth + isinstance(index, slice)
+        return self._takeover.translated(self._data[index], depth)
 
     def __setitem__(self, index: Any, value: Any) -> None:
         self._data[index] = self._takeover.original(value)
@@ -247,8 +310,17 @@ class _Items(MutableSequence[Any]):
     def __len__(self) -> int:
         return len(self._data)
 
+    def __add__(self, other: Any) -> list[Any]:
+        return [*self, *other]
+
+    def __radd__(self, other: Any) -> list[Any]:
+        return [*other, *self]
+
     def insert(self, index: int, value: Any) -> None:
         self._data.insert(index, self._takeover.original(value))
+
+    def rotate(self, steps: int = 1) -> None:
+        self._data.rotate(steps)
 
 
 def _methods(cls: type) -> frozenset[str]:

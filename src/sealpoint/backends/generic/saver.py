@@ -5,44 +5,23 @@ not. The checkpoint's own record is the value of a reserved channel.
 """
 
 import os
-from collections.abc import Callable, Collection
-from typing import Any
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, cast
 
 from langgraph.checkpoint.base import CheckpointTuple
+from langgraph.checkpoint.serde.base import SerializerProtocol
 
-from sealpoint.backends.base import Backend, cannot_be_sealed
-from sealpoint.backends.opaque import OpaqueSerde, plain
+from sealpoint.backends.base import Backend, cannot_be_sealed, raised_in, with_byte_arrays_kept
+from sealpoint.backends.generic import redis
+from sealpoint.backends.generic.cells import InertSerde, as_cell, holds_cells
 from sealpoint.codec.tags import SEALED
-from sealpoint.errors import UnsealedError
 from sealpoint.seal import shown
 from sealpoint.seal.stored import Address, Encoded, StoredCheckpoint
 
 _RECORD_CHANNEL = "__sealpoint__"
-_MARK = "sealpoint:"
-_TTL_ATTRIBUTES = ("ttl", "ttl_seconds", "ttl_config")
-
-
-class _InertSerde(OpaqueSerde):
-    """Gives a saver the plain data that it may need to look into, and refuses all else."""
-
-    def __init__(self, decrypt: Callable[[Encoded], Encoded], allowlisting: Any) -> None:
-        super().__init__(decrypt)
-        self._allowlisting = allowlisting
-
-    def loads_typed(self, data: tuple[str, bytes]) -> Any:
-        value = plain(super().loads_typed(data))
-        if type(value) is not Encoded:
-            return value
-        if self._allowlisting is None:
-            raise UnsealedError
-        return self._allowlisting.loads_typed(value)
-
-
-def _cell(value: Any) -> Any:
-    match value:
-        case [str(text)] if text.startswith(_MARK):
-            return Encoded(SEALED, shown.from_text(text[len(_MARK) :]))
-    return value
+_MARK = "__sealpoint__:1:"
+_TTL_ATTRIBUTES = ("ttl", "ttl_seconds", "default_ttl")
+_DEFERRED = "DeferredCheckpointSaver"
 
 
 class GenericBackend(Backend):
@@ -54,20 +33,41 @@ class GenericBackend(Backend):
     matches_exactly = False
 
     def check_sealable(self, saver: Any) -> None:
-        if any("Shallow" in cls.__name__ for cls in type(saver).__mro__):
+        names = [cls.__name__ for cls in type(saver).__mro__]
+        if any("Shallow" in name for name in names):
             raise cannot_be_sealed(
                 saver,
                 "it keeps one row for each channel, and overwrites it",
-                "Use the saver that keeps history, and trim that with `sealpoint prune`.",
+                "Use the saver of the same package that keeps history, whose name has no "
+                "'Shallow'.",
+            )
+        if _DEFERRED in names:
+            raise cannot_be_sealed(
+                saver,
+                "it drops checkpoints that later ones need",
+                f"Seal the saver inside it: {_DEFERRED}(sealpoint.SealedSaver(saver, keys)), and "
+                "call protect(graph) without keys.",
             )
 
     def has_ttl(self, saver: Any) -> bool:
-        return any(getattr(saver, name, None) for name in _TTL_ATTRIBUTES)
+        """On the saver, in a dict of its settings, or on one of its helper objects."""
+        own = getattr(saver, "__dict__", {})
+        tables = [
+            own,
+            *(v if type(v) is dict else getattr(v, "__dict__", {}) for v in own.values()),
+        ]
+        found = [getattr(saver, name, None) for name in _TTL_ATTRIBUTES]
+        return any(found + [table.get(name) for table in tables for name in _TTL_ATTRIBUTES])
 
-    def sealed_serde(
-        self, own: Any, decrypt: Callable[[Encoded], Encoded], allowlisting: Any
-    ) -> OpaqueSerde:
-        return _InertSerde(decrypt, allowlisting)
+    def is_own_serializer(self, serde: object) -> bool:
+        return redis.is_its_serializer(serde)
+
+    def sealed_serde(self, own: Any, decrypt: Callable[[Encoded], Encoded]) -> SerializerProtocol:
+        return redis.Serde(own) if redis.is_its_serializer(own) else InertSerde(decrypt)
+
+    def outline_of(self, checkpoint: Any, row_versions: Mapping[str, Any]) -> dict[str, Any]:
+        """Not the graph's own versions: a saver may turn them into text, or find rows by them."""
+        return shown.outline_of({**checkpoint, "channel_versions": {}}, row_versions)
 
     def sealed_for_saver(self, sealed: StoredCheckpoint, fresh: Collection[str]) -> tuple[Any, Any]:
         assert sealed.outline is not None
@@ -91,26 +91,52 @@ class GenericBackend(Backend):
         return [_MARK + shown.as_text(cell.data)]
 
     def stored(self, row: CheckpointTuple, at: Address) -> StoredCheckpoint:
-        stored = super().stored(row, at)
+        # One of a wrapper's savers may have stored it whole, before there were others.
+        whole = cast("Any", row.checkpoint)
+        stored = Backend().stored(row, at) if type(whole) is Encoded else super().stored(row, at)
         stored.values = {name: _cell(value) for name, value in stored.values.items()}
         stored.writes = [(task, channel, _cell(value)) for task, channel, value in stored.writes]
-        if self.looks_sealed(row.checkpoint):
+        if _has_record(row.checkpoint):
             versions = dict(row.checkpoint["channel_versions"])
             versions.pop(_RECORD_CHANNEL, None)
-            stored.outline = shown.outline_of({**row.checkpoint, "channel_versions": versions}, {})
-            # A record that is missing is one that is cut short.
-            stored.body = stored.values.pop(_RECORD_CHANNEL, Encoded(SEALED, b""))
+            stored.outline = self.outline_of(row.checkpoint, versions)
+            stored.values.update(dict.fromkeys(versions.keys() - stored.values.keys(), _CUT_SHORT))
+            body = stored.values.pop(_RECORD_CHANNEL, None)
+            stored.body = body if type(body) is Encoded and body.tag == SEALED else _CUT_SHORT
         return stored
 
     def plain_for_saver(self, checkpoint: Any, new_versions: Any) -> tuple[Any, Any]:
-        return checkpoint, new_versions
+        return with_byte_arrays_kept(checkpoint), new_versions
 
     def looks_sealed(self, checkpoint: Any) -> bool:
-        tables = ("channel_values", "channel_versions")
-        return super().looks_sealed(checkpoint) or (
-            isinstance(checkpoint, dict)
-            and any(_RECORD_CHANNEL in (checkpoint.get(table) or ()) for table in tables)
-        )
+        return super().looks_sealed(checkpoint) or _has_record(checkpoint)
+
+    def is_damage(self, error: Exception) -> bool:
+        frames = raised_in(error)
+        is_refusal = type(error) is ValueError and frames and frames[-1][1] in ("list", "alist")
+        return not is_refusal and super().is_damage(error)
+
+
+# Stands for a record that is missing.
+_CUT_SHORT = Encoded(SEALED, b"")
+
+
+def is_sealed_value(value: Any) -> bool:
+    """Whether a value or a write, as a saver has loaded it, is a sealed record."""
+    is_lone_text = type(value) is list and len(value) == 1 and type(value[0]) is str
+    return is_lone_text and value[0].startswith(_MARK)
+
+
+def _cell(value: Any) -> Any:
+    if is_sealed_value(value):
+        return Encoded(SEALED, shown.from_text(value[0][len(_MARK) :]))
+    return as_cell(value) if holds_cells(value) else value
+
+
+def _has_record(checkpoint: Any) -> bool:
+    tables = ("channel_values", "channel_versions") if isinstance(checkpoint, dict) else ()
+    found = (checkpoint.get(table) for table in tables)
+    return any(isinstance(table, dict) and _RECORD_CHANNEL in table for table in found)
 
 
 GENERIC = GenericBackend()

@@ -32,9 +32,7 @@ class MemoryBackend(Backend):
                 "Use a saver that keeps it in a database.",
             )
 
-    def sealed_serde(
-        self, own: Any, decrypt: Callable[[Encoded], Encoded], allowlisting: Any
-    ) -> OpaqueSerde:
+    def sealed_serde(self, own: Any, decrypt: Callable[[Encoded], Encoded]) -> OpaqueSerde:
         return _Serde(decrypt)
 
     def matches(self, metadata: Mapping[str, Any], wanted: Mapping[str, Any]) -> bool:

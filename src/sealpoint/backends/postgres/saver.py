@@ -71,9 +71,7 @@ class PostgresBackend(Backend):
     dropped_metadata = ("writes",)
     atomic_calls = True
 
-    def sealed_serde(
-        self, own: Any, decrypt: Callable[[Encoded], Encoded], allowlisting: Any
-    ) -> OpaqueSerde:
+    def sealed_serde(self, own: Any, decrypt: Callable[[Encoded], Encoded]) -> OpaqueSerde:
         return _Serde(decrypt)
 
     def snapshot_for_saver(self, cell: Encoded) -> Any:

@@ -37,15 +37,12 @@ class SealedOperations:
         serializers = Serializers(
             listed, trust_sealed=options.trust_sealed, is_protected=is_protected
         )
-        allowlisting = serializers.for_unsealed if options.reads_unsealed else None
         self.inner = Inner(
             saver,
-            lambda backend, own: backend.sealed_serde(
-                own, partial(decrypted, cipher_of(own)), allowlisting
-            ),
+            lambda backend, own: backend.sealed_serde(own, partial(decrypted, cipher_of(own))),
         )
-        for leaf in self.inner.leaves:
-            _check_sealable(leaf, options)
+        for each in self.inner.savers:
+            _check_sealable(each, options)
         self._reader = reader = Reader(self.inner, options, serializers)
         self._recall, self._tenants, self._writer = reader.recall, Tenants(reader), Writer(reader)
         self._witness = None

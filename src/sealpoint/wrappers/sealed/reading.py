@@ -232,7 +232,7 @@ class Reader:
         rows = {
             name: versions.get(name)
             for name, cell in stored.values.items()
-            if type(cell) is Encoded and name != TASKS
+            if type(cell) is Encoded and name != TASKS and not self.backend.needs_every_value
         }
         valued = set(row.checkpoint["channel_values"])
         return Facts(False, stored.parent, dict(versions), valued, rows, owner)

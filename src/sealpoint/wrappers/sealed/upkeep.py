@@ -214,8 +214,20 @@ def _held(hosted: Hosted, name: bytes, host: str | None) -> bytes | None:
 
 
 def newest_of(opened: OpenedCheckpoint | None) -> tuple[str | None, list[Write]]:
-    """What a sighting is checked against."""
-    return (opened.stored.at.checkpoint_id, opened.writes) if opened else (None, [])
+    """What a sighting is checked against. A call that has lost any of its results is not there."""
+    if opened is None:
+        return None, []
+    filled = {(write.row_id, write.header.slot) for write in opened.writes if write.header}
+
+    def is_whole(write: Write) -> bool:
+        runs = write.header.call if write.header else ()
+        return all((write.row_id, n) in filled for a, b in runs for n in range(max(0, a), b))
+
+    # One row of each call decides, or the work would grow as the square of its size.
+    calls = {(w.row_id, str(w.header and w.header.call)): w for w in opened.writes}
+    whole = {call for call, write in calls.items() if is_whole(write)}
+    writes = [w for w in opened.writes if (w.row_id, str(w.header and w.header.call)) in whole]
+    return opened.stored.at.checkpoint_id, writes
 
 
 def _calls(made: list[Write], decoded: list[Any]) -> list[tuple[str, str, list[Any]]]:

@@ -89,7 +89,7 @@ class Writer:
         body = {**checkpoint, "channel_values": placed.held}
         if not backend.values_apart:
             body = backend.plain_for_saver(body, {})[0]
-        outline = shown.outline_of(body, placed.row_versions) if backend.values_apart else None
+        outline = backend.outline_of(body, placed.row_versions) if backend.values_apart else None
         readable = shown.shown_metadata(metadata, self._options.searchable)
         encoded = self._encoded(body, backend.json_checkpoint)
         record = self._sized(sealer.checkpoint(header, encoded, readable, outline))

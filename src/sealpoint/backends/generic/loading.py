@@ -1,0 +1,193 @@
+"""Finding and loading every checkpoint of some savers, and saying what could not be reached."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, Protocol, TypeVar
+
+from sealpoint.backends.base import Backend
+from sealpoint.backends.database import Unreached
+from sealpoint.backends.generic.quirks import quirks_of
+from sealpoint.backends.generic.saver import GENERIC
+from sealpoint.backends.known import backend_of
+from sealpoint.errors import ConfigError, CorruptDataError, SealpointError
+from sealpoint.seal.stored import Address, StoredCheckpoint
+from sealpoint.steps import Call, Effect, Reading, Steps
+from sealpoint.text import describe
+
+T = TypeVar("T")
+Loaded = StoredCheckpoint | SealpointError
+
+# In place of a checkpoint's id, for a fault that is in no one checkpoint.
+_NO_ID = "(none)"
+
+
+class Runner(Protocol):
+    def __call__(self, steps: Callable[[], Steps[T]], /) -> T: ...
+
+
+class Loader:
+    """`holders` are the savers inside `saver` that store rows, each with what runs its steps.
+
+    They are read one by one, since a wrapper may pick among them by what only a run passes.
+    """
+
+    def __init__(
+        self, saver: tuple[Any, Runner], holders: Sequence[tuple[Any, Runner]], backend: Backend
+    ) -> None:
+        self._saver, self._run = saver
+        self._holders = [_Holder(*holder, backend) for holder in holders]
+
+    def threads(self) -> list[str]:
+        return sorted({thread for holder in self._holders for thread in holder.catalogue})
+
+    def count(self) -> int:
+        return sum(len(found) for holder in self._holders for found in holder.catalogue.values())
+
+    def thread(self, thread_id: str) -> Iterator[tuple[Address, Loaded]]:
+        for holder in self._holders:
+            yield from holder.thread(thread_id)
+
+    def write(self, call: Callable[[Any], Effect]) -> None:
+        def steps() -> Steps[None]:
+            yield call(self._saver)
+
+        asked(self._saver, self._run, steps, "store a checkpoint")
+        for holder in self._holders:
+            vars(holder).pop("catalogue", None)
+
+
+class _Holder:
+    def __init__(self, saver: Any, run: Runner, backend: Backend) -> None:
+        self._saver, self._run, self._backend = saver, run, backend
+        self._addresses = quirks_of(saver).addresses
+        self._is_known = self._addresses is not None or backend_of(saver) is not GENERIC
+
+    @cached_property
+    def catalogue(self) -> dict[str, list[Address]]:
+        advice = "If it cannot list its threads, name each one with --thread."
+        found = asked(self._saver, self._run, lambda: self._listed(None), "list threads", advice)
+        if not found and not self._is_known:
+            raise ConfigError(
+                f"{type(self._saver).__name__} lists no threads, which may not mean that it has "
+                "none",
+                advice,
+            )
+        by_thread = defaultdict(list)
+        for at in found:
+            by_thread[at.thread_id].append(at)
+        return dict(by_thread)
+
+    @cached_property
+    def _lists_namespaces(self) -> bool:
+        """A saver that cannot leave the thread open may not leave the namespace open either."""
+        try:
+            return self._is_known or bool(self._run(lambda: self._listed(None, limit=1)))
+        except Exception:
+            return False
+
+    def _listed(self, thread_id: str | None, **query: Any) -> Steps[list[Address]]:
+        if self._addresses:
+            found = yield from self._addresses(self._saver, thread_id)
+        else:
+            config = None if thread_id is None else {"configurable": {"thread_id": thread_id}}
+            rows, found = Reading(self._saver, "list", config, **query), []
+            while (row := (yield rows)) is not None:
+                found.append(Address(*Address.of(row.config).as_text))
+        return [at for at in found if thread_id in (None, at.thread_id)]
+
+    def _list(self, thread_id: str) -> list[Address]:
+        return asked(self._saver, self._run, lambda: self._listed(thread_id), "list a thread")
+
+    def thread(self, thread_id: str) -> Iterator[tuple[Address, Loaded]]:
+        is_listed = "catalogue" in vars(self)
+        found = self.catalogue.get(thread_id, []) if is_listed else self._list(thread_id)
+        lines = self._lines(found)
+        for namespace in sorted(lines):
+            yield from self._line(Address(thread_id, namespace, None), lines[namespace])
+        if lines.keys() == {""} and not (is_listed or self._lists_namespaces):
+            problem = f"{type(self._saver).__name__} may have left out the thread's subgraphs"
+            yield Address(thread_id, "", _NO_ID), Unreached(problem)
+
+    def _line(self, line: Address, ids: set[str]) -> Iterator[tuple[Address, Loaded]]:
+        """Each checkpoint by its id, and then what a run would go on from, if that differs."""
+        newest = self._load(line)
+        if _id_of(newest) not in {*ids, ""}:  # The thread has gone on since it was listed.
+            ids = self._lines(self._list(line.thread_id))[line.namespace]
+        loaded = {each: self._load(line.at(each)) for each in sorted(ids)}
+        if gone := {each for each, found in loaded.items() if found is None}:
+            for each in gone & self._lines(self._list(line.thread_id))[line.namespace]:
+                lost = CorruptDataError("The store has a checkpoint that its saver does not find")
+                loaded[each] = self._load(line.at(each)) or lost
+        present = {each: found for each, found in loaded.items() if found}
+        yield from ((line.at(each), found) for each, found in present.items())
+        if isinstance(newest, StoredCheckpoint) and _differs(newest, present.get(_id_of(newest))):
+            yield newest.at, newest
+        highest = max(present, default="")
+        if isinstance(present.get(highest), SealpointError):
+            return
+        if _id_of(newest) < highest:
+            newest = self._load(line)
+        if isinstance(newest, SealpointError):
+            yield line.at(_NO_ID), newest
+        elif _id_of(newest) < highest and self._load(line.at(highest)):
+            problem = "A run would not go on from the newest checkpoint that is stored"
+            yield line.at(_NO_ID), CorruptDataError(problem)
+
+    @staticmethod
+    def _lines(found: list[Address]) -> dict[str, set[str]]:
+        """The checkpoint ids in each namespace."""
+        lines: dict[str, set[str]] = defaultdict(set)
+        for at in found:
+            lines[at.namespace].update(filter(None, [at.checkpoint_id]))
+        return lines
+
+    def _load(self, wanted: Address) -> Loaded | None:
+        def steps() -> Steps[Loaded | None]:
+            try:
+                row = yield Call(self._saver, "get_tuple", wanted.config)
+                if row is None:
+                    return None
+                claimed = Address.of(row.config)
+                at = wanted.at(wanted.checkpoint_id or claimed.checkpoint_id)
+                if claimed.as_text != at.as_text or type(at.checkpoint_id) is not str:
+                    return CorruptDataError("The saver answered with a row of another place")
+                return self._backend.stored(row, at)
+            except ConfigError:
+                raise
+            except SealpointError as error:
+                return error
+            except Exception as error:
+                if not self._backend.is_damage(error):
+                    raise
+                return CorruptDataError(f"Reading the row raised {type(error).__name__}")
+
+        return asked(self._saver, self._run, steps, "load a checkpoint")
+
+
+def _id_of(found: Loaded | None) -> str:
+    return str(found.at.checkpoint_id) if isinstance(found, StoredCheckpoint) else ""
+
+
+def _differs(newest: StoredCheckpoint, by_id: Loaded | None) -> bool:
+    """Writes aside, which a live thread adds at any time."""
+    if isinstance(by_id, StoredCheckpoint):
+        return replace(by_id, writes=[]) != replace(newest, writes=[])
+    return by_id is None
+
+
+def asked(
+    saver: Any,
+    run: Runner,
+    steps: Callable[[], Steps[T]],
+    what: str,
+    fix: str = "Check its connection, and that its setup() has run.",
+) -> T:
+    try:
+        return run(steps)
+    except ConfigError:
+        raise
+    except Exception as error:
+        problem = f"{type(saver).__name__} could not {what}: it raised {describe(error)}"
+        raise ConfigError(problem, fix) from None
