@@ -55,6 +55,6 @@ $(VENV)/.installed-dev: pyproject.toml | $(BIN)/python
 
 # uv installs these hundreds of packages much faster than pip.
 $(INTEGRATIONS_VENV)/.installed: pyproject.toml | $(INTEGRATIONS_VENV)/bin/python
-	$(@D)/bin/python -m pip install -q uv
-	$(@D)/bin/uv --native-tls -q pip install --python $(@D) -e '.[integrations]'
+	$(@D)/bin/python -m pip install -q -U uv
+	$(@D)/bin/uv --system-certs -q pip install --python $(@D) -e '.[integrations]'
 	@touch $@
