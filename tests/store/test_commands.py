@@ -4,11 +4,14 @@ import json
 import sys
 from types import SimpleNamespace
 
+import psycopg
 import pytest
+from langgraph.checkpoint.mongodb import MongoDBSaver
 from langgraph.checkpoint.postgres import PostgresSaver
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.store.base import PutOp
 from langgraph.store.memory import InMemoryStore
+from psycopg.conninfo import make_conninfo
 
 import sealpoint
 from sealpoint import KeyFile, Keyring, SealedStore, TenantKeys, protect
@@ -290,3 +293,54 @@ def test_another_table_called_store_is_not_taken_for_one(shelf, app, keys):
     add_a_thread(shelf, keys)
     shelf.sql("CREATE TABLE store (address text, value text)")
     assert "item" not in cli.succeeds("verify", shelf.location, "--keys", "keys.json")
+
+
+@on("mongodb")
+def test_mongodbs_default_collection_keeps_its_key(shelf, app, keys, mongodb_client):
+    database = mongodb_client[shelf.collection.name]
+    shelf.collection = database["persistent-store"]
+    saver = MongoDBSaver(mongodb_client, database.name)
+    refund_app.ask(protect(refund_app.build(saver), keys=keys), "order-17")
+    fill(SealedStore(shelf.plain, keys), {"a": {"n": 1}})
+    url = "mongodb://{}:{}/{}".format(*mongodb_client.address, database.name)
+    newer = promote()
+    cli.succeeds("rotate", url, "--keys", "keys.json", "--thread", "order-17")
+    assert "1 record" in cli.sealpoint("keys", "retire", "keys.json", "--store", url).out
+    assert "Resealed 1 item." in cli.succeeds("rotate", url, "--keys", "keys.json")
+    assert contents(SealedStore(shelf.plain, newer.retire())) == {"a": {"n": 1}}
+
+
+@on("postgres")
+def test_a_role_without_rights_on_the_items_is_told_and_retires_nothing(shelf, app, keys):
+    add_a_thread(shelf, keys)
+    fill(SealedStore(shelf.plain, keys), {"a": {}})
+    ((role,),) = shelf.sql("SELECT current_schema")
+    shelf.sql(f"CREATE ROLE {role} LOGIN")
+    shelf.sql(f"GRANT USAGE ON SCHEMA {role} TO {role}")
+    shelf.sql(f"GRANT ALL ON checkpoints, checkpoint_blobs, checkpoint_writes TO {role}")
+    url = make_conninfo(shelf.location, user=role)
+    promote()
+    assert "could NOT be read" in cli.succeeds("rotate", url, "--keys", "keys.json")
+    assert cli.sealpoint("keys", "retire", "keys.json", "--store", url).status == 2
+    assert len(Keyring.load("keys.json").keys) == 2
+
+
+@on("postgres")
+def test_a_row_that_the_application_has_locked_is_taken_on_the_next_pass(
+    shelf, app, keys, monkeypatch
+):
+    add_a_thread(shelf, keys)
+    fill(SealedStore(shelf.plain, keys), {"a": {}, "b": {}})
+    newer, passes, changes = promote(), [], admin_items.Items._changes
+    with psycopg.connect(shelf.location) as application:
+        application.execute("SELECT FROM store WHERE key = 'a' FOR UPDATE")
+
+        def letting_go(*arguments):
+            if passes:
+                application.commit()
+            passes.append(1)
+            return changes(*arguments)
+
+        monkeypatch.setattr(admin_items.Items, "_changes", letting_go)
+        assert "Resealed 2 items" in cli.succeeds("rotate", shelf.location, "--keys", "keys.json")
+    assert len(passes) == 2 and len(contents(SealedStore(shelf.plain, newer.retire()))) == 2

@@ -282,6 +282,19 @@ def test_a_cancelled_put_embeds_the_real_text_and_then_forgets_it(keys):
     assert words.seen == ["fleeting"] and "fleeting" not in semantic._texts.values()
 
 
+def test_a_query_is_ignored_without_an_index_and_refused_where_that_is_unknown(keys):
+    plain = InMemoryStore()
+    assert len(fill(SealedStore(plain, keys), DOCUMENTS).search(NOTES, query="cold")) == 5
+
+    class Remote(BaseStore):
+        batch, abatch = staticmethod(plain.batch), staticmethod(plain.abatch)
+
+    store = SealedStore(Remote(), keys, searchable=["kind"])
+    assert names(store.search(NOTES, filter={"kind": 1})) == ["d1", "d3"]
+    with pytest.raises(ConfigError, match="cannot answer a query"):
+        store.search(NOTES, query="cold")
+
+
 def test_an_index_that_cannot_be_covered_is_refused(keys):
     wrapper = Forwarding(InMemoryStore())
     wrapper.embedder = Words()

@@ -45,6 +45,8 @@ def test_any_store_of_plain_data_can_be_sealed(request, keys, opening):
         assert "secret" not in repr(plain.get(ANN, "k4"))
         for _ in range(2):
             assert names(store.search(ANN, filter={"kind": 1})) == ["k1", "k4", "k7"]
+        with pytest.raises(ConfigError, match="cannot answer a query"):
+            store.search(ANN, query="secret")
         plain.put(ANN, "k0", plain.get(ANN, "k1").value)
         with pytest.raises(TamperError):
             store.get(ANN, "k0")

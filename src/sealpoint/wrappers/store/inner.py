@@ -8,7 +8,7 @@ from langgraph.store.base import BaseStore, Op, PutOp
 
 from sealpoint.backends.items import Path, store_cannot_be_sealed
 from sealpoint.backends.known_items import OTHER_ITEMS, item_backend_of
-from sealpoint.errors import UnsealedError
+from sealpoint.errors import ConfigError, UnsealedError
 from sealpoint.steps import Call, Steps
 from sealpoint.wrappers.store.sealing import damaged
 from sealpoint.wrappers.store.semantic import Revealing
@@ -59,6 +59,15 @@ class InnerStore:
                 "Make it without an index, or use one of LangGraph's own stores.",
             )
         return bool(embedding)
+
+    def check_takes_queries(self) -> None:
+        """A store that ranks by itself, or on its server, would rank the sealed text."""
+        has_no_index = not getattr(self.core, "index_config", True)
+        if not (self.embeds or has_no_index):
+            raise ConfigError(
+                f"{type(self.core).__name__} cannot answer a query over sealed items",
+                "Search by filter alone, or use LangGraph's SQLite or Postgres store.",
+            )
 
     def embedded_paths(self, put: PutOp) -> list[Path]:
         if not self.embeds or put.index is False:

@@ -69,6 +69,8 @@ class Searcher:
         op = op._replace(namespace_prefix=tuple(op.namespace_prefix))
         if not op.limit:
             return []
+        if op.query:
+            self._inner.check_takes_queries()
         required = self._required(op)
         is_sifted = len(required) < len(op.filter or {})
         is_semantic = bool(op.query) and self._inner.embeds
