@@ -441,3 +441,5 @@ def test_demo_fits_one_screen():
     words = " ".join(out.split())
     for claim in ("paid 49.90", "stock LangGraph: built it", "did not build it", "TamperError"):
         assert claim in words
+    assert "backup put back: refused RollbackError" in words
+    assert int(words.removesuffix(" times smaller").split()[-1]) >= 10
