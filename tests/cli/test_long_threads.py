@@ -10,6 +10,7 @@ from langgraph.store.memory import InMemoryStore
 from langgraph.types import Send
 
 from sealpoint import ConfigError, Keyring, protect, scan, verify
+from sealpoint.admin import rereading
 from sealpoint.admin import witness as witnessing
 from sealpoint.admin.reading import RowReader
 from sealpoint.backends.locations import open_database
@@ -29,7 +30,9 @@ def headers(store, keys):
 
 
 @EVERY
-def test_a_compact_thread_through_every_command(store, keys, key_file):
+@pytest.mark.parametrize("room", [2**24, 20_000], ids=["in memory", "read again"])
+def test_a_compact_thread_through_every_command(store, keys, key_file, room, monkeypatch):
+    monkeypatch.setattr(rereading, "_MOST_BYTES", room)
     stock, where = chat(store.saver()), (store.location, "--keys", key_file)
     eventful(graph := protect(stock, keys=keys, compact=True, compress=True), store)
     assert any(getattr(header, "compact", None) for header in headers(store, keys))

@@ -10,6 +10,7 @@ from sealpoint.admin.item_stores import Beside
 from sealpoint.admin.opening import Location, open_database
 from sealpoint.admin.reading import RowReader
 from sealpoint.admin.reports import Progress, RewriteReport
+from sealpoint.admin.rereading import SecondPass
 from sealpoint.admin.scan import Scanner
 from sealpoint.admin.sealing import ThreadSealer, check_fit_to_seal
 from sealpoint.admin.selection import EVERYTHING, Selection
@@ -56,11 +57,13 @@ class Rewriter:
         """Reseal under the writing key. With `searchable`, also show those metadata keys."""
 
         def convert(thread_id: str, report: RewriteReport) -> Iterator[Change]:
-            owner = _authenticate(reader, thread_id, report).tenant
+            judged, rows = _authenticate(reader, thread_id, report)
             if report.keys:
-                key = rotation.key_for(reader, thread_id, owner, report, dry_run=self.dry_run)
+                key = rotation.key_for(
+                    reader, thread_id, judged.tenant, report, dry_run=self.dry_run
+                )
                 if searchable or report.keys.keys() != {key.id}:
-                    yield from rotation.resealed(reader, thread_id, key, searchable)
+                    yield from rotation.resealed(reader, rows, key, searchable)
 
         with self._reader() as reader:
             report = self._each_thread(reader, convert)
@@ -73,7 +76,7 @@ class Rewriter:
         """Store every record as stock LangGraph reads it."""
 
         def convert(thread_id: str, report: RewriteReport) -> Iterator[Change]:
-            unsealer = ThreadUnsealer(reader, thread_id, _authenticate(reader, thread_id, report))
+            unsealer = ThreadUnsealer(reader, thread_id, *_authenticate(reader, thread_id, report))
             is_mixed = report.keys and report.counts["unsealed"]
             if is_mixed and not (accept_unsealed or unsealer.was_interrupted):
                 # Once its neighbours are plain too, a planted row can no longer be told apart.
@@ -105,8 +108,11 @@ class Rewriter:
         return report
 
 
-def _authenticate(reader: RowReader, thread_id: str, report: RewriteReport) -> JudgedThread:
-    judged = judge_thread(reader, thread_id, report)
+def _authenticate(
+    reader: RowReader, thread_id: str, report: RewriteReport
+) -> tuple[JudgedThread, SecondPass]:
+    rows = SecondPass(reader, thread_id)
+    judged = judge_thread(reader, thread_id, report, seen=rows.keep)
     if report.counts.keys() - {"unsealed"}:
         raise LeaveThread
-    return judged
+    return judged, rows

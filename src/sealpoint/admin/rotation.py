@@ -2,12 +2,14 @@
 
 from collections.abc import Collection, Iterator
 from contextlib import suppress
+from itertools import chain
 
 from sealpoint.admin import tenants
 from sealpoint.admin.changes import Change
 from sealpoint.admin.reading import Opened, RowReader
 from sealpoint.admin.reports import NoTenant, RewriteReport
-from sealpoint.errors import UnknownKeyError, UnsealedError
+from sealpoint.admin.rereading import SecondPass
+from sealpoint.backends.database import Row
 from sealpoint.keys.keyring import Key
 from sealpoint.keys.provider import root_of
 from sealpoint.seal import shown
@@ -31,15 +33,13 @@ def key_for(
 
 
 def resealed(
-    reader: RowReader, thread_id: str, key: Key, searchable: Collection[str]
+    reader: RowReader, rows: SecondPass, key: Key, searchable: Collection[str]
 ) -> Iterator[Change]:
-    for row in reader.database.rows(thread_id):
-        try:
-            opened = reader.open(row, accept_unsealed=False)
-        except (UnsealedError, UnknownKeyError):
-            continue  # The judgement has reported it.
-        record = opened.record
-        assert record
+    for row, opened in chain[tuple[Row, Opened | None]](
+        rows.values(), rows.checkpoints(), rows.writes()
+    ):
+        if not (opened and (record := opened.record)):
+            continue
         # A record that another tenant sealed is not handed over to this one.
         is_due = record.key.id != key.id and record.key.tenant in (None, key.tenant)
         if _show_more(reader, opened, searchable) or is_due:

@@ -1,8 +1,8 @@
 """The judgement of one thread, by the rules of a load. It opens every row and keeps headers."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass, field
 from typing import Any
 
 from sealpoint.admin.reading import Opened, RowReader, not_a_checkpoint
@@ -14,7 +14,7 @@ from sealpoint.seal import calls, links, segments
 from sealpoint.seal.calls import Write
 from sealpoint.seal.headers import CheckpointHeader
 from sealpoint.seal.shown import DELTA_COUNTERS
-from sealpoint.seal.stored import Address, Encoded
+from sealpoint.seal.stored import Address, Encoded, StoredCheckpoint
 
 # Stands for a value's row, which is judged once by itself and not for each checkpoint that has it.
 _A_ROW = Encoded(SEALED, b"")
@@ -81,15 +81,19 @@ def judge_thread(
     *,
     accept_unsealed: bool = False,
     rows: Iterable[Row] | None = None,
+    seen: Callable[[Row, Opened | None], None] | None = None,
 ) -> JudgedThread:
     """Add each fault to the report once, at the row that has it. It needs a transaction.
 
     With `accept_unsealed`, a row without a seal is sound, and what it needs is worked out too.
     `rows` are the thread's, if the caller has them from `Database.rows_by_thread`.
+    `seen` is called with each row and, if it opens, what it holds.
     """
     judge = _Judge(reader, report, accept_unsealed)
     for row in reader.database.rows(thread_id) if rows is None else rows:
-        judge.see(row)
+        opened = judge.see(row)
+        if seen:
+            seen(row, opened)
     judge.finish(thread_id)
     return judge.thread
 
@@ -118,7 +122,7 @@ class _Judge:
         self._delta_channels: dict[str, set[str]] = defaultdict(set)
         self._erased: Row | None = None
 
-    def see(self, row: Row) -> None:
+    def see(self, row: Row) -> Opened | None:
         self._report.rows += 1
         opened = None
         try:
@@ -127,17 +131,18 @@ class _Judge:
             self._fail(error, row)
         try:
             if isinstance(row, WriteRow):
-                self._see_write(row._replace(data=None), opened)
+                self._see_write(WriteRow(*row[:8], None), opened)
             elif isinstance(row, ValueRow):
-                self._see_value(row._replace(data=None), opened)
+                self._see_value(ValueRow(*row[:5], None), opened)
             else:
-                self._see_checkpoint(row._replace(data=None, metadata=None), opened)
+                self._see_checkpoint(CheckpointRow(*row[:5], None, None), opened)
         except SealpointError as error:
             self._fail(error, row)
         else:
             if opened and opened.record:
                 self._report.keys[opened.record.key.id] += 1
                 self.thread.tenant = self.thread.tenant or opened.record.key.tenant
+        return opened
 
     def _fail(self, error: SealpointError, row: Row) -> None:
         if isinstance(error, ConfigError):
@@ -172,7 +177,8 @@ class _Judge:
         judged = self.thread.checkpoints[row.at] = JudgedCheckpoint(row)
         if opened is None or (stored := opened.stored) is None:
             return
-        self._delta_channels[row.namespace].update(delta_channels(self._reader, opened.metadata))
+        if names := delta_channels(self._reader, opened.metadata):
+            self._delta_channels[row.namespace].update(names)
         if opened.record:
             judged.header = header = opened.record.header
             if header.segments:
@@ -186,15 +192,16 @@ class _Judge:
             rows = {n: found for n, key in keys.items() if (found := self.thread.values.get(key))}
             if judged.header:
                 cells = {**stored.values, **dict.fromkeys(rows, _A_ROW)}
-                self._reader.opener.check_rows(judged.header, replace(stored, values=cells))
-                rows = {name: rows[name] for name, _ in links.needed_rows(judged.header)}
+                filled = StoredCheckpoint(stored.at, None, None, None, values=cells)
+                rows = {n: rows[n] for n in self._reader.opener.check_rows(judged.header, filled)}
             judged.values = list(rows.values())
-        judged.is_sound = not any(key_of(v) in self.thread.failed_values for v in judged.values)
+        failed = self.thread.failed_values
+        judged.is_sound = not failed or failed.isdisjoint(map(key_of, judged.values))
 
     def finish(self, thread_id: str) -> None:
         for writes in self.thread.writes.values():
             self._settle(writes)
-        if any(self._delta_channels.values()):
+        if self._delta_channels:
             for row in self._reader.database.checkpoints(thread_id):
                 self._find_replays(row)
         for judged in self.thread.checkpoints.values():
@@ -246,23 +253,23 @@ class _Judge:
             self._fail(error, row)
 
     def _check_links(self, judged: JudgedCheckpoint) -> None:
-        checkpoints, at = self.thread.checkpoints, judged.row.at
-        writes = self.thread.writes.get(judged.parent) if judged.parent else None
+        checkpoints, header = self.thread.checkpoints, judged.header
+        parent = judged.parent if judged.replays or (header and header.counts_on) else None
+        writes = self.thread.writes.get(parent) if parent else None
         if judged.replays and writes and writes.failed:
             judged.is_sound = False
-        if (header := judged.header) is None:
+        if header is None:
             return
-        cleared = links.cleared_parent(header, judged.row.parent)
-        if cleared and at.at(cleared) in checkpoints:
+        if links.cleared_parent(header, judged.row.parent) and judged.parent in checkpoints:
             raise links.changed_parent()
         for channel, layout in header.compact.items():
             for name, host_id in layout.segments:
-                host = checkpoints.get(at.at(host_id))
+                host = checkpoints.get(judged.row.at.at(host_id))
                 # A host that does not open has been reported already.
                 is_missing = host is None or (host.header and name not in host.header.segments)
                 if host_id is not None and is_missing:
                     raise segments.missing_segment().locate(channel=channel)
-        if header.counts_on and judged.parent in checkpoints:
+        if header.counts_on and parent in checkpoints:
             self._count_on(writes or JudgedWrites(), header.counts_on)
 
     def _count_on(self, writes: JudgedWrites, counts_on: list[tuple[str, int]]) -> None:

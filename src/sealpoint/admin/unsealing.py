@@ -8,12 +8,13 @@ from collections.abc import Generator, Iterator
 from typing import Any
 
 from sealpoint.admin.changes import Change
-from sealpoint.admin.reading import Opened, RowReader, claimed_record
+from sealpoint.admin.reading import Opened, RowReader
+from sealpoint.admin.rereading import SecondPass
 from sealpoint.admin.threads import JudgedThread, versions_and_values
 from sealpoint.admin.values import ValueFinder
 from sealpoint.backends.database import CheckpointRow, Row, ValueRow, WriteRow, key_of
 from sealpoint.backends.splicing import entries_of, map_of
-from sealpoint.codec.tags import PLAIN_JSON, SEALED
+from sealpoint.codec.tags import PLAIN_JSON
 from sealpoint.seal import calls, segments, shown
 from sealpoint.seal.calls import Write
 from sealpoint.seal.record import misshapen
@@ -24,9 +25,11 @@ _MARK = "unsealing"
 
 
 class ThreadUnsealer:
-    def __init__(self, reader: RowReader, thread_id: str, judged: JudgedThread) -> None:
+    def __init__(
+        self, reader: RowReader, thread_id: str, judged: JudgedThread, rows: SecondPass
+    ) -> None:
         self._reader, self._database = reader, reader.database
-        self._thread_id, self._judged = thread_id, judged
+        self._thread_id, self._judged, self._rows = thread_id, judged, rows
         self._finder = ValueFinder(reader)
         self._expanded: set[tuple[Any, ...]] = set()
         self._writes = [write for at in judged.writes.values() for write in at.stored]
@@ -49,10 +52,10 @@ class ThreadUnsealer:
                 yield Change(row, None)
         yield from self._plain_writes()
         yield from self._plain_checkpoints()
-        for value in self._database.values(self._thread_id):
-            if value.tag == SEALED:
-                plain = self._plain(value)
-                yield Change(value, None if plain.tag == segments.TAG else plain)
+        for value, opened in self._rows.values():
+            if opened:
+                is_segment = opened.body.tag == segments.TAG
+                yield Change(value, None if is_segment else ValueRow(*value[:4], *opened.body))
         yield from (Change(write.content, None) for write in reversed(attempts))
 
     def _marked(self, attempts: list[Write]) -> Iterator[Change]:
@@ -74,31 +77,28 @@ class ThreadUnsealer:
         header = record.header.model_copy(update=update)
         return self._reader.sealed(row, opened, header, record.key, record.was_compressed)
 
-    def _plain(self, row: ValueRow | WriteRow) -> Any:
-        tag, data = self._reader.open(row).body
-        return row._replace(tag=tag, data=data)
-
     def _plain_writes(self) -> Iterator[Change]:
-        for row in self._database.writes(self._thread_id):
+        for row, opened in self._rows.writes():
             if key_of(row) not in self._made:
                 continue
-            if _is_later_attempt(row):  # A copy, since a sealed checkpoint may yet count on it.
-                task_id = calls.split_row_id(row.task_id)[0]
-                yield Change(None, self._plain(row)._replace(task_id=task_id))
-            elif row.tag == SEALED:
-                yield Change(row, self._plain(row))
+            plain = WriteRow(*row[:7], *opened.body) if opened else row
+            task_id, attempt = calls.split_row_id(str(row.task_id))
+            if attempt:  # A copy, since a sealed checkpoint may yet count on it.
+                yield Change(None, plain._replace(task_id=task_id))
+            elif opened:
+                yield Change(row, plain)
 
     def _plain_checkpoints(self) -> Iterator[Change]:
         """Newest first, since segments are mostly held by older checkpoints."""
         still_needed = Counter(host for each in self._sealed for host in each.hosts)
         postponed = []
-        for row in self._database.checkpoints(self._thread_id, newest_first=True):
-            judged = self._judged.checkpoints.get(row.at)
-            if not judged or claimed_record(self._database, row) is None:
+        for row, opened in self._rows.checkpoints():
+            if not (opened and (judged := self._judged.checkpoints.get(row.at))):
                 continue
-            opened = yield from self._whole(row)
-            still_needed.subtract(judged.hosts)
-            if still_needed[row.at] and opened.record:
+            opened = yield from self._whole(row, opened)
+            if judged.hosts:
+                still_needed.subtract(judged.hosts)
+            if still_needed and still_needed[row.at] and opened.record:
                 header = opened.record.header
                 update = {"compact": {}, "held": [*header.held, *header.compact], _MARK: True}
                 yield Change(row, self._resealed(row, opened, update))
@@ -107,11 +107,10 @@ class ThreadUnsealer:
                 yield Change(row, self._plain_checkpoint(row, opened))
         for at in postponed:
             if found := self._database.checkpoint(at):
-                yield Change(found, self._plain_checkpoint(found, (yield from self._whole(found))))
+                yield Change(found, self._plain_checkpoint(found, self._reader.open(found)))
 
-    def _whole(self, row: CheckpointRow) -> Generator[Change, None, Opened]:
+    def _whole(self, row: CheckpointRow, opened: Opened) -> Generator[Change, None, Opened]:
         """Returns the checkpoint with its compact values in its body, or else gives them rows."""
-        opened = self._reader.open(row)
         if not (opened.record and (header := opened.record.header).compact):
             return opened
         if self._database.backend.values_apart:
@@ -142,7 +141,7 @@ class ThreadUnsealer:
             checkpoint["channel_values"] |= dict.fromkeys(marked, True)
             data = shown.dump_plain(checkpoint)
         metadata = self._database.metadata_cell(opened.metadata)
-        return row._replace(tag=tag, data=data, metadata=metadata)
+        return CheckpointRow(*row[:4], tag, data, metadata)
 
 
 def _is_later_attempt(row: WriteRow) -> bool:

@@ -1,9 +1,10 @@
 """The statements that the databases which speak SQL have in common."""
 
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from operator import attrgetter
 from typing import Any
 
 from sealpoint.backends.database import (
@@ -45,8 +46,12 @@ class Table:
         return {f: names.get(f, f) for f in self.kind._fields if f not in self.constants}
 
     @cached_property
-    def key(self) -> list[str]:
-        return list(self.columns.values())[: KEY_SIZES[self.kind]]
+    def key(self) -> tuple[str, ...]:
+        return tuple(self.columns.values())[: KEY_SIZES[self.kind]]
+
+    @cached_property
+    def rest(self) -> tuple[str, ...]:
+        return tuple(self.columns.values())[KEY_SIZES[self.kind] :]
 
     @cached_property
     def select(self) -> str:
@@ -55,26 +60,18 @@ class Table:
         return f"SELECT {fields} FROM {self.name} WHERE ({self.only})"
 
     @cached_property
-    def _written(self) -> dict[str, str]:
-        return {column: self.written_as.get(f, "?") for f, column in self.columns.items()}
-
-    @cached_property
     def upsert(self) -> str:
-        sets = ", ".join(f"{c} = excluded.{c}" for c in self._written if c not in self.key)
+        marks = ", ".join(self.written_as.get(name, "?") for name in self.columns)
+        sets = ", ".join(f"{column} = excluded.{column}" for column in self.rest)
         return (
-            f"INSERT INTO {self.name} ({', '.join(self._written)}) "
-            f"VALUES ({', '.join(self._written.values())}) "
+            f"INSERT INTO {self.name} ({', '.join(self.columns.values())}) VALUES ({marks}) "
             f"ON CONFLICT ({', '.join(self.key)}) DO UPDATE SET {sets}"
         )
 
     @cached_property
-    def update(self) -> str:
-        """Its arguments have the key last."""
-        sets = ", ".join(f"{c} = {mark}" for c, mark in self._written.items() if c not in self.key)
-        return f"UPDATE {self.name} SET {sets}"
-
-    def cells(self, row: Row) -> list[Any]:
-        return [getattr(row, name) for name in self.columns]
+    def cells(self) -> Callable[[Row], tuple[Any, ...]]:
+        """Gives what a row has for each column."""
+        return attrgetter(*self.columns)
 
 
 class SqlDatabase(Database):
@@ -129,10 +126,6 @@ class SqlDatabase(Database):
     def put(self, row: Row) -> None:
         table = self.tables[type(row)]
         self._change(table.upsert, table.cells(row))
-
-    def replace(self, old: Row, new: Row) -> None:
-        where, key = self._matching(table := self.tables[type(old)], key_of(old))
-        self._change(f"{table.update} WHERE {where}", [*table.cells(new)[len(key) :], *key])
 
     def delete(self, row: Row) -> None:
         where, key = self._matching(table := self.tables[type(row)], key_of(row))

@@ -72,6 +72,8 @@ def settle(
     `counted_on` is a child's `counts_on`. `in_order` says that the store takes a call's rows in
     their order, so that only the last ones can be missing by accident.
     """
+    if not counted_on and _is_one_whole_call(writes):
+        return Settled(list(writes), {})
     by_row_id: dict[str, list[Write]] = defaultdict(list)
     for write in writes:
         by_row_id[write.row_id].append(write)
@@ -100,6 +102,19 @@ def settle(
 
 def write_order(write: Write) -> tuple[str, str, int]:
     return (write.header.path, write.task_id, write.header.slot) if write.header else ("", "", 0)
+
+
+def _is_one_whole_call(writes: Sequence[Write]) -> bool:
+    """The usual case, which needs no sorting out: one task's first attempt, in its order."""
+    if not writes or (first := writes[0].header) is None or _ATTEMPT_MARK in writes[0].row_id:
+        return False
+    shared = writes[0].row_id, [(0, len(writes))], first.id, first.run, first.path
+    for slot, (stored, _, header, _) in enumerate(writes):
+        if header is None or header.slot != slot:
+            return False
+        if (stored, header.call, header.id, header.run, header.path) != shared:
+            return False
+    return True
 
 
 def _made(rows: list[Write], needed: Collection[int], in_order: bool) -> list[Write]:

@@ -13,7 +13,7 @@ from psycopg import errors
 from psycopg.conninfo import conninfo_to_dict
 
 from sealpoint.backends import item_table
-from sealpoint.backends.database import Busy, CheckpointRow, Row, ValueRow, WriteRow
+from sealpoint.backends.database import KEY_SIZES, Busy, CheckpointRow, Row, ValueRow, WriteRow
 from sealpoint.backends.postgres.items import PostgresItemTable
 from sealpoint.backends.postgres.saver import POSTGRES
 from sealpoint.backends.sql import SqlDatabase, Table
@@ -24,6 +24,7 @@ from sealpoint.text import is_utf8, printable
 
 _BATCH_BYTES, _MOST_IN_BATCH, _THREADS_IN_QUERY = 8 * 1024 * 1024, 500, 200
 _AS_JSON = "convert_from(?, 'UTF8')::jsonb"
+_TYPES = {"data": "bytea", "metadata": "bytea", "slot": "int"}
 _CHECKPOINTS = Table(
     "checkpoints",
     CheckpointRow,
@@ -73,6 +74,7 @@ class PostgresDatabase(SqlDatabase):
         absent = {} if "task_path" in self._columns("checkpoint_writes") else {"task_path": "''"}
         writes = Table("checkpoint_writes", WriteRow, "blob", absent)
         self.tables = {table.kind: table for table in (_VALUES, _CHECKPOINTS, writes)}
+        self._updates = {kind: _update_of_many(table) for kind, table in self.tables.items()}
         if "thread_ts" in self._columns("checkpoints"):
             raise ConfigError(
                 "The database has the tables of a LangGraph before 0.2, with a thread_ts column",
@@ -167,6 +169,10 @@ class PostgresDatabase(SqlDatabase):
         if ahead:
             raise ConfigError("Postgres gave rows of a thread that was not asked for")
 
+    def replace(self, old: Row, new: Row) -> None:
+        """Under repeatable read, the server itself refuses if another has changed the row."""
+        self._change(self._updates[type(old)], self.tables[type(old)].cells(new))
+
     def _change(self, statement: str, arguments: Sequence[Any]) -> None:
         self._pending.append((statement, arguments))
         self._pending_bytes += sum(map(length_hint, arguments)) + 1000
@@ -178,9 +184,13 @@ class PostgresDatabase(SqlDatabase):
         pending, self._pending, self._pending_bytes = self._pending, [], 0
         try:
             for statement, alike in itertools.groupby(pending, itemgetter(0)):
-                self._db.cursor().executemany(
-                    statement.replace("?", "%s"), map(itemgetter(1), alike)
-                )
+                rows = [arguments for _, arguments in alike]
+                if kind := next(
+                    (k for k, text in self._updates.items() if text is statement), None
+                ):
+                    latest = {tuple(row[: KEY_SIZES[kind]]): row for row in rows}.values()
+                    rows = [list(map(list, zip(*latest, strict=True)))]
+                self._db.cursor().executemany(statement.replace("?", "%s"), rows)
         except (errors.DataError, errors.ProgramLimitExceeded):
             raise CorruptDataError("A row holds what Postgres cannot store") from None
 
@@ -192,6 +202,21 @@ class PostgresDatabase(SqlDatabase):
 
     def close(self) -> None:
         self._db.close()
+
+
+def _update_of_many(table: Table) -> str:
+    """It takes an array for each column."""
+    arrays = ", ".join(f"?::{_TYPES.get(name, 'text')}[]" for name in table.columns)
+    sets = ", ".join(
+        f"{column} = {table.written_as.get(name, '?').replace('?', f'given.{column}')}"
+        for name, column in table.columns.items()
+        if column in table.rest
+    )
+    return (
+        f"UPDATE {table.name} kept SET {sets} "
+        f"FROM unnest({arrays}) AS given({', '.join(table.columns.values())}) "
+        f"WHERE {' AND '.join(f'kept.{column} = given.{column}' for column in table.key)}"
+    )
 
 
 def _connect(url: str) -> psycopg.Connection[Any]:

@@ -4,11 +4,13 @@ import sqlite3
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import cache
+from operator import methodcaller
 from pathlib import Path
 from typing import Any
 
 from sealpoint.backends import item_table
-from sealpoint.backends.database import Busy, CheckpointRow, WriteRow
+from sealpoint.backends.database import Busy, CheckpointRow, Row, WriteRow, key_of
 from sealpoint.backends.sql import SqlDatabase, Table
 from sealpoint.backends.sqlite.items import SqliteItemTable
 from sealpoint.backends.sqlite.saver import SQLITE
@@ -47,7 +49,7 @@ class SqliteDatabase(SqlDatabase):
             f"{path.as_uri()}?{mode}", uri=True, isolation_level=None, timeout=_LOCK_WAIT
         )
         try:
-            self._db.text_factory = lambda data: data.decode("utf-8", "surrogateescape")
+            self._db.text_factory = methodcaller("decode", "utf-8", "surrogateescape")
             self._db.execute("PRAGMA trusted_schema = OFF")
             self._find_tables()
         except BaseException:
@@ -106,12 +108,18 @@ class SqliteDatabase(SqlDatabase):
 
     def _matching(self, table: Table, key: Sequence[Any]) -> tuple[str, Sequence[Any]]:
         """A damaged key may be NULL, or text that is not UTF-8, which Python will not bind."""
-        conditions, arguments = [], []
-        for column, cell in zip(table.key, key, strict=False):
-            is_mangled = type(cell) is str and not is_utf8(cell)
-            conditions.append(f"{column} IS {'CAST(? AS TEXT)' if is_mangled else '?'}")
-            arguments.append(cell.encode("utf-8", "surrogateescape") if is_mangled else cell)
-        return " AND ".join(conditions), arguments
+        mangled = tuple([type(cell) is str and not is_utf8(cell) for cell in key])
+        if any(mangled):
+            key = [
+                c.encode("utf-8", "surrogateescape") if m else c
+                for c, m in zip(key, mangled, strict=True)
+            ]
+        return _condition(table.key, mangled), key
+
+    def replace(self, old: Row, new: Row) -> None:
+        where, key = self._matching(table := self.tables[type(old)], key_of(old))
+        statement = f"UPDATE {table.name} SET {' = ?, '.join(table.rest)} = ? WHERE {where}"
+        self._db.execute(statement, (*table.cells(new)[len(key) :], *key))
 
     def erase_old_bytes(self) -> bool:
         """Rebuild the file, whose free pages hold whatever was ever deleted, and empty the log."""
@@ -146,6 +154,12 @@ class SqliteDatabase(SqlDatabase):
 
     def close(self) -> None:
         self._db.close()
+
+
+@cache
+def _condition(columns: tuple[str, ...], mangled: tuple[bool, ...]) -> str:
+    marks = ("CAST(? AS TEXT)" if is_mangled else "?" for is_mangled in mangled)
+    return " AND ".join(map("{} IS {}".format, columns, marks))
 
 
 def _is_busy(error: sqlite3.Error) -> bool:
