@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import psycopg
 import pytest
+from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.mongodb import MongoDBSaver
 from langgraph.checkpoint.postgres import PostgresSaver
 from langgraph.checkpoint.sqlite import SqliteSaver
@@ -248,6 +249,14 @@ def test_mistakes_are_refused_and_change_nothing(app, keys, arguments, message):
     result = cli.sealpoint(*arguments)
     assert result.status == 2 and message in result.err
     assert contents(app.plain) == before
+
+
+def test_retire_finds_the_store_of_a_graph_that_is_named(app, keys):
+    store = fill(SealedStore(InMemoryStore(), keys), {"a": {}})
+    app.graph = protect(refund_app.build(InMemorySaver()).copy({"store": store}), keys=promote())
+    refund_app.ask(app.graph, "order-17")
+    refused = cli.sealpoint("keys", "retire", "keys.json", "--store", "app:graph")
+    assert refused.status == 1 and f"{keys.writing.id}  still needed by 1 record" in refused.out
 
 
 def add_a_thread(shelf, keys):

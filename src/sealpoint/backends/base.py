@@ -134,7 +134,7 @@ class Backend:
 
     def matches(self, metadata: Mapping[str, Any], wanted: Mapping[str, Any]) -> bool:
         """The saver's own idea of a match for `list(filter=...)`."""
-        return all(_at_path(metadata, key) == value for key, value in wanted.items())
+        return all(at_path(metadata, key) == value for key, value in wanted.items())
 
     def addresses(
         self, saver: Any, thread_id: Any, before: str | None, limit: int | None
@@ -196,7 +196,7 @@ def cannot_be_sealed(saver: object, why: str, fix: str) -> ConfigError:
     return ConfigError(f"{type(saver).__name__} cannot be sealed: {why}", fix)
 
 
-def _at_path(metadata: Any, path: str) -> Any:
+def at_path(metadata: Any, path: str) -> Any:
     if path in metadata:
         return metadata[path]
     for key in path.split("."):

@@ -142,7 +142,8 @@ def retire(
 
     edit = _edit(file)
     keyring = edit.keyring
-    stores = [*map(options.any_store, store or [options.store_location(None, "--store STORE")])]
+    named = store or [options.store_location(None, "--store STORE")]
+    stores = [each for location in named for each in options.every_store(location)]
     with progress_bar("Checking") as progress:
         tenant_keys = None if keys is None else options.tenant_keys(keys)
         needed = records_needing_old_keys(keyring, stores, progress, tenant_keys)

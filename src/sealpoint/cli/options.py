@@ -88,17 +88,25 @@ def store_location(given: str | None, argument: str = "STORE") -> str:
 
 def any_store(location: str) -> "Location | BaseStore":
     """A `module:name` is imported. It names a saver, a graph that has one, or a long-term store."""
+    return every_store(location)[0]
+
+
+def every_store(location: str) -> "list[Location | BaseStore]":
+    """What `any_store` gives, and then a graph's `SealedStore`."""
     if not names_object(location):
-        return location
+        return [location]
     from langgraph.checkpoint.base import BaseCheckpointSaver
     from langgraph.store.base import BaseStore
+
+    from sealpoint.wrappers.store import SealedStore
 
     named = import_object(location, "store")
     found = getattr(named, "checkpointer", named)
     if not isinstance(found, BaseCheckpointSaver | BaseStore):
         kind = type(named).__name__
         raise ConfigError(f"{location} is a {kind}, and not a saver or a long-term store")
-    return found
+    memory = getattr(named, "store", None)
+    return [found, memory] if isinstance(memory, SealedStore) else [found]
 
 
 def checkpoint_store(location: str) -> "Location":

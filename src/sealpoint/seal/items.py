@@ -68,7 +68,7 @@ def opened(
 
 
 def looks_sealed(stored: object) -> bool:
-    return isinstance(stored, Mapping) and (RECORD_KEY in stored or INDEX_KEY in stored)
+    return isinstance(stored, dict) and (RECORD_KEY in stored or INDEX_KEY in stored)
 
 
 def is_own_entry(namespace: tuple[str, ...], stored: object) -> bool:

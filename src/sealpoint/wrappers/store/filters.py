@@ -4,6 +4,7 @@ import operator
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from sealpoint.backends.base import at_path
 from sealpoint.seal.items import has_own_token
 
 
@@ -35,7 +36,7 @@ _OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
 
 def matches(value: Mapping[str, Any], wanted: Mapping[str, Any], is_dotted: bool) -> bool:
     return all(
-        _meets(_at_path(value, field) if is_dotted else value.get(field), condition)
+        _meets(at_path(value, field) if is_dotted else value.get(field), condition)
         for field, condition in wanted.items()
     )
 
@@ -63,11 +64,3 @@ def _meets(held: Any, condition: Any) -> bool:
     if unknown := [name for name in condition if name not in _OPERATORS]:
         raise ValueError(f"A filter has {unknown[0]!r}, which is not among {', '.join(_OPERATORS)}")
     return all(_OPERATORS[name](held, bound) for name, bound in condition.items())
-
-
-def _at_path(value: Any, path: str) -> Any:
-    if path in value:
-        return value[path]
-    for step in path.split("."):
-        value = value.get(step) if isinstance(value, dict) else None
-    return value

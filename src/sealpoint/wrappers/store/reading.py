@@ -9,7 +9,7 @@ from langgraph.store.base import GetOp, Item
 from sealpoint.errors import ConfigError, SealpointError
 from sealpoint.seal import items
 from sealpoint.seal.items import Indexing
-from sealpoint.wrappers.store.sealing import ItemSealing, Namespace, at_item
+from sealpoint.wrappers.store.sealing import ItemSealing, name_item
 
 
 class Opened(NamedTuple):
@@ -24,8 +24,14 @@ class Reader:
 
     def item(self, op: GetOp, row: Item) -> Item:
         """It must open at the place that was asked for, whichever the row claims."""
-        with at_item(op.namespace, op.key):
-            value = self._opened(op.namespace, op.key, row.value).value()
+        value = row.value
+        try:
+            if not self._is_accepted_plain(value):
+                record = self.sealing.opened(op.namespace, op.key, value)
+                value = self.sealing.values.decoded(record.body)
+        except SealpointError as error:
+            name_item(error, op.namespace, op.key)
+            raise
         return Item(
             value=value,
             key=op.key,
@@ -38,18 +44,17 @@ class Reader:
         """A row that a search came upon. None if it is not an item at all."""
         if items.is_own_entry(row.namespace, row.value):
             return None
+        if self._is_accepted_plain(row.value):
+            return Opened(lambda: row.value, None)
         try:
-            with at_item(row.namespace, row.key):
-                return self._opened(row.namespace, row.key, row.value)
+            record = self.sealing.opened(row.namespace, row.key, row.value)
         except ConfigError:
             raise  # The keys cannot be reached, which says nothing of this item.
         except SealpointError as refusal:
+            name_item(refusal, row.namespace, row.key)
             return refusal
+        indexing = items.indexing_of(record, row.value)
+        return Opened(partial(self.sealing.values.decoded, record.body), indexing)
 
-    def _opened(self, namespace: Namespace, name: str, stored: Any) -> Opened:
-        if self.accept_unsealed and isinstance(stored, dict) and not items.looks_sealed(stored):
-            return Opened(lambda: stored, None)
-        record = self.sealing.opened(namespace, name, stored)
-        return Opened(
-            partial(self.sealing.values.decoded, record.body), items.indexing_of(record, stored)
-        )
+    def _is_accepted_plain(self, stored: object) -> bool:
+        return self.accept_unsealed and isinstance(stored, dict) and not items.looks_sealed(stored)

@@ -102,7 +102,7 @@ class SealedStore(BaseStore):
         puts: list[PutOp] = []
         for position, op in enumerate(ops):
             if isinstance(op, GetOp):
-                gets[position] = op._replace(key=str(op.key))
+                gets[position] = op if type(op.key) is str else op._replace(key=str(op.key))
             elif isinstance(op, PutOp):
                 puts.append(op._replace(key=str(op.key)))
             elif isinstance(op, SearchOp):

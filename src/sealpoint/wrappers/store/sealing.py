@@ -90,21 +90,21 @@ def is_erased(error: SealpointError) -> bool:
     return isinstance(error, UnknownKeyError) and error.erased
 
 
-def item_name(namespace: object, name: object) -> str:
-    return f"item {printable(repr(name))} in {printable(namespace)}"
+def name_item(error: SealpointError, namespace: Namespace, name: str) -> None:
+    """Make an error name the item, and give advice that suits one."""
+    error.problem += f" (item {printable(repr(name))} in {printable(namespace)})"
+    if is_erased(error):
+        error.fix = "The item is unreadable for good. Delete it, or put a new one."
+    elif isinstance(error, UnsealedError):
+        error.fix = _UNSEALED
+    else:
+        error.fix = error.fix.replace(TamperError.FIX, _TAMPERED)
 
 
 @contextmanager
 def at_item(namespace: Namespace, name: str) -> Iterator[None]:
-    """Makes an error name the item, and give advice that suits one."""
     try:
         yield
     except SealpointError as error:
-        error.problem += f" ({item_name(namespace, name)})"
-        if is_erased(error):
-            error.fix = "The item is unreadable for good. Delete it, or put a new one."
-        elif isinstance(error, UnsealedError):
-            error.fix = _UNSEALED
-        else:
-            error.fix = error.fix.replace(TamperError.FIX, _TAMPERED)
+        name_item(error, namespace, name)
         raise
