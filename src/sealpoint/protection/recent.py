@@ -45,6 +45,10 @@ class Covers(Generic[V]):
         self._recent: Recent[int, tuple[object, V]] = Recent(_MOST_COVERS)
         self._made: WeakValueDictionary[int, V] = WeakValueDictionary()
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A deep copy of a graph starts with none."""
+        return Covers, (self._wrap,)
+
     def __call__(self, original: Any) -> V:
         """A wrapper that was made here is its own cover."""
         with self._lock:

@@ -2,9 +2,10 @@
 
 import inspect
 from collections.abc import Collection
-from typing import Any
+from typing import Any, Self
 
 from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.checkpoint.serde import jsonplus
 
 from sealpoint.codec.serializer import JsonPlusSerializer
 from sealpoint.codec.settings import Settings
@@ -44,9 +45,26 @@ def protect_saver(saver: AnySaver, graphs: object, **options: Any) -> AnySaver:
     routing = Routing(saver, sources, Wiring(sources.early_settings(), parsed.seal))
     cls = ServedSealedSaver if isinstance(routing.first, SealedSaver) else ServedSaver
     served = cls.__new__(cls, routing.first.original)
-    vars(served).update(vars(routing.first), _operations=routing)
+    vars(served).update(vars(routing.first), _operations=routing, serde=_Serializer(routing))
     parsed.warn_of_mode()
     return served
+
+
+class _Serializer(jsonplus.JsonPlusSerializer):
+    """The `serde` that the adapter takes before the graphs are loaded."""
+
+    def __init__(self, routing: Routing) -> None:
+        self._routing = routing
+
+    def dumps_typed(self, obj: Any) -> tuple[str, bytes]:
+        return self._routing.routes().usual.serde.dumps_typed(obj)
+
+    def loads_typed(self, data: tuple[str, bytes]) -> Any:
+        return self._routing.routes().usual.serde.loads_typed(data)
+
+    def with_msgpack_allowlist(self, extra_allowlist: object) -> Self:
+        """Given another, LangGraph's strict mode would copy the adapter, which never ends."""
+        return self
 
 
 class _Served(SaverWrapper):
