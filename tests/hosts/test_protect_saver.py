@@ -4,26 +4,29 @@ import asyncio
 import importlib
 import inspect
 import sys
+import threading
 import types
 
 import pytest
 from langgraph.cache.memory import InMemoryCache
 from langgraph.checkpoint.conformance import checkpointer_test, validate
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import StateGraph
 from langgraph.types import Command
 
 from sealpoint import (
     BlockedTypeError,
     ConfigError,
+    InexactValueWarning,
     SealedSaver,
     UnlistedTypeWarning,
     protect,
     protect_saver,
 )
 
-from tests.hosts.graphs import Order, desk, log
+from tests.hosts.graphs import Desk, Order, desk, log
 from tests.hosts.server import run_file, served
-from tests.support.graphs import Canary
+from tests.support.graphs import Canary, holding, pausing
 from tests.support.stores import thread
 
 AGENT = """
@@ -77,6 +80,7 @@ def serve(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setitem(sys.modules, "langgraph_api.graph", registry := types.ModuleType("graph"))
     registry.GRAPHS = {}
+    monkeypatch.delitem(sys.modules, "agent", raising=False)
 
     def serve(graph_id="agent", attribute="graph"):
         module = run_file("./agent.py", "__agent")
@@ -232,6 +236,31 @@ def test_it_allows_what_any_graph_declares_and_no_more():
     desk().compile(storage).invoke({"other": Canary()}, thread("planted"))
     with pytest.raises(BlockedTypeError):
         saver.get_tuple(thread("planted"))
+
+
+def test_a_builder_needs_no_edges():
+    graph = desk().compile(protect_saver(InMemorySaver(), StateGraph(Desk)))
+    graph.invoke({"order": Order(())}, thread())
+    assert graph.get_state(thread()).values == {"order": Order(())}
+
+
+def test_a_channel_that_is_declared_a_list_stays_one():
+    graph = pausing(None, holding(list[int]))
+    saver = protect_saver(InMemorySaver(), [lambda: graph.builder])
+    with pytest.warns(InexactValueWarning):
+        run(graph, saver, {"value": (1, 2)})
+    assert state(graph, saver) == {"value": [1, 2]}
+
+
+@pytest.mark.parametrize("first", ["read", "write"])
+def test_graphs_are_loaded_once_and_off_the_event_loop(first):
+    threads = []
+    saver = protect_saver(InMemorySaver(), lambda: threads.append(threading.get_ident()) or desk())
+    if first == "write":
+        asyncio.run(saver.aput_writes(thread(checkpoint_ns="", checkpoint_id="1"), [("a", 1)], "t"))
+    run(desk().compile(), saver, {})
+    assert len(threads) == 1
+    assert threads != [threading.get_ident()]
 
 
 def test_it_says_once_that_a_node_cache_is_beyond_it(caplog, keys):

@@ -134,7 +134,7 @@ class SaverWrapper(BaseCheckpointSaver[Any], Wrapper):
         self, config: RunnableConfig, steps: Steps[T], values: Any, task_id: str = ""
     ) -> Steps[T]:
         try:
-            with self.serializer.storing(values):
+            with JsonPlusSerializer.storing(values):
                 result = yield from self._guarded(config, steps)
             pauses.raise_kept(task_id, values)
             self._operations.writing.warn_of_unlisted()

@@ -127,6 +127,8 @@ class Routing:
         self, config: RunnableConfig, checkpoint: Any, metadata: Any, new_versions: Any
     ) -> Steps[RunnableConfig]:
         operations = yield from self._chosen(config)
+        values = operations.writing.as_declared(checkpoint["channel_values"])
+        checkpoint = {**checkpoint, "channel_values": values}
         if isinstance(operations, SealedOperations) and operations.inner.backend.values_apart:
             parents = operations.versions_at(config)
             checkpoint, new_versions = with_unique_versions(checkpoint, new_versions, parents)

@@ -1,10 +1,11 @@
 """The `graphs` of `protect_saver`, and the settings that they come to."""
 
+import copy
 import importlib.util
 import os
 import sys
 from collections.abc import Iterable, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -41,7 +42,8 @@ class Sources:
             renames={old: new for old, new in options.renames.items() if _can_be_found(new)},
             upgrades={cls: up for cls, up in options.upgrades.items() if _can_be_found(cls)},
         )
-        return known.settings_for(_derived(filter(_is_graph, self._entries)))
+        settings = known.settings_for(_derived(filter(_is_graph, self._entries)))
+        return replace(settings, list_channels=frozenset())  # Another graph may disagree.
 
     def derivation(self) -> Derivation:
         modules = Modules()
@@ -119,6 +121,9 @@ def _derived(graphs: Iterable[Any]) -> Derivation:
     for graph in graphs:
         if isinstance(graph, StateGraph):
             derivation.add_builder(graph)
+            # Only compiled graphs say which channels are lists. The copy leaves the builder open.
+            with suppress(ValueError):  # It has no edges yet.
+                derivation.add_graph(copy.copy(graph).compile())
         else:
             derivation.add_graph(graph)
     return derivation
