@@ -126,6 +126,10 @@ def test_verify_passes_an_edited_thread_exactly_if_every_load_does(store, keys, 
         # A load that finds the writes it counts on need not open the rest of their checkpoints.
         assert all(loads[at] for at in loads if judged.loads(at)), round_number
         answers.append(all(loads.values()))
-        assert verify(store.location, keys).clean == answers[-1], round_number
+        report = verify(store.location, keys)
+        assert report.clean == answers[-1], round_number
+        failing = {at.checkpoint_id for at in loads if not loads[at]}
+        assert all(one.checkpoint_id for one in report.findings), round_number
+        assert report.clean or not failing.isdisjoint(f.checkpoint_id for f in report.findings)
         assert scan(store.location, keys=keys).clean != is_in_one_row, round_number
     assert 1 < sum(answers) < 30

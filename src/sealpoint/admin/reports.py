@@ -86,11 +86,17 @@ class Report:
     def clean(self) -> bool:
         return not self.counts
 
-    def add(self, kind: FindingKind, detail: str, row: Row, channel: str | None = None) -> None:
-        checkpoint_id, channel = (
-            getattr(row, "checkpoint_id", None),
-            getattr(row, "channel", channel),
-        )
+    def add(
+        self,
+        kind: FindingKind,
+        detail: str,
+        row: Row,
+        channel: str | None = None,
+        checkpoint_id: str | None = None,
+    ) -> None:
+        """A row's own channel and checkpoint come first."""
+        checkpoint_id = getattr(row, "checkpoint_id", checkpoint_id)
+        channel = getattr(row, "channel", channel)
         where = str(row.thread_id), str(row.namespace), _text(checkpoint_id), _text(channel)
         self.add_finding(Finding(kind, detail, TABLE_NAMES[type(row)], *where))
 
@@ -109,7 +115,7 @@ class Report:
             where = "store", "", ".".join(row.namespace), None, None, row.key
             self.add_finding(ItemFinding(_kind_of(error), error.problem, *where))
         else:
-            self.add(_kind_of(error), error.problem, row, error.channel)
+            self.add(_kind_of(error), error.problem, row, error.channel, error.checkpoint_id)
 
     def add_thread_error(
         self, error: SealpointError, thread_id: object, namespace: str = ""

@@ -136,8 +136,8 @@ class Scanner:
     def _note(self, row: Row, found: list[Survey]) -> None:
         fault = None
         for survey in found:
-            for use in survey.uses:
-                self._count(use)
+            if survey.uses:
+                self._count(survey.uses)
             if survey.is_pickle:
                 self.report.add("pickle", "The row is a pickle, which can run any code", row)
             for module, name, method in sorted(survey.calls) if survey.calls else ():
@@ -147,14 +147,15 @@ class Scanner:
         if fault:
             self.report.add("damaged", fault.problem, row)
 
-    def _count(self, use: Use) -> None:
-        (name, status, is_suspicious), types = use, self.report.types
-        if (known := types.get(name)) is None:
-            if len(types) >= _MOST_TYPES:
-                name, status, is_suspicious = _OVERFLOW, "blocked", True
-            known = types.setdefault(name, TypeUse(name, status, is_suspicious))
-        if status == "blocked":
-            known.status, known.suspicious = status, is_suspicious
-            self.has_suspicious_name |= is_suspicious
-        known.count += 1
-        known.threads.add(self._thread)
+    def _count(self, uses: list[Use]) -> None:
+        types, thread_id = self.report.types, self._thread
+        for name, status, is_suspicious in uses:
+            if (known := types.get(name)) is None:
+                if len(types) >= _MOST_TYPES:
+                    name, status, is_suspicious = _OVERFLOW, "blocked", True
+                known = types.setdefault(name, TypeUse(name, status, is_suspicious))
+            if status == "blocked":
+                known.status, known.suspicious = status, is_suspicious
+                self.has_suspicious_name |= is_suspicious
+            known.count += 1
+            known.threads.add(thread_id)

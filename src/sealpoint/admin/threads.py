@@ -121,6 +121,7 @@ class _Judge:
         self._backend = reader.database.backend
         self._delta_channels: dict[str, set[str]] = defaultdict(set)
         self._erased: Row | None = None
+        self._value_faults: list[tuple[SealpointError, ValueRow]] = []
 
     def see(self, row: Row) -> Opened | None:
         self._report.rows += 1
@@ -147,7 +148,11 @@ class _Judge:
     def _fail(self, error: SealpointError, row: Row) -> None:
         if isinstance(error, ConfigError):
             raise error
-        self._report.add_error(error, row)
+        if isinstance(row, ValueRow):  # Reported once it is known which checkpoint needs it.
+            error.__traceback__ = error.__context__ = None  # Their frames hold the row's data.
+            self._value_faults.append((error, ValueRow(*row[:5], None)))
+        else:
+            self._report.add_error(error, row)
         if is_erased(error):
             self._erased = row
 
@@ -199,6 +204,8 @@ class _Judge:
         judged.is_sound = not failed or failed.isdisjoint(map(key_of, judged.values))
 
     def finish(self, thread_id: str) -> None:
+        if self._value_faults:
+            self._report_values()
         for writes in self.thread.writes.values():
             self._settle(writes)
         if self._delta_channels:
@@ -215,6 +222,12 @@ class _Judge:
             # The store picks a record's key id, so it could pass damage off as an erasure.
             problem = "A record names an erased key, in a thread whose tenant was not erased"
             self._report.add("tampered", problem, self._erased)
+
+    def _report_values(self) -> None:
+        checkpoints = self.thread.checkpoints.items()
+        newest = {key_of(v): at.checkpoint_id for at, judged in checkpoints for v in judged.values}
+        for error, row in self._value_faults:
+            self._report.add_error(error.locate(checkpoint_id=newest.get(key_of(row))), row)
 
     def _settle(self, writes: JudgedWrites) -> None:
         in_order = self._backend.calls_in_order
