@@ -161,6 +161,15 @@ def test_the_server_copies_and_deletes_a_tenants_thread(store, keys):
         driver.state(thread("copy"))
 
 
+@on_async_stores
+def test_a_copy_is_plain_while_writes_are(store, keys):
+    graph = log().compile()
+    graph = served(graph, protect_saver(store.saver(), graph, keys=keys, seal_writes=False))
+    values = Driver(graph, store, "t").invoke({"notes": ["a"]})
+    store.wait(graph.checkpointer.acopy_thread("t", "copy"))
+    assert Driver(log().compile(store.saver()), store, "copy").state().values == values
+
+
 @pytest.mark.stores("postgres-async")
 def test_the_server_prunes(store, keys):
     graph = desk().compile()

@@ -207,7 +207,7 @@ class SealedOperations:
         return self._upkeep.prune(thread_ids, strategy)
 
     def copy_thread(self, source: str, target: str) -> Steps[None]:
-        return self._upkeep.copy_thread(source, target)
+        return self._upkeep.copy_thread(source, target, self._plain)
 
 
 def _check_sealable(saver: object, options: SealOptions) -> None:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
-from langgraph.checkpoint.base import WRITES_IDX_MAP
+from langgraph.checkpoint.base import WRITES_IDX_MAP, CheckpointTuple
 
 from sealpoint.errors import ConfigError
 from sealpoint.seal import links, segments, sightings
@@ -15,6 +15,7 @@ from sealpoint.seal.checkpoints import OpenedCheckpoint, RowSealer
 from sealpoint.seal.shown import DELTA_COUNTERS
 from sealpoint.seal.stored import Address
 from sealpoint.steps import Effect, Steps
+from sealpoint.wrappers.protected import PlainOperations
 from sealpoint.wrappers.sealed.listing import Listing
 from sealpoint.wrappers.sealed.reading import Hosted, Reader
 from sealpoint.wrappers.sealed.tenants import Tenants
@@ -179,8 +180,8 @@ class Upkeep:
                 yield from self._witness.note(at, (yield from self._tenants.writing_key(None, at)))
         self._reader.recall.forget(thread_ids)
 
-    def copy_thread(self, source: str, target: str) -> Steps[None]:
-        """Every record is bound to its thread, so a copy has to be sealed anew."""
+    def copy_thread(self, source: str, target: str, plain: PlainOperations | None) -> Steps[None]:
+        """Every record is bound to its thread, so a copy is sealed anew, or written by `plain`."""
         reader, witness = self._reader, self._witness
         owner = yield from self._tenants.owner(None, Address(source, "", None))
         if (yield from self._tenants.owner(None, Address(target, "", None))) not in (None, owner):
@@ -202,11 +203,24 @@ class Upkeep:
                 compact = yield from reader.compact_values(None, opened, hosted)
                 row, at = reader.decode(opened, compact, made), entry.at._replace(thread_id=target)
                 parent = at.at(opened.stored.parent)
+                calls = _calls(made, row.pending_writes or [])
+                if plain:
+                    yield from _put_plain(plain, parent, row, calls)
+                    continue
                 yield from self._writer.put(None, parent, key, row.checkpoint, {**row.metadata}, ())
-                for task_id, path, writes in _calls(made, row.pending_writes or []):
+                for task_id, path, writes in calls:
                     yield from self._writer.put_writes(None, at, key, writes, task_id, path)
-            if witness:
+            if witness and not plain:
                 yield from witness.note(line[-1].at._replace(thread_id=target), key)
+
+
+def _put_plain(
+    plain: PlainOperations, parent: Address, row: CheckpointTuple, calls: list[Any]
+) -> Steps[None]:
+    versions = row.checkpoint["channel_versions"]
+    stored = yield from plain.put(parent.config, row.checkpoint, row.metadata, versions)
+    for task_id, path, writes in calls:
+        yield from plain.put_writes(stored, writes, task_id, path)
 
 
 def _held(hosted: Hosted, name: bytes, host: str | None) -> bytes | None:
