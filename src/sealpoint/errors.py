@@ -144,8 +144,8 @@ class RollbackError(TamperError):
     def __init__(
         self,
         problem: str,
-        fix: str = "A restore from backup, a lagging replica, a TTL, or a deletion that did not go "
-        "through graph.checkpointer can cause this. If nothing of the kind explains it, treat the "
+        fix: str = "A restore from backup, a lagging replica, a TTL, or a deletion during a run or "
+        "past graph.checkpointer can cause this. If nothing of the kind explains it, treat the "
         "store as compromised. `sealpoint repair --witness` accepts the store as it is, after "
         "which finished steps may run again.",
     ) -> None:

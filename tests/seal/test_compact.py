@@ -3,6 +3,7 @@
 import math
 import random
 import sqlite3
+from datetime import timedelta
 
 import ormsgpack
 import pytest
@@ -12,10 +13,19 @@ from hypothesis.stateful import RuleBasedStateMachine, precondition, rule, run_s
 from langgraph.checkpoint.mongodb import MongoDBSaver
 from langgraph.store.memory import InMemoryStore
 
-from sealpoint import ConfigError, Keyring, LimitError, Limits, TamperError, protect, verify
+from sealpoint import (
+    ConfigError,
+    Keyring,
+    LimitError,
+    Limits,
+    SealedSaver,
+    TamperError,
+    protect,
+    verify,
+)
 from sealpoint.limits import DEFAULT_LIMITS
 from sealpoint.seal import compaction, segments
-from sealpoint.wrappers.sealed import recall
+from sealpoint.wrappers.sealed import recall, writing
 
 from tests.support.chats import Journal, Trimming, idle, message, stored_bytes, talk, trimming
 from tests.support.stores import thread
@@ -98,15 +108,35 @@ def test_a_missing_or_swapped_segment_is_refused(store, keys, edit):
 
 
 def test_an_authentic_host_that_lacks_the_segment_is_refused(store, keys):
-    """The same checkpoint, sealed again with other content, is authentic in its place."""
+    """The same checkpoint, sealed elsewhere with other content, is authentic in its place."""
     graph = protect(idle(store.saver()), keys=keys, compact=True)
     talk(graph, 21)
     saver = graph.checkpointer
-    for row in list(saver.list(thread()))[1:]:
+    newest, *older = saver.list(thread())
+    rows = [r for r in store.rows("checkpoints") if r["checkpoint_id"] == newest.checkpoint["id"]]
+    store.replace_rows("checkpoints", rows)
+    for row in older:
         row.checkpoint["channel_values"]["messages"] = [message(-1)] * 9
         saver.put(row.parent_config or thread(checkpoint_ns=""), row.checkpoint, row.metadata, {})
     with pytest.raises(TamperError, match="segment"):
         graph.get_state(thread())
+
+
+@pytest.mark.stores(*ALL)
+@pytest.mark.parametrize("compact", [True, False])
+@pytest.mark.parametrize("is_remembered", [True, False])
+def test_a_checkpoint_may_be_stored_again(store, keys, monkeypatch, compact, is_remembered):
+    graph = protect(idle(store.saver()), keys=keys, compact=True)
+    talk(graph, 12)
+    before = messages_in(graph)
+    editor = SealedSaver(store.saver(), keys, compact=compact)
+    if not is_remembered:
+        monkeypatch.setattr(writing, "_JUST_MADE", timedelta(0))
+    for row in list((editor if is_remembered else graph.checkpointer).list(thread()))[::-1]:
+        parent = row.parent_config or thread(checkpoint_ns="")
+        editor.put(parent, row.checkpoint, row.metadata | {"title": "new"}, {})
+        assert messages_in(graph) == before
+    assert graph.get_state(thread()).metadata["title"] == "new"
 
 
 @pytest.mark.stores("sqlite", "postgres")

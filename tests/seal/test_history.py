@@ -1,6 +1,7 @@
 """A checkpoint vouches for the `DeltaChannel` writes that it counts on. Half a call is none."""
 
 import itertools
+import time
 from typing import TypedDict
 
 import pytest
@@ -106,6 +107,66 @@ def test_an_ancestor_of_a_deleted_thread_is_simply_gone(store, keys):
     parent = graph.get_state(thread()).parent_config
     store.saver().delete_thread("t")
     assert graph.checkpointer.get_tuple(parent) is None
+
+
+def test_a_checkpoint_that_goes_between_its_load_and_its_history_is_missed(store, keys):
+    saver = journal(store, keys).checkpointer
+    config = saver.get_tuple(thread()).config
+    store.replace_rows("checkpoints", [])
+    with pytest.raises(TamperError, match="DeltaChannel"):
+        saver.get_delta_channel_history(config=config, channels=["log"])
+
+
+def fast_and_slow(store, keys, meanwhile):
+    builder = StateGraph(Journal).add_node("fast", lambda _: {"log": ["fast"]})
+    builder.add_node("slow", lambda _: meanwhile()).add_edge(START, "fast").add_edge(START, "slow")
+    return protect(builder.compile(store.saver()), keys=keys)
+
+
+def test_a_reader_in_the_same_worker_does_not_make_a_run_forget_a_write(store, keys):
+    def delete_and_poll():
+        while len([row for row in store.rows("writes") if row["channel"] == "log"]) < 2:
+            time.sleep(0.01)
+        time.sleep(0.1)  # For the worker to note the write that it has just stored.
+        delete_call(store, -1)
+        graph.get_state(thread())
+
+    graph = fast_and_slow(store, keys, delete_and_poll)
+    assert graph.invoke({"log": ["in"]}, thread(), durability="sync")["log"] == ["in", "fast"]
+    with pytest.raises(TamperError, match="DeltaChannel"):
+        graph.get_state(thread())
+
+
+@pytest.mark.parametrize("then", ["resume", "input", "update"])
+def test_a_restore_under_a_worker_that_remembers_raises_no_alarm(store, keys, then):
+    graph = fast_and_slow(store, keys, lambda: interrupt("?") and None)
+    graph.invoke({"log": ["in"]}, thread())
+    delete_call(store, -1)
+    if then == "update":
+        graph.update_state(thread(), {"log": ["more"]}, as_node="slow")
+    else:
+        graph.invoke(Command(resume=1) if then == "resume" else {"log": ["more"]}, thread())
+    expected = {"resume": ["fast"], "input": ["more", "fast"], "update": ["more"]}[then]
+    assert protect(graph).get_state(thread()).values["log"] == ["in", *expected]
+    assert verify(store.location, keys).clean
+
+
+def test_a_later_attempt_does_not_replace_what_is_counted_on(store, keys):
+    runs = itertools.count()
+    builder = StateGraph(Journal).add_node("n", lambda _: {"log": [next(runs)], "other": 1})
+    graph = protect(builder.add_edge(START, "n").compile(store.saver()), keys=keys)
+    graph.invoke({"log": ["in"]}, thread())
+    first = store.snapshot()
+    store.replace_rows("checkpoints", sorted(first["checkpoints"], key=by_id)[:-1])
+    drop_newest(store, "other")
+    assert graph.invoke(None, thread())["log"] == ["in", 1]
+    later = [row for row in store.rows("writes") if "attempt" in row["task_id"]]
+    store.restore(first | {"writes": first["writes"] + later})
+    assert graph.get_state(thread()).values["log"] == ["in", 0]
+
+
+def by_id(row):
+    return row["checkpoint_id"]
 
 
 class Pair(TypedDict, total=False):

@@ -1,13 +1,25 @@
 """Edits to real sealed stores. Each is refused by `get_state`, by history and by a resume."""
 
 import copy
+import gc
+import logging
 import random
+import tracemalloc
 
 import pytest
+from langgraph.checkpoint.base import empty_checkpoint
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer as Stock
 from langgraph.types import Command
 
-from sealpoint import Keyring, SealpointError, TamperError, UnsealedError, protect, verify
+from sealpoint import (
+    Keyring,
+    SealedSaver,
+    SealpointError,
+    TamperError,
+    UnsealedError,
+    protect,
+    verify,
+)
 
 from tests.support.graphs import Canary
 from tests.support.shop import pause, shop, summary
@@ -319,3 +331,20 @@ def test_any_one_changed_cell_gives_the_true_state_or_an_error(store, graph):
             assert outcome in (true, SealpointError), (table, column)
             refused += outcome is SealpointError
     assert refused > 40
+
+
+def test_ids_from_refused_rows_are_not_kept(store, keys, caplog):
+    caplog.set_level(logging.CRITICAL, "sealpoint")
+    saver = SealedSaver(store.saver(), keys)
+    config = saver.put(thread(checkpoint_ns=""), empty_checkpoint(), {}, {})
+    saver.put_writes(config, [("a", 1)], "task")
+    (row,) = store.rows("writes")
+    tracemalloc.start()
+    for n in range(10):
+        store.replace_rows("writes", [row | {"task_id": str(n) * 1_000_000}])
+        with pytest.raises(TamperError):
+            saver.get_tuple(config)
+    gc.collect()
+    kept, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert kept < 5_000_000

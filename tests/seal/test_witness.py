@@ -7,13 +7,15 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated, TypedDict
 
 import pytest
+from langgraph.checkpoint.base import empty_checkpoint
 from langgraph.graph import START, StateGraph
 from langgraph.store.memory import InMemoryStore
 from langgraph.store.postgres import PostgresStore
 from langgraph.store.sqlite import SqliteStore
 from langgraph.types import Command, Send, interrupt
 
-from sealpoint import ConfigError, RollbackError, TamperError, protect
+from sealpoint import ConfigError, RollbackError, SealedSaver, TamperError, protect
+from sealpoint.wrappers.sealed import recall
 
 from tests.support import servers
 from tests.support.chats import idle, talk, trimming
@@ -127,6 +129,59 @@ def test_every_task_of_a_wide_step_is_witnessed(store, keys, durability):
         store.replace_rows("writes", [row for row in rows if row is not lost])
         with pytest.raises(RollbackError):
             graph.get_state(thread())
+
+
+def test_a_task_that_has_lost_any_row_is_missed(store, keys):
+    witness = InMemoryStore()
+
+    def build():
+        builder = StateGraph(Payment).add_node("pay", lambda _: {"done": [interrupt("pay?")]})
+        builder.add_node("ask", lambda _: interrupt("?")).add_node("last", lambda _: None)
+        builder.add_edge(START, "pay").add_edge(START, "ask").add_edge("pay", "last")
+        return protect(builder.compile(store.saver()), keys=keys, witness=witness)
+
+    asked = {
+        each.value: each.id for each in build().invoke({"done": []}, thread())["__interrupt__"]
+    }
+    build().invoke(Command(resume={asked["pay?"]: True}), thread())
+    rows = store.rows("writes")
+    (answer,) = [row for row in rows if row["channel"] == "__resume__"]
+    call = [
+        r for r in rows if r["task_id"] == answer["task_id"] and r["channel"] != "__interrupt__"
+    ]
+    assert len(call) == 3
+    for lost in call:
+        store.replace_rows("writes", [row for row in rows if row is not lost])
+        with pytest.raises(RollbackError):
+            build().get_state(thread())
+
+
+def test_many_tasks_are_counted_in_a_sighting_of_bounded_size(store, keys):
+    saver = SealedSaver(store.saver(), keys, witness=(witness := InMemoryStore()))
+    config, sizes = saver.put(thread(checkpoint_ns=""), empty_checkpoint(), {}, {}), []
+    for n in range(300):
+        saver.put_writes(config, [("done", n)], f"task-{n:03}")
+        sizes.append(len(str(witness.search(("sealpoint",))[0].value)))
+    assert sizes[-1] < sizes[70] + 10
+    assert len(saver.get_tuple(config).pending_writes) == 300
+    store.replace_rows("writes", [r for r in store.rows("writes") if r["task_id"] != "task-200"])
+    with pytest.raises(RollbackError):
+        saver.get_tuple(config)
+
+
+def test_a_task_is_witnessed_though_a_busy_worker_forgot_its_checkpoint(store, keys, monkeypatch):
+    monkeypatch.setattr(recall, "_MOST_ENTRIES", 4)
+    saver = SealedSaver(store.saver(), keys, witness=InMemoryStore())
+    config = saver.put(thread(checkpoint_ns=""), empty_checkpoint(), {}, {})
+    for task in "first", "second":
+        for n in range(5):
+            saver.put(thread(f"other-{n}", checkpoint_ns=""), empty_checkpoint(), {}, {})
+        saver.put_writes(config, [("done", 1)], task)
+    rows = store.rows("writes")
+    for lost in rows:
+        store.replace_rows("writes", [row for row in rows if row is not lost])
+        with pytest.raises(RollbackError):
+            saver.get_tuple(thread())
 
 
 class Failing(InMemoryStore):

@@ -83,12 +83,15 @@ def settle(
     if not needed.keys() <= by_row_id.keys():
         raise _missing_counted_on()
     settled, by_task = Settled(), dict[str, list[Write]]()
+    pinned = {split_row_id(stored)[0] for stored in needed}
     for stored in sorted(by_row_id, key=split_row_id):
         rows = by_row_id[stored]
         made = _made(rows, needed.get(stored, ()), in_order)
         task_id, attempt = split_row_id(stored)
         if attempt := attempt + (len(made) < len(rows)):
             settled.attempts[task_id] = attempt
+        if task_id in pinned and stored not in needed:
+            made = list(filter(is_special, made))  # The attempt that a child counts on stands.
         by_task[task_id] = _merged(by_task[task_id], made) if task_id in by_task else made
     settled.made = [write for made in by_task.values() for write in made]
     # An unsealed row does not say where it sorts, so the store's own order has to do.
@@ -98,6 +101,22 @@ def settle(
         kept = set(map(id, settled.made))
         settled.made = [write for write in writes if id(write) in kept]
     return settled
+
+
+def arrived_whole(writes: Iterable[Write]) -> list[Write]:
+    """The sealed writes whose calls lack no row, whatever else may be wrong with them."""
+    sealed = [(write, write.header) for write in writes if write.header]
+    filled: dict[str, set[int]] = defaultdict(set)
+    for write, header in sealed:
+        filled[write.row_id].add(header.slot)
+    calls = {(write.row_id, tuple(header.call)) for write, header in sealed}
+    whole = {(stored, call) for stored, call in calls if _arrived(call, filled[stored], False)}
+    return [write for write, header in sealed if (write.row_id, tuple(header.call)) in whole]
+
+
+def is_special(write: Write) -> bool:
+    """An error, an interrupt or an answer, as opposed to a task's result."""
+    return bool(write.header and write.header.slot < 0)
 
 
 def write_order(write: Write) -> tuple[str, str, int]:
@@ -166,10 +185,6 @@ def _interleaved(headers: list[WriteHeader]) -> set[int]:
 
 def _merged(earlier: list[Write], later: list[Write]) -> list[Write]:
     """A later attempt replaces a task's results. Its special writes stay with the first."""
-
-    def is_special(write: Write) -> bool:
-        return bool(write.header and write.header.slot < 0)
-
     if not all(map(is_special, later)):
         earlier = list(filter(is_special, earlier))
     taken = {write.channel for write in earlier if is_special(write)}

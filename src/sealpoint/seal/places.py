@@ -19,13 +19,16 @@ def _prefixed(part: bytes) -> bytes:
     return len(part).to_bytes(4) + part
 
 
-@lru_cache(maxsize=4096)
 def _text(part: str) -> bytes:
     return _prefixed(part.encode("utf-8", "surrogatepass"))
 
 
+# Only for short texts: these come from the store, and are not yet authenticated.
+_remembered = lru_cache(maxsize=4096)(_text)
+
+
 def _joined(*parts: object) -> bytes:
-    return b"".join(map(_text, map(str, parts)))
+    return b"".join([(_remembered if len(p) < 256 else _text)(p) for p in map(str, parts)])
 
 
 def _in_thread(kind: str, thread_id: object, *rest: object, shown: bytes = b"") -> Place:

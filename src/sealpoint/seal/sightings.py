@@ -4,18 +4,21 @@ The witness is written after the store and read before it, so a store may be ahe
 """
 
 from collections.abc import Iterable
+from itertools import islice
 from typing import Any, NamedTuple
 
 from sealpoint.errors import RollbackError, TamperError, UnknownKeyError
 from sealpoint.keys.keyring import Key
 from sealpoint.seal import places, shown
-from sealpoint.seal.calls import Write
+from sealpoint.seal.calls import Write, arrived_whole
 from sealpoint.seal.headers import Header
 from sealpoint.seal.record import Sealer, digest
 from sealpoint.seal.stored import Address, Encoded
 
 ROOT = ("sealpoint", "witness")
 """The namespace in the witness that all sightings are under."""
+# Further tasks are only counted, or a step of n tasks would send the witness n squared ids.
+_MOST_NAMED = 64
 
 
 class Sighting(NamedTuple):
@@ -24,6 +27,8 @@ class Sighting(NamedTuple):
     at: Address
     finished: dict[str, int]
     """By row id, the last slot of each task whose results are stored there."""
+    unnamed: int = 0
+    """How many more such tasks there are."""
 
 
 def _label(text: object) -> str:
@@ -48,7 +53,9 @@ def finished_in(writes: Iterable[Write]) -> dict[str, int]:
 
 def sealed(sealer: Sealer, key: Key, sighting: Sighting) -> dict[str, str]:
     """A sighting holds only identifiers that the store shows too, so it stays readable."""
-    text = shown.dump_plain([*sighting.at.as_text, sighting.finished])
+    named = dict(islice(sighting.finished.items(), _MOST_NAMED))
+    unnamed = sighting.unnamed + len(sighting.finished) - len(named)
+    text = shown.dump_plain([*sighting.at.as_text, named, *([unnamed] if unnamed else [])])
     place = places.of_sighting(*sighting.at[:2], text)
     record = sealer.seal(key, place, Header(), Encoded("null", b""))
     return {"sighting": text.decode(), shown.RECORD_KEY: shown.as_text(record.data)}
@@ -74,10 +81,11 @@ def _parsed(value: Any) -> tuple[Sighting, bytes]:
     match value:
         case {"sighting": str(text), shown.RECORD_KEY: _} if text.isascii():
             match shown.load_plain(data := text.encode()):
-                case [str(thread_id), str(namespace), str(checkpoint_id), dict(finished)] if all(
-                    type(slot) is int for slot in finished.values()
+                case [str(thread_id), str(namespace), str(checkpoint_id), dict(named), *more] if (
+                    len(more) < 2 and all(type(n) is int for n in (*named.values(), *more))
                 ):
-                    return Sighting(Address(thread_id, namespace, checkpoint_id), finished), data
+                    at = Address(thread_id, namespace, checkpoint_id)
+                    return Sighting(at, named, *more), data
     raise _damaged()
 
 
@@ -95,14 +103,18 @@ def check(sighting: Sighting, newest: str | None, writes: Iterable[Write]) -> No
         problem = "The witness has seen this thread, and the store no longer has it"
     elif newest < seen:
         problem = "The store's newest checkpoint is older than the one that the witness has seen"
-    elif newest == seen and _lacks_any(sighting.finished, list(writes)):
+    elif newest == seen and _lacks_any(sighting, list(writes)):
         problem = "The store lacks the writes of a task that the witness has seen finish"
     else:
         return
     raise RollbackError(problem).locate(sighting.at.thread_id, seen)
 
 
-def _lacks_any(finished: dict[str, int], writes: list[Write]) -> bool:
-    present = {(write.row_id, write.header.slot) for write in writes if write.header}
+def _lacks_any(sighting: Sighting, writes: list[Write]) -> bool:
+    """A load leaves out a call that has lost any row, so such a call is not there."""
+    whole = arrived_whole(writes)
+    present = {(write.row_id, write.header.slot) for write in whole if write.header}
     unsealed = {write.row_id for write in writes if write.header is None}
-    return any(pair not in present and pair[0] not in unsealed for pair in finished.items())
+    if any(pair not in present and pair[0] not in unsealed for pair in sighting.finished.items()):
+        return True
+    return len({*finished_in(whole), *unsealed}) < len(sighting.finished) + sighting.unnamed

@@ -89,6 +89,8 @@ class History:
         """Follow the sealed parent links, and hold each ancestor to what its child counts on."""
         reader, lines = self._reader, {channel: _Line() for channel in unseeded}
         child = yield from reader.fetch(self._config, self._at, ())
+        if child is None and (needed := unseeded.intersection(self._facts.versions)):
+            raise links.missing_ancestor().locate(self._at.thread_id, channel=min(needed))
         pages, walked = _Pages(reader, self._config), set()
         while child and (parent_id := _parent_of(child)) and unseeded and parent_id not in walked:
             walked.add(parent_id)

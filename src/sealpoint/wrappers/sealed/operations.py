@@ -192,8 +192,12 @@ class SealedOperations:
         at = Address.of(config)
         key = yield from self._tenants.writing_key(config, at)
         has_results = yield from self._writer.put_writes(config, at, key, writes, task_id, path)
+        if not (self._witness and has_results):
+            return None
+        if self._recall.known(at).facts is None and self._witness.may_be_newest(at):
+            yield from self._reader.reload(config, at)
         # If the checkpoint itself is still on its way, its own sighting will have these.
-        if self._witness and has_results and self._recall.known(at).facts:
+        if self._recall.known(at).facts:
             yield from self._witness.note(at, key)
         return None
 

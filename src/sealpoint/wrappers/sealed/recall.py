@@ -12,7 +12,7 @@ from typing import Any
 from weakref import ref
 
 from sealpoint.keys.keyring import Key
-from sealpoint.seal.calls import Write, split_row_id
+from sealpoint.seal.calls import Write, is_special, split_row_id
 from sealpoint.seal.compaction import CompactValue
 from sealpoint.seal.headers import CheckpointHeader, Trail
 from sealpoint.seal.perkey import PerKey
@@ -62,6 +62,8 @@ class Known:
     """None until the checkpoint is known to be stored: its writes may be stored before it."""
     writes: dict[tuple[str, int], Write] = field(default_factory=dict)
     """The sealed results that are stored at it, by row id and slot. Each content is a time."""
+    vanished: list[Write] = field(default_factory=list)
+    """Results of tasks that a later read did not find. A run may still have them in memory."""
     has_unsealed_writes: bool = False
     attempts: dict[str, int] = field(default_factory=dict)
     needed_by: tuple[Address, list[tuple[str, int]]] | None = None
@@ -97,9 +99,10 @@ class Recall:
         name = at.as_text
         return self._values_beside(self._known.get(name, _NOTHING)).get(name)
 
-    def results(self, at: Address) -> list[Write]:
+    def results(self, at: Address, *, with_vanished: bool = False) -> list[Write]:
         with self._lock:
-            return list(self.known(at).writes.values())
+            known = self.known(at)
+            return [*known.writes.values(), *(known.vanished if with_vanished else ())]
 
     def note_checkpoint(
         self,
@@ -139,7 +142,14 @@ class Recall:
         with self._lock:
             entry = self._entry(name := at.as_text)
             later = {slot: write for slot, write in entry.writes.items() if write.content > began}
+            earlier = [*entry.vanished, *entry.writes.values()]
             entry.writes = _results(made, began) | later
+            if earlier:
+                # A write with no path is an input or an update, which a run does not make again.
+                found = {w.task_id for w in (*made, *later.values()) if not is_special(w)}
+                entry.vanished = [
+                    w for w in earlier if w.header and w.header.path and w.task_id not in found
+                ]
             entry.has_unsealed_writes = not all(write.header for write in made)
             entry.attempts = attempts
             self._weigh(name, entry)
@@ -153,6 +163,8 @@ class Recall:
                     for slot, write in entry.writes.items()
                     if write.task_id != writes[0].task_id or write.row_id == row_id
                 }
+            if entry.vanished:
+                entry.vanished = [w for w in entry.vanished if w.task_id != writes[0].task_id]
             for slot, write in _results(writes, self.now()).items():
                 entry.writes.setdefault(slot, write)  # As the store does.
             self._weigh(name, entry)
@@ -181,7 +193,7 @@ class Recall:
         return self._values.of(key) if key else {}
 
     def _weigh(self, name: _Name, entry: Known) -> None:
-        items = len(entry.writes) + len(entry.attempts)
+        items = len(entry.writes) + len(entry.vanished) + len(entry.attempts)
         items += len(entry.facts.versions) if entry.facts else 0
         items += len(entry.needed_by[1]) if entry.needed_by else 0
         size = _ENTRY_BYTES + len(name[0]) + len(name[1]) + items * _ITEM_BYTES + entry.value_bytes

@@ -10,7 +10,7 @@ from langgraph.checkpoint.base import WRITES_IDX_MAP, CheckpointTuple
 
 from sealpoint.errors import ConfigError
 from sealpoint.seal import links, segments, sightings
-from sealpoint.seal.calls import Write
+from sealpoint.seal.calls import Write, arrived_whole
 from sealpoint.seal.checkpoints import OpenedCheckpoint, RowSealer
 from sealpoint.seal.shown import DELTA_COUNTERS
 from sealpoint.seal.stored import Address
@@ -176,7 +176,7 @@ class Upkeep:
             newest = yield from self._reader.fetch(None, at, ())
             if newest and self._witness:
                 at, recall = newest.stored.at, self._reader.recall
-                recall.note_read(at, newest.writes, {}, recall.now())
+                recall.note_read(at, arrived_whole(newest.writes), {}, recall.now())
                 yield from self._witness.note(at, (yield from self._tenants.writing_key(None, at)))
         self._reader.recall.forget(thread_ids)
 
@@ -228,20 +228,8 @@ def _held(hosted: Hosted, name: bytes, host: str | None) -> bytes | None:
 
 
 def newest_of(opened: OpenedCheckpoint | None) -> tuple[str | None, list[Write]]:
-    """What a sighting is checked against. A call that has lost any of its results is not there."""
-    if opened is None:
-        return None, []
-    filled = {(write.row_id, write.header.slot) for write in opened.writes if write.header}
-
-    def is_whole(write: Write) -> bool:
-        runs = write.header.call if write.header else ()
-        return all((write.row_id, n) in filled for a, b in runs for n in range(max(0, a), b))
-
-    # One row of each call decides, or the work would grow as the square of its size.
-    calls = {(w.row_id, str(w.header and w.header.call)): w for w in opened.writes}
-    whole = {call for call, write in calls.items() if is_whole(write)}
-    writes = [w for w in opened.writes if (w.row_id, str(w.header and w.header.call)) in whole]
-    return opened.stored.at.checkpoint_id, writes
+    """What a sighting is checked against."""
+    return (opened.stored.at.checkpoint_id, opened.writes) if opened else (None, [])
 
 
 def _calls(made: list[Write], decoded: list[Any]) -> list[tuple[str, str, list[Any]]]:

@@ -53,15 +53,20 @@ class Witness:
 
     def sighting(self, at: Address) -> Steps[Sighting | None]:
         """Read this before the store."""
-        namespace, key = sightings.item_of(at)
-        (item,) = yield from self._batch([GetOp(namespace, key, refresh_ttl=False)])
-        if item is None:
-            return None
-        seen: Sighting = yield WithKeys(sightings.opened, self._sealer, namespace, key, item.value)
+        where = sightings.item_of(at)
+        (item,) = yield from self._batch([GetOp(*where, refresh_ttl=False)])
+        seen: Sighting | None = None
+        if item is not None:
+            seen = yield WithKeys(sightings.opened, self._sealer, *where, item.value)
         with self._lock:
             watch = self._watch(at)
-            watch.newest = max(watch.newest, seen.at.checkpoint_id)
+            watch.newest = max(watch.newest, seen.at.checkpoint_id if seen else "")
         return seen
+
+    def may_be_newest(self, at: Address) -> bool:
+        """False for a checkpoint that has been passed, or that is still on its way to the store."""
+        watch = self._watches.get(at.as_text[:2])
+        return watch is None or watch.newest == at.checkpoint_id
 
     def note(self, at: Address, key: Key) -> Steps[None]:
         """Call once a checkpoint is stored, and again whenever a task's results at it are."""

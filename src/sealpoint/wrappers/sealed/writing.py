@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
@@ -10,7 +11,7 @@ from langgraph.checkpoint.base import WRITES_IDX_MAP
 
 from sealpoint._langgraph import DeltaSnapshot, TranscriptRef, TranscriptWrite
 from sealpoint.codec.tags import PLAIN_JSON
-from sealpoint.errors import ConfigError, EncodeError, LimitError, SealpointError
+from sealpoint.errors import ConfigError, EncodeError, LimitError, SealpointError, TamperError
 from sealpoint.keys.keyring import Key
 from sealpoint.seal import calls, compaction, segments, shown, trails
 from sealpoint.seal.checkpoints import RowSealer
@@ -19,10 +20,11 @@ from sealpoint.seal.headers import CheckpointHeader, Header, Trail
 from sealpoint.seal.stored import Address, Encoded, StoredCheckpoint
 from sealpoint.steps import Steps
 from sealpoint.wrappers.inner import routed
-from sealpoint.wrappers.sealed.reading import Reader
+from sealpoint.wrappers.sealed.reading import Hosted, Reader
 from sealpoint.wrappers.sealed.recall import Facts, facts_of
 
 _TRANSCRIPTS = frozenset({TranscriptWrite, TranscriptRef})
+_JUST_MADE = timedelta(seconds=5)
 _UNKNOWN = Facts(False, None, {}, (), {})
 
 
@@ -82,10 +84,12 @@ class Writer:
             trusted=self._trusted,
         )
         if replayed:
-            header.counts_on, header.trails = self._vouched(parent, replayed)
+            header.counts_on, header.trails = self._vouched(parent, replayed, metadata)
         if placed.compact:
             header.compact = {name: value.layout for name, value in placed.compact.items()}
             header.segments = placed.segments
+        if not backend.segments_apart and self._may_be_stored(at, checkpoint):
+            header.segments = (yield from self._segments_at(config, at)) | placed.segments
         body = {**checkpoint, "channel_values": placed.held}
         if not backend.values_apart:
             body = backend.plain_for_saver(body, {})[0]
@@ -106,6 +110,20 @@ class Writer:
         where = routed(config, sealed.at.at(sealed.parent))
         yield self._inner.call("put", where, checkpoint, sealed.metadata, new_versions)
         return sealed.at.config
+
+    def _may_be_stored(self, at: Address, checkpoint: Any) -> bool:
+        """LangGraph stores a checkpoint once, as soon as it is made. Scripts store one again."""
+        with suppress(KeyError, TypeError, ValueError):
+            age = datetime.now(UTC) - datetime.fromisoformat(checkpoint["ts"])
+            return age > _JUST_MADE or self._recall.known(at).facts is not None
+        return True
+
+    def _segments_at(self, config: RunnableConfig | None, at: Address) -> Steps[dict[bytes, bytes]]:
+        """Those of the row that is about to be replaced. Later checkpoints may need them."""
+        hosted: Hosted = {}
+        with suppress(TamperError):
+            yield from self._reader.hosted(config, at, [at.checkpoint_id], hosted)
+        return hosted.get(at.checkpoint_id, {})
 
     def _recall_parent(
         self, config: RunnableConfig | None, parent: Address
@@ -192,12 +210,14 @@ class Writer:
             placed.fresh.append(row)
 
     def _vouched(
-        self, parent: Address, channels: list[str]
+        self, parent: Address, channels: list[str], metadata: dict[str, Any]
     ) -> tuple[list[tuple[str, int]], dict[str, Trail]]:
         known, found = self._recall.known(parent), {}
         if known.facts is None:
             return [], {}
-        results = [write for write in self._recall.results(parent) if write.channel in channels]
+        # A step ends only when each of its tasks has a result, so it has used any that vanished.
+        results = self._recall.results(parent, with_vanished=metadata.get("source") == "loop")
+        results = [write for write in results if write.channel in channels]
         for channel in () if known.has_unsealed_writes else channels:
             trail = known.facts.trails.get(channel)
             is_seeded = channel in known.facts.valued
