@@ -66,7 +66,7 @@ class InnerStore:
         if not (self.embeds or has_no_index):
             raise ConfigError(
                 f"{type(self.core).__name__} cannot answer a query over sealed items",
-                "Search by filter alone, or use LangGraph's SQLite or Postgres store.",
+                "Search by filter alone, or use one of LangGraph's own stores.",
             )
 
     def embedded_paths(self, put: PutOp) -> list[Path]:
