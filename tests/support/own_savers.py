@@ -207,7 +207,9 @@ class Caching(Forwarding):
 
     def put(self, config, checkpoint, metadata, new_versions):
         stored = super().put(config, checkpoint, metadata, new_versions)
-        parent = thread(**config["configurable"]) if place(config)[2] else None
+        parent = place(config)[2] and thread(
+            **stored["configurable"] | {"checkpoint_id": place(config)[2]}
+        )
         row = CheckpointTuple(
             stored, checkpoint, get_checkpoint_metadata(config, metadata), parent, []
         )

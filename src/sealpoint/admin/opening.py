@@ -38,6 +38,11 @@ def open_database(location: Location, *, writable: bool = False) -> Iterator[Dat
         yield database
 
 
+def check_rewritable(location: Location) -> None:
+    if isinstance(location, BaseCheckpointSaver):
+        refuse_rewriting()
+
+
 @contextmanager
 def open_saver(saver: Any) -> Iterator[SaverDatabase]:
     """It may be protected or sealed already: only the savers inside it are used."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from sealpoint.admin import rotation, tenants
 from sealpoint.admin.changes import Change, Conversion, LeaveThread, change_threads
 from sealpoint.admin.item_stores import Beside
-from sealpoint.admin.opening import Location, open_database
+from sealpoint.admin.opening import Location, check_rewritable, open_database
 from sealpoint.admin.reading import RowReader
 from sealpoint.admin.reports import Progress, RewriteReport
 from sealpoint.admin.rereading import SecondPass
@@ -94,6 +94,7 @@ class Rewriter:
 
     @contextmanager
     def _reader(self) -> Iterator[RowReader]:
+        check_rewritable(self.location)  # In a dry run too.
         with open_database(self.location, writable=not self.dry_run) as database:
             yield RowReader(database, self.keys, self.limits)
 

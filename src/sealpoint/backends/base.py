@@ -17,7 +17,13 @@ from sealpoint.steps import Effect
 
 # What a saver's own parsing raises on a row that it did not write.
 _PARSING_ERRORS = (LookupError, TypeError, AttributeError, RecursionError, ValueError)
-_PARSERS = ("langgraph.checkpoint.", "langgraph_checkpoint_", "sealpoint.")
+_PARSERS = (
+    "langgraph.checkpoint.",
+    "langgraph_checkpoint_",
+    "sealpoint.backends.",
+    "sealpoint.codec.",
+    "sealpoint.seal.",
+)
 _HELPERS_OF_PARSERS = ("json", "base64", "enum")
 
 

@@ -1,5 +1,8 @@
 """Which backend a saver belongs to."""
 
+import copy
+from functools import cache
+
 from sealpoint.backends.base import Backend
 from sealpoint.backends.generic.saver import GENERIC
 from sealpoint.backends.memory.saver import MEMORY
@@ -17,5 +20,17 @@ def backend_of(saver: object) -> Backend:
 
 def backend_around(saver: object, leaves: list[object]) -> Backend:
     """The backend for a saver, which may be a wrapper around the `leaves`."""
-    found = {backend_of(saver)} - {GENERIC} or set(map(backend_of, leaves))
-    return found.pop() if len(found) == 1 else GENERIC
+    if (own := backend_of(saver)) is not GENERIC:
+        return own
+    found = set(map(backend_of, leaves))
+    return _behind_a_wrapper(found.pop()) if len(found) == 1 else GENERIC
+
+
+@cache
+def _behind_a_wrapper(backend: Backend) -> Backend:
+    """A wrapper may answer a load with what it was handed, so that has to be whole."""
+    if backend.needs_every_value or not backend.values_apart:
+        return backend
+    whole = copy.copy(backend)
+    whole.needs_every_value = True
+    return whole

@@ -12,7 +12,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
-from types import MemberDescriptorType, MethodType, ModuleType
+from types import MemberDescriptorType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 from langgraph.cache.base import BaseCache
@@ -172,29 +172,32 @@ class Takeover:
         self._made: dict[int, tuple[Any, Any]] = {}
         self._originals: dict[int, Any] = {}
         held = holdings_of(store, through_wrappers=rewire is None)
-        self._watched = [(each, _attributes(each), _methods(type(each))) for each in held.stores]
-        self._wrappers = [each for each in held.stores if not _is_among(each, held.leaves)]
-        for each, attributes, _ in self._watched:
-            _refuse_bound_inside(each, attributes)
+        self._lasting = self._made, self._originals
+        self._watched = []
+        for each in held.stores:
+            _refuse_bound_inside(each, _attributes(each))
+            cls, is_leaf = type(self.translated(each, 0)), any(each is one for one in held.leaves)
+            self._watched.append((each, _attributes(each), _methods(type(each)), cls, is_leaf))
         self.view = self.translated(store, _HELPER_DEPTH)
+        self._lasting = dict(self._made), dict(self._originals)
         self.check()
 
     def check(self) -> None:
         """Call before each use: an application may wrap a method, or add a saver, at any time."""
-        for wrapper in self._wrappers:
-            self._cover_additions(wrapper)
-        for store, attributes, methods in self._watched:
+        for store, attributes, methods, cls, is_leaf in self._watched:
             if not methods.isdisjoint(attributes):
                 for name in methods.intersection(attributes):
                     if not _leads(attributes[name], 0):
                         raise _bypassed(store, name)
+                    self._cover(cls, store, name)
+            for name, value in () if is_leaf else list(attributes.items()):
+                sample = _items(value, 1) if isinstance(value, _CONTAINERS) else [value]
+                if any(map(_is_store, sample)):
+                    self._cover(cls, store, name)
 
-    def _cover_additions(self, wrapper: Any) -> None:
-        cls = type(self.translated(wrapper, 0))
-        for name, value in list(_attributes(wrapper).items()):
-            sample = _items(value, 1) if isinstance(value, _CONTAINERS) else [value]
-            if name not in vars(cls) and any(map(_is_store, sample)):
-                setattr(cls, name, self._attribute(wrapper, name, _HELPER_DEPTH))
+    def _cover(self, cls: type, store: Any, name: str) -> None:
+        if name not in vars(cls):
+            setattr(cls, name, self._attribute(store, name, _HELPER_DEPTH))
 
     def translated(self, value: Any, depth: int) -> Any:
         if made := self._made.get(id(value)):
@@ -216,8 +219,7 @@ class Takeover:
         else:
             result = self._view(value, _depth_inside(value, depth))
         if len(self._made) > _MOST_REMEMBERED:
-            self._made.clear()
-            self._originals.clear()
+            self._made, self._originals = dict(self._lasting[0]), dict(self._lasting[1])
         self._made[id(value)], self._originals[id(result)] = (value, result), value
         return result
 
@@ -245,7 +247,7 @@ class Takeover:
         return property(read, lambda _, value: setattr(thing, name, self.original(value)))
 
     def _view(self, thing: Any, depth: int) -> Any:
-        cls: Any = type(thing)
+        cls: Any = _Namespace if type(thing) is SimpleNamespace else type(thing)
         members: dict[str, Any] = {name: self._attribute(thing, name, None) for name in _slots(cls)}
         members |= {name: self._attribute(thing, name, depth) for name in _leading(thing, depth)}
         if hasattr(cls, "__del__"):  # It would close the connection that the two share.
@@ -263,8 +265,8 @@ class Takeover:
         return view
 
 
-def _is_among(thing: object, others: list[Any]) -> bool:
-    return any(thing is other for other in others)
+class _Namespace:
+    """For a view of a `SimpleNamespace`, whose subclasses cannot share a `__dict__`."""
 
 
 class _Entries(UserDict[Any, Any]):

@@ -23,8 +23,8 @@ _BY_SAVER = {
     f"{_AWS}.dynamodb.saver.DynamoDBSaver": Quirks(None, dynamodb.addresses),
     "langgraph.checkpoint.redis.RedisSaver": Quirks(redis.Overrides, redis.addresses),
     "langgraph.checkpoint.redis.aio.AsyncRedisSaver": Quirks(redis.Overrides, redis.addresses),
-    "langgraph.checkpoint.mysql.BaseSyncMySQLSaver": Quirks(mysql.SyncWrites),
-    "langgraph.checkpoint.mysql.aio_base.BaseAsyncMySQLSaver": Quirks(mysql.AsyncWrites),
+    "langgraph.checkpoint.mysql.BaseSyncMySQLSaver": Quirks(mysql.SyncOverrides),
+    "langgraph.checkpoint.mysql.aio_base.BaseAsyncMySQLSaver": Quirks(mysql.AsyncOverrides),
 }
 
 

@@ -94,9 +94,11 @@ class GenericBackend(Backend):
         # One of a wrapper's savers may have stored it whole, before there were others.
         whole = cast("Any", row.checkpoint)
         stored = Backend().stored(row, at) if type(whole) is Encoded else super().stored(row, at)
-        stored.values = {name: _cell(value) for name, value in stored.values.items()}
+        is_sealed = _has_record(row.checkpoint)
+        as_stored = _cell if is_sealed else _unsealed_cell
+        stored.values = {name: as_stored(value) for name, value in stored.values.items()}
         stored.writes = [(task, channel, _cell(value)) for task, channel, value in stored.writes]
-        if _has_record(row.checkpoint):
+        if is_sealed:
             versions = dict(row.checkpoint["channel_versions"])
             versions.pop(_RECORD_CHANNEL, None)
             stored.outline = self.outline_of(row.checkpoint, versions)
@@ -130,6 +132,10 @@ def is_sealed_value(value: Any) -> bool:
 def _cell(value: Any) -> Any:
     if is_sealed_value(value):
         return Encoded(SEALED, shown.from_text(value[0][len(_MARK) :]))
+    return _unsealed_cell(value)
+
+
+def _unsealed_cell(value: Any) -> Any:
     return as_cell(value) if holds_cells(value) else value
 
 

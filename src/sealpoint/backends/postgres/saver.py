@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import ormsgpack
+from langgraph.checkpoint.base import CheckpointTuple
 
 from sealpoint._langgraph import DeltaSnapshot
 from sealpoint.backends.base import Backend, reads_as_its_class_does
 from sealpoint.backends.opaque import OpaqueSerde, Wrapped, plain
 from sealpoint.backends.queries import Dialect, Query
 from sealpoint.seal.shown import survives_json
-from sealpoint.seal.stored import Address, Encoded
+from sealpoint.seal.stored import Address, Encoded, StoredCheckpoint, record_in
 
 # The saver gathers an old checkpoint's pending sends into a list, through the serializer.
 _GATHERED = "sealpoint-gathered"
@@ -77,6 +78,13 @@ class PostgresBackend(Backend):
     def snapshot_for_saver(self, cell: Encoded) -> Any:
         """The saver marks snapshots, to know which threads it may not prune."""
         return DeltaSnapshot(cell)
+
+    def stored(self, row: CheckpointTuple, at: Address) -> StoredCheckpoint:
+        stored = super().stored(row, at)
+        for name, value in stored.values.items():
+            if type(value) is DeltaSnapshot and record_in(value.value):  # As a wrapper has kept it.
+                stored.values[name] = value.value
+        return stored
 
     def plain_for_saver(self, checkpoint: Any, new_versions: Any) -> tuple[Any, Any]:
         """The saver inlines scalars, so those that JSONB would change or refuse are wrapped."""
