@@ -34,6 +34,10 @@ WRAPPERS = {
 }
 
 
+class Lines(TypedDict):
+    lines: Annotated[list[str], operator.add]
+
+
 def all_but_caching(saver):
     for name, wrap in WRAPPERS.items():
         saver = saver if name == "caching" else wrap(saver)
@@ -61,6 +65,32 @@ def test_a_cache_in_front_of_a_known_saver(store, keys):
         values = graph.get_state(thread()).values
         assert (values["ledger"], values["tags"]) == ([*map(str, range(n + 1))], {"unchanged"})
     assert protect(any_saver.notes(saver.inner), keys=keys).get_state(thread()).values == values
+    assert verify(store.location, keys).clean
+
+
+@pytest.mark.stores("memory", "sqlite", "postgres")
+def test_a_wrapper_may_be_added_to_a_compact_thread_and_taken_away(store, keys):
+    saver, lines = store.saver(), []
+    traced = own_savers.Tracing(saver)
+    for n, each in enumerate([saver, traced, saver, Routing(one=saver, two=Homemade())]):
+        protect(any_saver.notes(each), keys=keys, compact=True).invoke(turn(n), thread())
+        lines += [*turn(n)["lines"], "noted"]
+        newest, *_ = protect(any_saver.notes(each), keys=keys).get_state_history(thread())
+        assert newest.values["lines"] == lines
+
+
+@pytest.mark.stores("postgres")
+def test_a_compact_thread_is_pruned_through_a_wrapper(store, keys):
+    class Pruning(own_savers.Tracing):
+        def prune(self, thread_ids, *, strategy):
+            self.inner.prune(thread_ids, strategy=strategy)
+
+    builder = StateGraph(Lines).add_node("n", lambda _: None).add_edge(START, "n")
+    graph = protect(builder.compile(Pruning(store.saver())), keys=keys, compact=True)
+    for n in range(3):
+        state = graph.invoke({"lines": [f"{n}{LINE}"] * 9}, thread())
+    graph.checkpointer.prune(["t"])
+    assert [each.values for each in graph.get_state_history(thread())] == [state]
     assert verify(store.location, keys).clean
 
 
@@ -131,10 +161,7 @@ def test_a_thread_is_copied_with_its_segments_and_subgraphs(keys):
 
 
 def test_deleting_a_run_keeps_the_segments_of_later_ones(keys):
-    class State(TypedDict):
-        lines: Annotated[list[str], operator.add]
-
-    builder = StateGraph(State).add_node("n", lambda _: None).add_edge(START, "n")
+    builder = StateGraph(Lines).add_node("n", lambda _: None).add_edge(START, "n")
     graph = protect(builder.compile(saver := Homemade()), keys=keys, compact=True)
     for run_id in "first", "second":
         graph.invoke({"lines": [run_id + LINE] * 9}, thread(run_id=run_id))

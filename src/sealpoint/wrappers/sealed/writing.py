@@ -152,6 +152,8 @@ class Writer:
         if not (backend.values_apart or self._options.compact):
             placed.held = values
             return placed
+        if backend.needs_every_value:  # The parent may be from before the saver had a wrapper.
+            old = {n: v for n, v in old.items() if all(host for _, host in v.layout.segments)}
 
         def is_unchanged(name: str) -> bool:
             return name not in new_versions and before.versions.get(name) == versions[name]
