@@ -12,6 +12,7 @@ from langgraph.channels import DeltaChannel
 from langgraph.checkpoint.postgres import PostgresSaver
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import END, START, StateGraph
+from langgraph.store.memory import InMemoryStore
 from langgraph.store.postgres import PostgresStore
 from langgraph.store.sqlite import SqliteStore
 
@@ -78,12 +79,14 @@ def chat(name, saver, witness):
     if name.startswith("stock"):
         return graph
     options = {"compact": "compact" in name, "compress": "compress" in name}
-    return sealed(graph, witness=witness if "witness" in name else None, **options)
+    if "witness" in name:
+        options["witness"] = InMemoryStore() if "in memory" in name else witness
+    return sealed(graph, **options)
 
 
 CHATS = (
     *("stock", "stock, DeltaChannel", "sealed, DeltaChannel"),
-    *("compact", "compact, compress", "compact, witness"),
+    *("compact", "compact, compress", "compact, witness", "compact, witness in memory"),
 )
 
 
@@ -120,7 +123,8 @@ def agent_runs(database, turns, rounds):
     ]
     header = ["", "CPU ms", "times faster", "MB", "times smaller", "first load, ms"]
     print_table(f"{turns} turns on {database.name}", header, rows)
-    print("\nCPU with a witness, as a multiple:", speedup(times[CHATS[-1]], times["compact"]))
+    for name in CHATS[-2:]:
+        print(f"\nCPU of {name}, as a multiple:", speedup(times[name], times["compact"]))
 
 
 class Log(TypedDict, total=False):
