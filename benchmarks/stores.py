@@ -1,5 +1,6 @@
 """`make bench-stores`: the commands on stores of 10,000 and 100,000 checkpoints."""
 
+import sqlite3
 import subprocess
 import sys
 import tempfile
@@ -18,7 +19,10 @@ from benchmarks.measure import print_machine, print_table
 from tests.support import servers
 
 CHECKPOINTS_IN_THREAD = 20
-COMMANDS = ("scan", "seal", "verify", "rotate", "unseal")
+COMMANDS = ("scan", "seal", "verify", "rotate", "copy", "unseal", "repair", "prune")
+# Every thread is a copy of one, so this damages the newest checkpoint of each.
+DAMAGE = """UPDATE checkpoints SET parent_checkpoint_id = 'other'
+    WHERE checkpoint_id = (SELECT max(checkpoint_id) FROM checkpoints)"""
 # The child reports its own peak: what `wait4` reports would include the parent's, from the fork.
 RUN_COMMAND = """
 import atexit, re, sys
@@ -58,7 +62,13 @@ def seconds_and_output(program, *arguments):
     return f"{time.perf_counter() - start:.1f}", output
 
 
-def measure(name, location, saver, checkpoints, key_file):
+def measure(name, location, saver, checkpoints, key_file, copy, connect):
+    """`repair` and `prune` work on the `copy`, which stays sealed."""
+    arguments = {
+        "copy": (location, copy),
+        "repair": (copy, "--removed", key_file.with_name("removed.jsonl")),
+        "prune": (copy, "--keep", 5),
+    }
     saver.conn.close()
     backend, threads = name.capitalize(), checkpoints // CHECKPOINTS_IN_THREAD
     stock, _ = seconds_and_output(LOAD_WITH_STOCK, backend, location, threads)
@@ -67,32 +77,39 @@ def measure(name, location, saver, checkpoints, key_file):
     for command in COMMANDS:
         keys = keys.add().promote() if command == "rotate" else keys
         keys.save(key_file)
-        seconds, output = seconds_and_output(RUN_COMMAND, command, location, "--keys", key_file)
+        if command == "repair":
+            with closing(connect(copy)) as db:
+                db.execute(DAMAGE)
+                db.commit()
+        given = arguments.get(command, [location])
+        seconds, output = seconds_and_output(RUN_COMMAND, command, *given, "--keys", key_file)
         row.append(seconds)
         peaks.append(int(output.split()[-1]) / 1024)
     return [*row, f"{max(peaks):.0f}"]
 
 
-def rows(folder):
+def rows(folder, sizes=(10_000, 100_000)):
     key_file = folder / "keys.json"
-    for checkpoints in 10_000, 100_000:
+    for checkpoints in sizes:
         path = folder / f"{checkpoints}.sqlite"
         with SqliteSaver.from_conn_string(str(path)) as saver:
             fill(saver, saver.conn.execute, ("checkpoints", "writes"), checkpoints)
             saver.conn.commit()
-            yield measure("SQLite", path, saver, checkpoints, key_file)
+            copy = path.with_suffix(".copy")
+            yield measure("SQLite", path, saver, checkpoints, key_file, copy, sqlite3.connect)
     if not servers.find_postgres():
         print(f"The rest {servers.GET_POSTGRES}")
         return
     with servers.postgres_server() as server:
-        for checkpoints in 10_000, 100_000:
+        for checkpoints in sizes:
             url = servers.new_postgres_store(server)
             with PostgresSaver.from_conn_string(url) as saver:
                 with closing(psycopg.connect(url, autocommit=True)) as db:
                     tables = ("checkpoints", "checkpoint_blobs", "checkpoint_writes")
                     fill(saver, db.execute, tables, checkpoints)
                     db.execute("ANALYZE")
-                yield measure("Postgres", url, saver, checkpoints, key_file)
+                copy = servers.new_postgres_store(server)
+                yield measure("Postgres", url, saver, checkpoints, key_file, copy, psycopg.connect)
 
 
 if __name__ == "__main__":

@@ -25,6 +25,8 @@ from sealpoint.limits import Limits
 from sealpoint.policy.names import read_allowlist
 
 if TYPE_CHECKING:
+    from sealpoint.admin.prune import PruneReport, prune
+    from sealpoint.admin.repair import RepairReport, repair
     from sealpoint.admin.reports import ScanReport, VerifyReport
     from sealpoint.admin.scan import scan
     from sealpoint.admin.verify import verify
@@ -54,6 +56,8 @@ __all__ = [
     "LimitError",
     "Limits",
     "ProtectionWarning",
+    "PruneReport",
+    "RepairReport",
     "RestoreError",
     "RollbackError",
     "ScanReport",
@@ -70,7 +74,9 @@ __all__ = [
     "allowlist",
     "protect",
     "protect_saver",
+    "prune",
     "read_allowlist",
+    "repair",
     "scan",
     "verify",
 ]
@@ -82,6 +88,8 @@ _LAZY = {
     "KeyFile": "keys.keyfile",
     "KeyProvider": "keys.provider",
     "Keyring": "keys.keyring",
+    "PruneReport": "admin.prune",
+    "RepairReport": "admin.repair",
     "ScanReport": "admin.reports",
     "SealedSaver": "wrappers.sealed.saver",
     "SealedStore": "wrappers.store",
@@ -90,6 +98,8 @@ _LAZY = {
     "allowlist": "protection.graphs",
     "protect": "protection.graphs",
     "protect_saver": "protection.server.saver",
+    "prune": "admin.prune",
+    "repair": "admin.repair",
     "scan": "admin.scan",
     "verify": "admin.verify",
 }

@@ -40,7 +40,7 @@ def change_threads(
 ) -> RewriteReport:
     total = RewriteReport()
     for done, thread_id in enumerate(thread_ids, start=1):
-        part = _with_retries(database, thread_id, convert, dry_run)
+        part = change_thread(database, thread_id, convert, dry_run=dry_run)
         total.absorb(part)
         total.rows += part.rows
         total.threads += part.rows > 0
@@ -52,9 +52,10 @@ def change_threads(
     return total
 
 
-def _with_retries(
-    database: Database, thread_id: str, convert: Conversion, dry_run: bool
+def change_thread(
+    database: Database, thread_id: str, convert: Conversion, *, dry_run: bool
 ) -> RewriteReport:
+    """It tries again while the store is busy, and reports a thread that it has to leave."""
     deadline = time.monotonic() + _RETRY_SECONDS
     while True:
         report, rows = RewriteReport(), 0

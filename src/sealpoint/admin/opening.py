@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cache, partial
 from typing import Any, TypeAlias, TypeVar
 
@@ -43,6 +43,15 @@ def check_rewritable(location: Location) -> None:
         refuse_rewriting()
 
 
+def open_for_upkeep(
+    location: Location, *, dry_run: bool, create: bool = False
+) -> AbstractContextManager[Database]:
+    """For a command that looks at `can_change_rows`, and otherwise works on whole threads."""
+    if isinstance(location, BaseCheckpointSaver):
+        return open_saver(location)
+    return locations.open_database(location, writable=not dry_run, create=create and not dry_run)
+
+
 @contextmanager
 def open_saver(saver: Any) -> Iterator[SaverDatabase]:
     """It may be protected or sealed already: only the savers inside it are used."""
@@ -53,7 +62,7 @@ def open_saver(saver: Any) -> Iterator[SaverDatabase]:
         holders = [_driven(leaf, backend, opened) for leaf in leaves]
         is_bare = leaves == [saver]
         outermost = holders[0] if is_bare else (_inner(saver, backend).view, holders[0][1])
-        yield SaverDatabase(Loader(outermost, holders, backend), backend)
+        yield SaverDatabase(Loader(outermost, holders, backend), backend, list(map(id, leaves)))
 
 
 def _inner(saver: Any, backend: Backend) -> Inner:

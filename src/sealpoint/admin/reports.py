@@ -29,6 +29,7 @@ FindingKind: TypeAlias = Literal[
     "rollback",
     "no-tenant",
     "unreached",
+    "exists",
 ]
 
 # A store in which every row is at fault must not fill memory. Each one is still counted.
@@ -182,6 +183,10 @@ class NoTenant(SealpointError):
     """It cannot be told which tenant's key a thread needs."""
 
 
+class ThreadExists(SealpointError):
+    """`copy` would overwrite a thread."""
+
+
 _KINDS: list[tuple[type[SealpointError], FindingKind]] = [
     (UnknownKeyError, "unopened"),
     (Unopened, "unopened"),
@@ -190,6 +195,7 @@ _KINDS: list[tuple[type[SealpointError], FindingKind]] = [
     (TamperError, "tampered"),
     (NoTenant, "no-tenant"),
     (Unreached, "unreached"),
+    (ThreadExists, "exists"),
 ]
 
 

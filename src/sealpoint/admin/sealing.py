@@ -17,6 +17,7 @@ from sealpoint.admin.reading import Opened, RowReader, claimed_record, not_a_che
 from sealpoint.admin.reports import ScanReport
 from sealpoint.admin.scan import Scanner
 from sealpoint.admin.threads import versions_and_values
+from sealpoint.backends.base import Backend
 from sealpoint.backends.database import CheckpointRow, Row, ValueRow, WriteRow
 from sealpoint.codec.settings import Settings
 from sealpoint.codec.tags import PLAIN_JSON, SEALED
@@ -117,30 +118,15 @@ class _PlainThread:
             with suppress(TamperError):  # `verify` reports it, and it is left as it is.
                 if row.tag == SEALED and (record := self._reader.open(row).record):
                     sealed[row.slot] = record.header
-        for row, header in zip(rows, self._headers(rows, sealed), strict=True):
+        for row, header in zip(
+            rows, write_headers(rows, sealed, self._database.backend), strict=True
+        ):
             send = None
             if row.tag != SEALED:
                 opened = self._inspected(row)[0]
                 send = opened.body if row.channel == TASKS and self._folds_sends else None
                 yield self._sealed(row, opened, header)
             self._writes[row.at].append(Write(row.task_id, row.channel, header, send))
-
-    def _headers(
-        self, rows: list[WriteRow], sealed: dict[int, WriteHeader]
-    ) -> Iterator[WriteHeader]:
-        """Which call wrote which row is not stored, so all of a task's rows count as one call.
-
-        A row joins a sealed sibling's call if that names its slot, as after an interrupted `seal`.
-        """
-        slots, is_atomic = [row.slot for row in rows], self._database.backend.atomic_calls
-        fresh = calls.call_headers(slots, rows[0].task_path, is_atomic=is_atomic)
-        siblings = {tuple(header.call): header for _, header in sorted(sealed.items())}
-        for row, header in zip(rows, fresh, strict=True):
-            for call, sibling in siblings.items():
-                if any(start <= row.slot < stop for start, stop in call):
-                    header.call, header.id, header.run = sibling.call, sibling.id, sibling.run
-            header.path = row.task_path
-            yield sealed.get(row.slot, header)
 
     def _checkpoint(self, row: CheckpointRow) -> Iterator[Change]:
         opened, checkpoint = self._inspected(row)
@@ -227,3 +213,21 @@ class _PlainThread:
         self._values[key] = None
         row = ValueRow(self._thread_id, *key, None, None)
         return self._sealed(row, Opened(body, None), Header())
+
+
+def write_headers(
+    rows: list[WriteRow], sealed: dict[int, WriteHeader], backend: Backend
+) -> Iterator[WriteHeader]:
+    """Which call wrote which row is not stored, so all of a task's rows count as one call.
+
+    A row joins a sealed sibling's call if that names its slot, as after an interrupted `seal`.
+    """
+    slots, is_atomic = [row.slot for row in rows], backend.atomic_calls
+    fresh = calls.call_headers(slots, rows[0].task_path, is_atomic=is_atomic)
+    siblings = {tuple(header.call): header for _, header in sorted(sealed.items())}
+    for row, header in zip(rows, fresh, strict=True):
+        for call, sibling in siblings.items():
+            if any(start <= row.slot < stop for start, stop in call):
+                header.call, header.id, header.run = sibling.call, sibling.id, sibling.run
+        header.path = row.task_path
+        yield sealed.get(row.slot, header)

@@ -23,6 +23,17 @@ class Selection:
     where: Mapping[str, str] = field(default_factory=dict)
     """One of its checkpoints has all this metadata. Numbers and `true` are spelled as in JSON."""
 
+    @classmethod
+    def of(
+        cls, thread: object, tenant: str | None, where: Mapping[str, object] | None
+    ) -> "Selection":
+        """`thread` is an id or several. A number or a UUID is taken as its text, as savers do."""
+        threads = thread if isinstance(thread, list | tuple | set | frozenset) else [thread]
+        if thread is not None and not threads:  # It must not widen to the whole store.
+            raise ConfigError("thread is an empty list", "To take every thread, leave it out.")
+        wanted = {key: _spelled(value) or str(value) for key, value in (where or {}).items()}
+        return cls([] if thread is None else list(map(str, threads)), tenant, wanted)
+
     @property
     def is_everything(self) -> bool:
         return not self.threads and self.tenant is None and not self.where

@@ -28,6 +28,8 @@ class JudgedCheckpoint:
     """Its segments are left empty. None if it has no seal, or does not open."""
     is_sound: bool = False
     """It authenticates, and so does all that it needs. See also `JudgedThread.loads`."""
+    is_intact: bool = False
+    """It would be sound, but for faults in the other checkpoints that it needs."""
     values: list[ValueRow] = field(default_factory=list)
     """The rows that it needs, of values and of segments."""
     hosts: set[Address] = field(default_factory=set)
@@ -295,6 +297,8 @@ class _Judge:
 
     def _spread_faults(self) -> None:
         checkpoints = self.thread.checkpoints
+        for judged in checkpoints.values():
+            judged.is_intact = judged.is_sound
         if not (unsound := [at for at, judged in checkpoints.items() if not judged.is_sound]):
             return
         needed_by: dict[Address, list[JudgedCheckpoint]] = defaultdict(list)

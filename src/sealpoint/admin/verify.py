@@ -8,7 +8,7 @@ from sealpoint.admin.reading import RowReader
 from sealpoint.admin.reports import Progress, VerifyReport
 from sealpoint.admin.selection import EVERYTHING, Selection, rows_of
 from sealpoint.admin.threads import JudgedThread, judge_thread
-from sealpoint.admin.witness import WitnessCheck
+from sealpoint.admin.witness import Sighted
 from sealpoint.keys.provider import KeyProvider, checked_provider
 from sealpoint.limits import DEFAULT_LIMITS, Limits
 
@@ -31,16 +31,27 @@ def verify(
         return NamedStore(store, keys, progress=progress, selection=selection).verify(witness)
     with open_database(store) as database:
         reader = RowReader(database, keys, limits)
-        check = WitnessCheck(witness, reader.opener.sealer, report, selection.threads)
+        sighted = Sighted(witness, reader, selection.threads)
+        unheld = set(sighted.threads)
+        for namespace, alarms in sighted.damaged.items():
+            for alarm in alarms:
+                report.add_thread_error(alarm.error, f"(witness item {'.'.join(namespace)})")
+
+        def hold(thread_id: str, judged: JudgedThread) -> None:
+            report.witnessed_threads += thread_id in unheld
+            unheld.discard(thread_id)
+            for alarm in sighted.rollbacks(thread_id, judged):
+                report.add_thread_error(alarm.error, thread_id, alarm.graph_namespace)
+
         with database.transaction():
-            chosen = selection.chosen(reader, check.threads)
+            chosen = selection.chosen(reader, sighted.threads)
             for thread_id, rows in rows_of(
                 database, chosen, progress, are_all=selection.is_everything
             ):
-                check.hold(thread_id, judge_thread(reader, thread_id, report, rows=rows))
+                hold(thread_id, judge_thread(reader, thread_id, report, rows=rows))
         reader.check_keys(report)
         Beside(database, selection, report).verify(keys)
     # A thread that is gone has no metadata and no owner, so only its id can select it.
-    for thread_id in list(check.threads) if selection.is_everything else ():
-        check.hold(thread_id, JudgedThread())
+    for thread_id in sorted(unheld) if selection.is_everything else ():
+        hold(thread_id, JudgedThread())
     return report

@@ -1,77 +1,125 @@
-"""Holding a store's threads to what a witness has seen of them."""
+"""Holding a store's threads to what a witness has seen of them, and keeping that right."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any, NamedTuple
 
 from langgraph.store.base import BaseStore, Item
 
-from sealpoint.admin.reports import VerifyReport
+from sealpoint.admin.reading import RowReader
 from sealpoint.admin.threads import JudgedThread
 from sealpoint.errors import ConfigError, RollbackError, SealpointError
 from sealpoint.seal import sightings
-from sealpoint.seal.record import Sealer
 from sealpoint.seal.sightings import Sighting
+from sealpoint.seal.stored import Address
 from sealpoint.text import describe
 
 _FIRST_LIMIT = 1000
 
 
-class WitnessCheck:
+class Alarm(NamedTuple):
+    error: SealpointError
+    namespace: tuple[str, ...]
+    key: str
+    """With `namespace`, where the witness has the item."""
+    graph_namespace: str = ""
+
+
+class Sighted:
     """It reads the witness when it is made, which has to be before the store is read."""
 
     def __init__(
-        self,
-        witness: BaseStore | None,
-        sealer: Sealer,
-        report: VerifyReport,
-        only: Sequence[str] = (),
+        self, witness: BaseStore | None, reader: RowReader, only: Sequence[str] = ()
     ) -> None:
         if witness is not None and not isinstance(witness, BaseStore):
             raise ConfigError(
                 f"A witness must be a LangGraph BaseStore, not a {type(witness).__name__}",
                 "Give the store that the application passes as witness=.",
             )
-        self._witness, self._report = witness, report
+        self._witness, self._reader = witness, reader
         self._seen: dict[str, list[Sighting]] = defaultdict(list)
-        prefixes = list(map(sightings.namespace_of, set(only))) or [sightings.ROOT]
-        for item in (
-            i for prefix in prefixes if witness is not None for i in items_under(witness, prefix)
-        ):
-            try:
-                sighting = sightings.opened(sealer, item.namespace, item.key, item.value)
-            except ConfigError:
-                raise
-            except SealpointError as error:
-                report.add_thread_error(error, f"(witness item {'.'.join(item.namespace)})")
-            else:
-                self._seen[sighting.at.thread_id].append(sighting)
+        self.damaged: dict[tuple[str, ...], list[Alarm]] = defaultdict(list)
+        """The items that do not open, by their namespace."""
+        if witness is not None:
+            for prefix in list(map(sightings.namespace_of, set(only))) or [sightings.ROOT]:
+                for item in items_under(witness, prefix):
+                    self._see(item)
+
+    def _see(self, item: Item) -> None:
+        namespace = tuple(item.namespace)
+        try:
+            sighting = sightings.opened(self._reader.opener.sealer, namespace, item.key, item.value)
+        except ConfigError:
+            raise
+        except SealpointError as error:
+            self.damaged[namespace].append(Alarm(error, namespace, item.key))
+        else:
+            self._seen[sighting.at.thread_id].append(sighting)
 
     @property
     def threads(self) -> Collection[str]:
-        """Those that the witness has seen, and that are yet to be held to it."""
+        """Those that the witness has seen."""
         return self._seen.keys()
 
-    def hold(self, thread_id: str, judged: JudgedThread) -> None:
-        if not (seen := self._seen.pop(thread_id, None)):
-            return
-        self._report.witnessed_threads += 1
-        ids = [at for at in judged.checkpoints if type(at.checkpoint_id) is str]
-        newest = {at.namespace: at for at in sorted(ids, key=lambda at: at.checkpoint_id)}
-        for sighting in seen:
+    def rollbacks(self, thread_id: str, judged: JudgedThread) -> Iterator[Alarm]:
+        newest = _newest(judged) if thread_id in self._seen else {}
+        for sighting in self._seen.get(thread_id, ()):
             at = newest.get(sighting.at.namespace)
             writes = judged.writes.get(at) if at else None
             try:
                 sightings.check(sighting, at and at.checkpoint_id, writes.stored if writes else ())
             except RollbackError as error:
-                if self._still_stands(sighting):
-                    self._report.add_thread_error(error, thread_id, sighting.at.namespace)
+                alarm = Alarm(error, *sightings.item_of(sighting.at), sighting.at.namespace)
+                # The application may have deleted the thread, and told the witness, since.
+                if self.value_of(alarm) is not None:
+                    yield alarm
 
-    def _still_stands(self, sighting: Sighting) -> bool:
-        """The application may have deleted the thread, and told the witness, in the meantime."""
+    def alarms(self, thread_id: str, judged: JudgedThread) -> list[Alarm]:
+        """All that would make a load of the thread fail."""
+        damaged = self.damaged.get(sightings.namespace_of(thread_id), ()) if self.damaged else ()
+        return [*damaged, *self.rollbacks(thread_id, judged)]
+
+    def hold(self, thread_id: str, judged: JudgedThread) -> None:
+        for alarm in self.alarms(thread_id, judged):
+            raise alarm.error
+
+    def value_of(self, alarm: Alarm) -> Any:
+        assert self._witness is not None
         with _asking_the_witness():
-            assert self._witness is not None
-            return self._witness.get(*sightings.item_of(sighting.at), refresh_ttl=False) is not None
+            item = self._witness.get(alarm.namespace, alarm.key, refresh_ttl=False)
+        return None if item is None else item.value
+
+    def forget(self, thread_id: str, namespaces: Iterable[str]) -> None:
+        """Call before their rows are deleted, so that a crash leaves the store ahead."""
+        for namespace in namespaces if self._witness is not None else ():
+            self._put(*sightings.item_of(Address(thread_id, namespace, None)), None)
+
+    def accept(self, alarms: Iterable[Alarm], judged: JudgedThread) -> None:
+        """Have the witness see the thread as it is judged, in place of what raised the alarms."""
+        newest = {sightings.item_of(at): at for at in _newest(judged).values()}
+        for alarm in alarms:
+            at, value = newest.get((alarm.namespace, alarm.key)), None
+            row = self._reader.database.checkpoint(at) if at else None
+            if row and (record := self._reader.open(row).record):
+                made = judged.writes[row.at].made if row.at in judged.writes else []
+                sighting = Sighting(row.at, sightings.finished_in(made))
+                value = sightings.sealed(self._reader.opener.sealer, record.key, sighting)
+            self._put(alarm.namespace, alarm.key, value)
+            self.damaged.pop(alarm.namespace, None)
+
+    def _put(self, namespace: tuple[str, ...], key: str, value: dict[str, str] | None) -> None:
+        assert self._witness is not None
+        with _asking_the_witness():
+            if value is None:
+                self._witness.delete(namespace, key)
+            else:
+                self._witness.put(namespace, key, value, index=False)
+
+
+def _newest(judged: JudgedThread) -> dict[str, Address]:
+    ids = [at for at in judged.checkpoints if type(at.checkpoint_id) is str]
+    return {at.namespace: at for at in sorted(ids, key=lambda at: at.checkpoint_id)}
 
 
 def items_under(witness: BaseStore, prefix: tuple[str, ...]) -> Sequence[Item]:
@@ -89,5 +137,5 @@ def _asking_the_witness() -> Iterator[None]:
         yield
     except Exception as error:
         raise ConfigError(
-            f"The witness cannot be read: it raised {describe(error)}", "Check its connection."
+            f"The witness cannot be reached: it raised {describe(error)}", "Check its connection."
         ) from None

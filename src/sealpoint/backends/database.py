@@ -1,8 +1,9 @@
 """A checkpoint store's own database, read and written row by row, with no saver in between."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from itertools import chain
 from typing import Any, NamedTuple, TypeAlias
 
@@ -67,6 +68,22 @@ def key_of(row: Row) -> tuple[Any, ...]:
     return row[: KEY_SIZES[type(row)]]
 
 
+class NewCheckpoint(NamedTuple):
+    """A checkpoint to add, laid out as the backend stores it, with its metadata encoded if it has
+    no seal.
+    """
+
+    stored: StoredCheckpoint
+    fresh: dict[str, Any]
+    """The version of each of its values that has yet to get a row."""
+    snapshots: list[str]
+    """The channels whose values are snapshots of a `DeltaChannel`."""
+
+
+class NoTables(ConfigError):
+    """There is no checkpoint store at a location, though one could be made there."""
+
+
 class Busy(ConfigError):
     """The work met the application's. What it left is sound, and it can be tried again."""
 
@@ -86,6 +103,8 @@ class Database(ABC):
     """Without them each change counts at once, so their order has to be safe at every step."""
     has_write_cells = True
     """Its rows have a write's own slot and task path."""
+    can_change_rows = True
+    """`put`, `replace` and `delete` work."""
     after_sealing = ""
     """What the operator has left to do, since `erase_old_bytes` cannot."""
 
@@ -139,6 +158,38 @@ class Database(ABC):
     @abstractmethod
     def delete(self, row: Row) -> None:
         """Remove the row that has this one's key."""
+
+    @abstractmethod
+    def delete_thread(self, thread_id: str) -> None: ...
+
+    def add(self, new: NewCheckpoint) -> None:
+        stored, marks = new.stored, dict.fromkeys(new.snapshots, True)
+        for name, version in new.fresh.items():
+            self.put(ValueRow(*stored.at[:2], name, str(version), *stored.values[name]))
+        if stored.body.tag == SEALED:
+            return self.put(self.sealed_row(replace(stored, values=marks)))
+        tag, data = stored.body
+        if marks:  # The saver keeps `true` beside the row of a snapshot, for its `prune` to see.
+            checkpoint = shown.load_plain(data)
+            checkpoint["channel_values"] |= marks
+            data = shown.dump_plain(checkpoint)
+        metadata = self.metadata_cell(stored.metadata)
+        return self.put(CheckpointRow(*stored.at, stored.parent, tag, data, metadata))
+
+    def add_call(self, rows: Sequence[WriteRow]) -> None:
+        """Add one task's writes at one checkpoint."""
+        for row in rows:
+            self.put(row)
+
+    @property
+    def version_type(self) -> type:
+        """What its saver counts the versions of channels in."""
+        return str
+
+    @property
+    @abstractmethod
+    def identity(self) -> object:
+        """Equal for two locations that lead to one store, as far as that can be told."""
 
     @abstractmethod
     def close(self) -> None: ...

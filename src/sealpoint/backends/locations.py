@@ -28,7 +28,8 @@ class _Form(Protocol):
     def label(self, location: str) -> str:
         """A name for reports, which holds no password."""
 
-    def connect(self, location: str, *, writable: bool) -> "Database": ...
+    def connect(self, location: str, *, writable: bool, create: bool) -> "Database":
+        """With `create`, it makes the tables as the saver would, if there are none."""
 
 
 _FORMS: tuple[_Form, ...] = (sqlite, postgres, mongodb)
@@ -36,10 +37,12 @@ FORMS_IN_WORDS = f"{', '.join(f.DESCRIPTION for f in _FORMS[:-1])} or {_FORMS[-1
 
 
 @contextmanager
-def open_database(location: Location, *, writable: bool = False) -> Iterator["Database"]:
+def open_database(
+    location: Location, *, writable: bool = False, create: bool = False
+) -> Iterator["Database"]:
     form = _form_of(location)
     try:
-        database = form.connect(os.fspath(location), writable=writable)
+        database = form.connect(os.fspath(location), writable=writable, create=create)
     except ImportError:
         raise ConfigError(
             f"The driver for {form.DESCRIPTION} is not installed",

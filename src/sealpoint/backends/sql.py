@@ -130,3 +130,8 @@ class SqlDatabase(Database):
     def delete(self, row: Row) -> None:
         where, key = self._matching(table := self.tables[type(row)], key_of(row))
         self._change(f"DELETE FROM {table.name} WHERE {where}", key)
+
+    def delete_thread(self, thread_id: str) -> None:
+        for table in self.tables.values():
+            where, key = self._matching(table, [thread_id])
+            self._change(f"DELETE FROM {table.name} WHERE {where}", key)

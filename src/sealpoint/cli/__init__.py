@@ -8,7 +8,7 @@ from typing import Any
 
 import typer
 
-from sealpoint.cli import audit, keys, rewrite
+from sealpoint.cli import audit, keys, rewrite, upkeep
 from sealpoint.cli.importing import close_imported
 from sealpoint.cli.terminal import ERROR, prepare_streams, tell, tell_error
 from sealpoint.errors import SealpointError
@@ -28,6 +28,7 @@ app = typer.Typer(
 for _command in (
     *(audit.scan, audit.allowlist, audit.show, audit.verify),
     *(rewrite.seal, rewrite.rotate, rewrite.unseal),
+    *(upkeep.repair, upkeep.prune, upkeep.copy),
 ):
     app.command()(_command)
 app.add_typer(keys.app, name="keys")

@@ -61,6 +61,14 @@ Where = Annotated[
     list[str] | None,
     typer.Option(metavar="KEY=VALUE", help="Only threads with this metadata. May be repeated."),
 ]
+Searchable = Annotated[
+    list[str] | None,
+    typer.Option(metavar="KEY", help="Keep this metadata key readable. May be repeated."),
+]
+Force = Annotated[
+    bool, typer.Option("--force", help="Go on past pickles, damage and suspicious names.")
+]
+Compress = Annotated[bool, typer.Option("--compress", help="Compress with zstd.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Report, and change nothing.")]
 
 

@@ -43,7 +43,7 @@ def scan_lines(report: ScanReport) -> Iterator[str]:
         yield f"{'':<29}in {', '.join(threads)}{rest}"
     faults = [plural(len(report.blocked), "blocked type")] if report.blocked else []
     faults += [f"{count:,} {kind}" for kind, count in report.counts.items()]
-    yield from _erased_lines(report)
+    yield from erased_lines(report)
     yield f"Scanned {plural(report.rows, 'row')}: {', '.join(faults) or 'clean'}."
 
 
@@ -69,7 +69,7 @@ def verify_lines(report: VerifyReport, keys: KeyProvider, *, has_witness: bool) 
         yield f"key {key.id}: {plural(others.pop(key.id, 0), 'record')}{role}"
     if others:
         yield f"{plural(len(others), 'other key')}: {plural(others.total(), 'record')}"
-    yield from _erased_lines(report)
+    yield from erased_lines(report)
     for key_id, count in report.missing_keys.most_common(20):
         yield f"key {key_id}: {plural(count, 'record')} (not in the keyring)"
     faults = [f"{count:,} {kind}" for kind, count in report.counts.items()]
@@ -93,7 +93,7 @@ def rewrite_lines(report: RewriteReport, action: str) -> Iterator[str]:
         yield f"Kept {threads} under the root key, for want of a tenant."
     if report.rewrapped_keys:
         yield f"Rewrapped {plural(report.rewrapped_keys, 'item')} of the tenants' key store."
-    yield from _erased_lines(report)
+    yield from erased_lines(report)
     if report.already_unsealed:
         yield f"{plural(report.already_unsealed, 'thread')} had no seal to check."
     if report.skipped_threads:
@@ -122,7 +122,7 @@ def repair_advice(report: Report) -> Iterator[str]:
         yield "Put an item that fails again, or delete it, through the application's store."
 
 
-def _erased_lines(report: Report) -> Iterator[str]:
+def erased_lines(report: Report) -> Iterator[str]:
     if report.erased:
         yield f"Passed over {plural(report.erased, 'record')} of erased tenants."
 

@@ -15,21 +15,14 @@ if TYPE_CHECKING:
     from sealpoint.admin.rewrite import Rewriter
     from sealpoint.admin.selection import Selection
 
-Searchable = Annotated[
-    list[str] | None,
-    typer.Option(metavar="KEY", help="Keep this metadata key readable. May be repeated."),
-]
-
 
 def seal(
     store: options.Store = None,
     keys: options.Keys = None,
     dry_run: options.DryRun = False,
-    force: Annotated[
-        bool, typer.Option("--force", help="Go on past pickles, damage and suspicious names.")
-    ] = False,
-    searchable: Searchable = None,
-    compress: Annotated[bool, typer.Option("--compress", help="Compress with zstd.")] = False,
+    force: options.Force = False,
+    searchable: options.Searchable = None,
+    compress: options.Compress = False,
     thread: options.Threads = None,
     tenant: options.Tenant = None,
     where: options.Where = None,
@@ -62,7 +55,7 @@ def rotate(
     store: options.Store = None,
     keys: options.Keys = None,
     dry_run: options.DryRun = False,
-    searchable: Searchable = None,
+    searchable: options.Searchable = None,
     thread: options.Threads = None,
     tenant: options.Tenant = None,
     where: options.Where = None,

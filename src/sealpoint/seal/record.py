@@ -57,6 +57,11 @@ def key_id_of(record: object) -> str:
     return record[2:_PREFIX_SIZE].hex()
 
 
+def may_use_segments(record: bytes) -> bool:
+    """By the format version that a record claims. Nothing is authenticated."""
+    return record[:1] != bytes(_VERSIONS[:1])
+
+
 def digest(*parts: bytes) -> bytes:
     hashed = Hash(SHA256())
     for part in parts:

@@ -11,8 +11,17 @@ from typing import Any, NoReturn, TypeVar
 
 from langgraph.checkpoint.base import WRITES_IDX_MAP
 
+from sealpoint.backends import recoding
 from sealpoint.backends.base import Backend
-from sealpoint.backends.database import CheckpointRow, Database, Row, Unreached, ValueRow, WriteRow
+from sealpoint.backends.database import (
+    CheckpointRow,
+    Database,
+    NewCheckpoint,
+    Row,
+    Unreached,
+    ValueRow,
+    WriteRow,
+)
 from sealpoint.backends.generic.cells import as_cell, can_be_spliced
 from sealpoint.backends.generic.loading import Loader
 from sealpoint.backends.opaque import plain, with_leaves
@@ -36,9 +45,10 @@ _FAULTS: dict[str, type[SealpointError]] = {
 class SaverDatabase(Database):
     has_transactions = False
     has_write_cells = False
+    can_change_rows = False
 
-    def __init__(self, loader: Loader, backend: Backend) -> None:
-        self._loader, self.backend = loader, backend
+    def __init__(self, loader: Loader, backend: Backend, identity: object) -> None:
+        self._loader, self.backend, self._identity = loader, backend, identity
         self._held: tuple[str, list[Row]] | None = None
         self._by_key: dict[tuple[Any, ...], Any] = {}
 
@@ -180,6 +190,35 @@ class SaverDatabase(Database):
         self._loader.write(
             lambda saver: Call(saver, "put_writes", at.config, handed, task_id, path)
         )
+
+    def add(self, new: NewCheckpoint) -> None:
+        marked = {
+            n: self.backend.snapshot_for_saver(new.stored.values[n])
+            for n in new.snapshots
+            if n in new.stored.values
+        }
+        stored = replace(new.stored, values=new.stored.values | marked)
+        if record_in(stored.body) is not None:
+            return self.add_checkpoint(stored, new.fresh)
+        return self.add_checkpoint(replace(stored, metadata=recoding.plain_data(stored.metadata)))
+
+    def add_call(self, rows: Sequence[WriteRow]) -> None:
+        """A saver numbers the writes as they come, and special ones have slots of their own."""
+        rows = sorted(rows, key=lambda row: (row.slot < 0, row.slot))
+        writes = [(row.channel, Encoded(row.tag, row.data)) for row in rows]
+        self.add_writes(rows[0].at, rows[0].task_id, rows[0].task_path, writes)
+
+    def delete_thread(self, thread_id: str) -> None:
+        self._held = None
+        self._loader.write(lambda saver: Call(saver, "delete_thread", thread_id), "delete a thread")
+
+    @property
+    def version_type(self) -> type:
+        return type(self._loader.first_version)
+
+    @property
+    def identity(self) -> object:
+        return self._identity
 
     def put(self, row: Row) -> None:
         refuse_rewriting()

@@ -42,6 +42,10 @@ class Loader:
     def threads(self) -> list[str]:
         return sorted({thread for holder in self._holders for thread in holder.catalogue})
 
+    @property
+    def first_version(self) -> Any:
+        return self._saver.get_next_version(None, None)
+
     def count(self) -> int:
         return sum(len(found) for holder in self._holders for found in holder.catalogue.values())
 
@@ -49,11 +53,11 @@ class Loader:
         for holder in self._holders:
             yield from holder.thread(thread_id)
 
-    def write(self, call: Callable[[Any], Effect]) -> None:
+    def write(self, call: Callable[[Any], Effect], what: str = "store a checkpoint") -> None:
         def steps() -> Steps[None]:
             yield call(self._saver)
 
-        asked(self._saver, self._run, steps, "store a checkpoint")
+        asked(self._saver, self._run, steps, what)
         for holder in self._holders:
             vars(holder).pop("catalogue", None)
 

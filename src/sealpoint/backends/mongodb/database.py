@@ -15,6 +15,7 @@ from sealpoint.backends.database import (
     Busy,
     CheckpointRow,
     Database,
+    NoTables,
     Row,
     WriteRow,
     key_of,
@@ -49,24 +50,29 @@ class MongoDatabase(Database):
         "journal, the oplog and backups keep their copies."
     )
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, *, create: bool = False) -> None:
         url, names = _split_names(url)
         self._client = _client(url)
         try:
             with self.transaction():
-                self._find_collections(names)
+                self._find_collections(names, create)
         except BaseException:
             self._client.close()
             raise
 
-    def _find_collections(self, given: dict[str, str]) -> None:
+    def _find_collections(self, given: dict[str, str], create: bool) -> None:
         name, checkpoints, writes = {**_DEFAULT_NAMES, **given}.values()
         name = name if "db_name" in given else self._client.get_default_database(name).name
         database = self._client.get_database(name, read_preference=ReadPreference.PRIMARY)
         self._collections = {CheckpointRow: database[checkpoints], WriteRow: database[writes]}
         found = database.list_collection_names(authorizedCollections=True, nameOnly=True)
-        if checkpoints == writes or not {checkpoints, writes} <= set(found):
-            raise ConfigError(
+        if create and checkpoints != writes:
+            for kind, collection in self._collections.items():
+                if collection.name not in found:  # With the saver's own index.
+                    keys = zip(_FIELDS[kind][: KEY_SIZES[kind]], (1, 1, -1, 1, 1), strict=False)
+                    collection.create_index(list(keys), unique=True)
+        elif checkpoints == writes or not {checkpoints, writes} <= set(found):
+            raise NoTables(
                 f"The MongoDB database '{printable(name)}' does not have LangGraph's collections",
                 "Write mongodb://HOST/DATABASE. To name other collections, add "
                 "?checkpoint_collection_name=NAME&writes_collection_name=NAME.",
@@ -153,6 +159,23 @@ class MongoDatabase(Database):
 
     def delete(self, row: Row) -> None:
         self._collections[type(row)].delete_one(_matching(type(row), key_of(row)))
+
+    def delete_thread(self, thread_id: str) -> None:
+        """Checkpoints first, in one command, which the server finishes even if this is killed."""
+        for kind, collection in self._collections.items():
+            collection.delete_many(_matching(kind, [thread_id]))
+
+    @property
+    def version_type(self) -> type:
+        return int
+
+    @property
+    def identity(self) -> object:
+        collection = self._collections[CheckpointRow]
+        with self.transaction():
+            hello = self._client.admin.command("hello")
+        server = hello.get("setName") or hello.get("topologyVersion", {}).get("processId")
+        return hello.get("hosts"), server or self._client.nodes, collection.full_name
 
     def shown_metadata(self, row: CheckpointRow) -> Any:
         return metadata_form.shown(row.metadata)

@@ -18,8 +18,8 @@ def label(location: str) -> str:
     return "mongodb"
 
 
-def connect(location: str, *, writable: bool) -> "Database":
+def connect(location: str, *, writable: bool, create: bool) -> "Database":
     from sealpoint.backends.mongodb.database import MongoDatabase
 
     scheme, _, rest = location.strip().partition("://")
-    return MongoDatabase(f"{scheme.lower()}://{rest}")
+    return MongoDatabase(f"{scheme.lower()}://{rest}", create=create)

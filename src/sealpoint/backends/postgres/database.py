@@ -13,7 +13,15 @@ from psycopg import errors
 from psycopg.conninfo import conninfo_to_dict
 
 from sealpoint.backends import item_table
-from sealpoint.backends.database import KEY_SIZES, Busy, CheckpointRow, Row, ValueRow, WriteRow
+from sealpoint.backends.database import (
+    KEY_SIZES,
+    Busy,
+    CheckpointRow,
+    NoTables,
+    Row,
+    ValueRow,
+    WriteRow,
+)
 from sealpoint.backends.postgres.items import PostgresItemTable
 from sealpoint.backends.postgres.saver import POSTGRES
 from sealpoint.backends.sql import SqlDatabase, Table
@@ -56,7 +64,7 @@ class PostgresDatabase(SqlDatabase):
         "log, replicas and backups keep their copies."
     )
 
-    def __init__(self, url: str, *, writable: bool) -> None:
+    def __init__(self, url: str, *, writable: bool, create: bool = False) -> None:
         self._db = _connect(url)
         self._db.isolation_level = psycopg.IsolationLevel.REPEATABLE_READ
         self._db.read_only = not writable
@@ -64,11 +72,35 @@ class PostgresDatabase(SqlDatabase):
         self._pending_bytes = 0
         self._cursor_numbers = itertools.count()
         try:
+            if create:
+                self._create(url)
             with self.transaction():
                 self._find_tables()
         except BaseException:
             self._db.close()
             raise
+
+    def _create(self, url: str) -> None:
+        """Only where it must, since a role that may write rows need not be one that owns them."""
+        from langgraph.checkpoint.postgres import PostgresSaver
+
+        with self.transaction():
+            if "task_path" in self._columns("checkpoint_writes"):
+                return
+        try:
+            with _connect(url) as connection:
+                PostgresSaver(connection).setup()
+        except psycopg.Error as error:
+            raise ConfigError(
+                f"Postgres refused to make the checkpoint tables, with {type(error).__name__}",
+                "Run the saver's setup() as a role that may create them.",
+            ) from None
+
+    @property
+    def identity(self) -> object:
+        with self.transaction():
+            statement = "SELECT pg_postmaster_start_time(), current_database(), to_regclass(?)::oid"
+            return next(self._query(statement, ["checkpoints"]))
 
     def _find_tables(self) -> None:
         absent = {} if "task_path" in self._columns("checkpoint_writes") else {"task_path": "''"}
@@ -82,7 +114,7 @@ class PostgresDatabase(SqlDatabase):
                 "release.",
             )
         if any(not self._columns(t.name) >= {*t.columns.values()} for t in self.tables.values()):
-            raise ConfigError(
+            raise NoTables(
                 "The Postgres database does not have LangGraph's checkpoint tables",
                 "Check the database name and the search_path in the URL. A long-term store is "
                 "named as app:store.",

@@ -21,7 +21,9 @@ def label(location: str) -> str:
     return "postgres"
 
 
-def connect(location: str, *, writable: bool) -> "Database":
+def connect(location: str, *, writable: bool, create: bool) -> "Database":
     from sealpoint.backends.postgres.database import PostgresDatabase
 
-    return PostgresDatabase(_SCHEME.sub("postgresql://", location.strip()), writable=writable)
+    return PostgresDatabase(
+        _SCHEME.sub("postgresql://", location.strip()), writable=writable, create=create
+    )

@@ -3,14 +3,14 @@
 import sqlite3
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from functools import cache
 from operator import methodcaller
 from pathlib import Path
 from typing import Any
 
 from sealpoint.backends import item_table
-from sealpoint.backends.database import Busy, CheckpointRow, Row, WriteRow, key_of
+from sealpoint.backends.database import Busy, CheckpointRow, NoTables, Row, WriteRow, key_of
 from sealpoint.backends.sql import SqlDatabase, Table
 from sealpoint.backends.sqlite.items import SqliteItemTable
 from sealpoint.backends.sqlite.saver import SQLITE
@@ -27,11 +27,14 @@ _WORK_SECONDS, _GAP_SECONDS = 0.1, 0.03
 class SqliteDatabase(SqlDatabase):
     backend = SQLITE
 
-    def __init__(self, path: Path, *, writable: bool) -> None:
+    def __init__(self, path: Path, *, writable: bool, create: bool = False) -> None:
         self._name = printable(path)
+        if create:
+            self._create(path)
         if not path.is_file():
-            raise ConfigError(f"There is no file at {self._name}", "Check the store's path.")
+            raise NoTables(f"There is no file at {self._name}", "Check the store's path.")
         path = path.resolve()  # The log is beside the file, and not beside a link to it.
+        self._path = path
         with self._reporting():
             try:
                 self._connect(path, "mode=rw" if writable else "mode=ro")
@@ -43,6 +46,16 @@ class SqliteDatabase(SqlDatabase):
             if writable:
                 self._db.execute("PRAGMA secure_delete = ON")
         self._last_gap = time.monotonic()
+
+    def _create(self, path: Path) -> None:
+        from langgraph.checkpoint.sqlite import SqliteSaver
+
+        with self._reporting(), closing(sqlite3.connect(path, timeout=_LOCK_WAIT)) as connection:
+            SqliteSaver(connection).setup()
+
+    @property
+    def identity(self) -> object:
+        return self._path
 
     def _connect(self, path: Path, mode: str) -> None:
         self._db = sqlite3.connect(
@@ -69,7 +82,7 @@ class SqliteDatabase(SqlDatabase):
                 "Today's SqliteSaver cannot read them either. Export them with that release.",
             )
         if any(not self._columns(t.name) >= {*t.columns.values()} for t in self.tables.values()):
-            raise ConfigError(
+            raise NoTables(
                 f"{self._name} does not have LangGraph's checkpoint tables",
                 "Give the file that the application's SqliteSaver writes. A long-term store is "
                 "named as app:store.",

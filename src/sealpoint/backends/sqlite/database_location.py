@@ -27,10 +27,10 @@ def label(location: str) -> str:
     return _path(location).as_posix()
 
 
-def connect(location: str, *, writable: bool) -> "Database":
+def connect(location: str, *, writable: bool, create: bool) -> "Database":
     from sealpoint.backends.sqlite.database import SqliteDatabase
 
-    return SqliteDatabase(_path(location), writable=writable)
+    return SqliteDatabase(_path(location), writable=writable, create=create)
 
 
 def _path(location: str) -> Path:
