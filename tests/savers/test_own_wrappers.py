@@ -94,6 +94,32 @@ def test_a_compact_thread_is_pruned_through_a_wrapper(store, keys):
     assert verify(store.location, keys).clean
 
 
+class ValuesApart(Homemade):
+    """Keeps the first value that it is given for each channel and integer version."""
+
+    def put(self, config, checkpoint, metadata, new_versions):
+        values = checkpoint["channel_values"]
+        for name in new_versions.keys() & values.keys():
+            key = "value", *own_savers.place(config)[:2], name, operator.index(new_versions[name])
+            with self.lock:
+                self.rows.setdefault(key, self.packer.pack(values[name]))
+        return super().put(config, {**checkpoint, "channel_values": {}}, metadata, {})
+
+    def _tuple(self, thread_id, namespace, checkpoint_id):
+        row = super()._tuple(thread_id, namespace, checkpoint_id)
+        for name, version in row.checkpoint["channel_versions"].items():
+            if cell := self.rows.get(("value", thread_id, namespace, name, version)):
+                row.checkpoint["channel_values"][name] = self.packer.unpack(cell)
+        return row
+
+
+@pytest.mark.parametrize("scenario", [scenarios.time_travel, scenarios.updates])
+def test_branches_that_share_integer_versions_keep_their_own_values(keys, scenario):
+    with closing(Memory()) as store:
+        store.saver = ValuesApart
+        any_saver.check_scenario(store, keys, scenario, "async", ["sealed", "compact"])
+
+
 class TestSeveralLevels(any_saver.Runs, any_saver.Tampering, any_saver.Conforms):
     @pytest.fixture
     def store(self):

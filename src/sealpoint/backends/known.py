@@ -2,9 +2,10 @@
 
 import copy
 from functools import cache
+from typing import Any
 
 from sealpoint.backends.base import Backend
-from sealpoint.backends.generic.saver import GENERIC
+from sealpoint.backends.generic.saver import GENERIC, GENERIC_WITH_INTEGERS
 from sealpoint.backends.memory.saver import MEMORY
 from sealpoint.backends.mongodb.saver import MONGODB
 from sealpoint.backends.postgres.saver import POSTGRES
@@ -18,18 +19,21 @@ def backend_of(saver: object) -> Backend:
     return next((_BY_SAVER[name] for name in names if name in _BY_SAVER), GENERIC)
 
 
-def backend_around(saver: object, leaves: list[object]) -> Backend:
+def backend_around(saver: object, leaves: list[Any]) -> Backend:
     """The backend for a saver, which may be a wrapper around the `leaves`."""
     if (own := backend_of(saver)) is not GENERIC:
         return own
     found = set(map(backend_of, leaves))
-    return _behind_a_wrapper(found.pop()) if len(found) == 1 else GENERIC
+    if len(found) == 1 and GENERIC not in found:
+        return _behind_a_wrapper(found.pop())
+    counts = any(type(leaf.get_next_version(None, None)) is int for leaf in leaves)
+    return GENERIC_WITH_INTEGERS if counts else GENERIC
 
 
 @cache
 def _behind_a_wrapper(backend: Backend) -> Backend:
     """A wrapper may answer a load with what it was handed, so that has to be whole."""
-    if backend.needs_every_value or not backend.values_apart:
+    if not backend.values_apart:
         return backend
     whole = copy.copy(backend)
     whole.needs_every_value = True

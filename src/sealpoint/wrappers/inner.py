@@ -100,7 +100,8 @@ class Inner:
         self._takeover.check()
         for leaf in list(self._unproven):
             probe = empty_checkpoint()
-            probe["channel_values"], probe["channel_versions"] = {"v": [0]}, {"v": "1"}
+            probe["channel_values"] = {"v": [0]}
+            probe["channel_versions"] = {"v": leaf.get_next_version(None, None)}
             where = routed(config, Address(evidence.PROBE, "", None))
             arguments = where, probe, {"source": "input", "step": -1}, probe["channel_versions"]
             if not (yield from evidence.uses_serializer(leaf, _put(arguments))):

@@ -4,7 +4,7 @@ Each record is `[text]`. The list keeps a saver from inlining it, and text survi
 not. The checkpoint's own record is the value of a reserved channel.
 """
 
-import os
+import secrets
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, cast
 
@@ -21,6 +21,7 @@ from sealpoint.seal.stored import Address, Encoded, StoredCheckpoint
 _RECORD_CHANNEL = "__sealpoint__"
 _MARK = "__sealpoint__:1:"
 _TTL_ATTRIBUTES = ("ttl", "ttl_seconds", "default_ttl")
+_EXACT_IN_JSON = 53
 _DEFERRED = "DeferredCheckpointSaver"
 
 
@@ -31,6 +32,10 @@ class GenericBackend(Backend):
     lists_by_id = False
     filters_metadata = False
     matches_exactly = False
+
+    def __init__(self, *, counts_versions: bool = False) -> None:
+        self._counts_versions = counts_versions
+        """The saver's own versions are integers, so it may have no room for text."""
 
     def check_sealable(self, saver: Any) -> None:
         names = [cls.__name__ for cls in type(saver).__mro__]
@@ -67,12 +72,15 @@ class GenericBackend(Backend):
 
     def outline_of(self, checkpoint: Any, row_versions: Mapping[str, Any]) -> dict[str, Any]:
         """Not the graph's own versions: a saver may turn them into text, or find rows by them."""
-        return shown.outline_of({**checkpoint, "channel_versions": {}}, row_versions)
+        as_text = {name: str(version) for name, version in row_versions.items()}
+        return shown.outline_of({**checkpoint, "channel_versions": {}}, as_text)
 
     def sealed_for_saver(self, sealed: StoredCheckpoint, fresh: Collection[str]) -> tuple[Any, Any]:
         assert sealed.outline is not None
         # A saver keeps the first row of a version, so each `put` needs one of its own.
         versions = {**sealed.outline["channel_versions"], _RECORD_CHANNEL: self.row_version()}
+        if self._counts_versions:
+            versions = {n: int(v) if v.isdecimal() else v for n, v in versions.items()}
         cells = {**sealed.values, _RECORD_CHANNEL: sealed.body}
         checkpoint = {
             **sealed.outline,
@@ -85,7 +93,9 @@ class GenericBackend(Backend):
 
     def row_version(self, version: Any = None) -> Any:
         """The graph's own versions may be numbers, which two branches of a thread both use."""
-        return f"{1:032}.{int.from_bytes(os.urandom(12))}"
+        if self._counts_versions:
+            return str(secrets.randbits(_EXACT_IN_JSON))
+        return f"{1:032}.{secrets.randbits(96)}"
 
     def write_for_saver(self, cell: Encoded) -> Any:
         return [_MARK + shown.as_text(cell.data)]
@@ -146,3 +156,4 @@ def _has_record(checkpoint: Any) -> bool:
 
 
 GENERIC = GenericBackend()
+GENERIC_WITH_INTEGERS = GenericBackend(counts_versions=True)
