@@ -133,3 +133,12 @@ def test_verify_passes_an_edited_thread_exactly_if_every_load_does(store, keys, 
         assert report.clean or not failing.isdisjoint(f.checkpoint_id for f in report.findings)
         assert scan(store.location, keys=keys).clean != is_in_one_row, round_number
     assert 1 < sum(answers) < 30
+
+
+@pytest.mark.parametrize("first", ['"step": 9', '"st\\u0065p": 9', '"parents": {"a": ":"}'])
+def test_a_repeated_metadata_key_that_only_a_query_would_see_is_found(store, keys, first):
+    say(protect(chat(store.saver()), keys=keys), "hello")
+    rows = store.rows("checkpoints")
+    rows[0]["metadata"] = f"{{{first}, ".encode() + rows[0]["metadata"][1:]
+    store.replace_rows("checkpoints", rows)
+    assert verify(store.location, keys).counts == {"tampered": 1}

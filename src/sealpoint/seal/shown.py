@@ -4,7 +4,10 @@ import base64
 import json
 import math
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from typing import Any
+
+from pydantic_core import from_json, to_json
 
 from sealpoint.errors import CorruptDataError, TamperError
 from sealpoint.jsontext import parse_json
@@ -102,6 +105,12 @@ def load_plain(data: bytes) -> Any:
 
 def load_shown(data: bytes) -> Any:
     """Of a repeated key, a database's queries may see the first value, and Python sees the last."""
+
+    # Quickly, for the usual text: a repeat that was dropped takes its colon with it.
+    if type(data) is bytes and b"\\" not in data:
+        with suppress(ValueError):
+            if to_json(value := from_json(data)).count(b":") == data.count(b":"):
+                return value
 
     def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         if len(found := dict(pairs)) < len(pairs):
