@@ -65,6 +65,35 @@ def test_unseal_when_an_older_checkpoint_needs_a_newer_ones_segments(store, keys
     assert history(stock) == expected
 
 
+@pytest.mark.parametrize("is_forked", [False, True])
+def test_unseal_keeps_the_run_that_a_later_checkpoint_counts_on(store, keys, key_file, is_forked):
+    stock = chat(store.saver())
+    converse(protect(stock, keys=keys), 1)
+    with open_database(store.location, writable=True) as database, database.transaction(write=True):
+        reader, rows = RowReader(database, keys), list(database.writes("t"))
+        logged = next(row for row in rows if row.channel == "log")
+        for row in (
+            row for row in rows if row[:4] == logged[:4]
+        ):  # As if two runs had interleaved.
+            opened = reader.open(row)
+            header = opened.record.header.model_copy(update={"id": None, "run": bytes([row.slot])})
+            database.replace(row, reader.sealed(row, opened, header, keys.writing, False))
+    newest = protect(stock, keys=keys).checkpointer.get_tuple(thread())
+    saver = protect(stock, keys=keys).checkpointer  # A worker that knows of no child.
+    parent = saver.get_tuple(logged.at.config)
+    saver.put_writes(parent.config, [("log", ["again"])], logged.task_id, logged.task_path)
+    assert [row for row in store.rows("writes") if "~attempt~" in row["task_id"]]
+    if is_forked:
+        saver.put(parent.config, {**newest.checkpoint, "id": "ff"}, newest.metadata, {})
+    assert protect(stock, keys=keys).get_state(newest.config).values["log"] == ["entry 1"]
+    before = store.snapshot()
+    status, out, _ = sealpoint("unseal", store.location, "--keys", key_file)
+    if is_forked:
+        assert (status, "different runs" in out, store.snapshot()) == (1, True, before)
+    else:
+        assert (status, stock.get_state(newest.config).values["log"]) == (0, ["entry 1"])
+
+
 @EVERY
 def test_a_missing_segment_is_found_and_its_thread_is_left(store, keys, key_file):
     converse(protect(chat(store.saver()), keys=keys, compact=True), 3)

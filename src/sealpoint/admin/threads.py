@@ -58,6 +58,8 @@ class JudgedWrites:
     """Those that count, in their order; after them, any that count only for a `DeltaChannel`."""
     failed: set[str] = field(default_factory=set)
     """The row ids that have a row which fails, or whose rows do not belong together."""
+    counted: set[str] = field(default_factory=set)
+    """The row ids that a child counts on."""
 
 
 @dataclass
@@ -292,8 +294,12 @@ class _Judge:
         sound = [write for write in writes.stored if write.row_id not in writes.failed]
         needed = [pair for pair in counts_on if pair[0] not in writes.failed]
         made = calls.settle(sound, needed, in_order=self._backend.calls_in_order).made
-        known = set(map(id, writes.made))
-        writes.made += [write for write in made if id(write) not in known]
+        writes.counted.update(row_id for row_id, _ in needed)
+        # The attempt that a child counts on stands, in place of the task's later ones.
+        tasks = {calls.split_row_id(row_id)[0] for row_id, _ in needed}
+        kept = [w for w in writes.made if w.task_id not in tasks or w.row_id in writes.counted]
+        known = set(map(id, kept))
+        writes.made = kept + [w for w in made if w.task_id in tasks and id(w) not in known]
 
     def _spread_faults(self) -> None:
         checkpoints = self.thread.checkpoints

@@ -15,6 +15,7 @@ from sealpoint.admin.values import ValueFinder
 from sealpoint.backends.database import CheckpointRow, Row, ValueRow, WriteRow, key_of
 from sealpoint.backends.splicing import entries_of, map_of
 from sealpoint.codec.tags import PLAIN_JSON
+from sealpoint.errors import SealpointError
 from sealpoint.seal import calls, segments, shown
 from sealpoint.seal.calls import Write
 from sealpoint.seal.record import misshapen
@@ -42,6 +43,10 @@ class ThreadUnsealer:
         return any(header and _MARK in (header.model_extra or ()) for header in headers)
 
     def changes(self) -> Iterator[Change]:
+        for at, writes in self._judged.writes.items():
+            if len({calls.split_row_id(each)[0] for each in writes.counted}) < len(writes.counted):
+                problem = "Two branches count on different runs of a task, and stock keeps only one"
+                raise SealpointError(problem).locate(checkpoint_id=at.checkpoint_id)
         attempts = [write for write in self._writes if _is_later_attempt(write.content)]
         if not self._database.has_transactions:
             yield from self._marked(attempts)
