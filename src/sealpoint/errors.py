@@ -174,6 +174,10 @@ class UnknownKeyError(TamperError):
         self.erased = erased
 
 
+def is_erased(error: SealpointError) -> bool:
+    return isinstance(error, UnknownKeyError) and error.erased
+
+
 class SealpointWarning(UserWarning):
     """The base of sealpoint's warnings."""
 

@@ -14,6 +14,7 @@ from sealpoint.errors import (
     TamperError,
     UnknownKeyError,
     UnsealedError,
+    is_erased,
 )
 from sealpoint.policy.names import TypeName
 
@@ -197,10 +198,6 @@ _KINDS: list[tuple[type[SealpointError], FindingKind]] = [
     (Unreached, "unreached"),
     (ThreadExists, "exists"),
 ]
-
-
-def is_erased(error: SealpointError) -> bool:
-    return isinstance(error, UnknownKeyError) and error.erased
 
 
 def _text(cell: object) -> str | None:

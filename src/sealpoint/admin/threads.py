@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from sealpoint.admin.reading import Opened, RowReader, not_a_checkpoint
-from sealpoint.admin.reports import Report, is_erased
+from sealpoint.admin.reports import Report
 from sealpoint.backends.database import CheckpointRow, Row, ValueRow, WriteRow, key_of
 from sealpoint.codec.tags import SEALED
-from sealpoint.errors import ConfigError, SealpointError, TamperError
+from sealpoint.errors import ConfigError, SealpointError, TamperError, is_erased
 from sealpoint.seal import calls, links, segments
 from sealpoint.seal.calls import Write
 from sealpoint.seal.headers import CheckpointHeader

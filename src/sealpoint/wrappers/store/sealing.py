@@ -9,8 +9,8 @@ from sealpoint.errors import (
     CorruptDataError,
     SealpointError,
     TamperError,
-    UnknownKeyError,
     UnsealedError,
+    is_erased,
 )
 from sealpoint.keys.keyring import Key
 from sealpoint.keys.provider import KeyProvider, tenant_finder
@@ -84,10 +84,6 @@ def damaged() -> CorruptDataError:
         "A row of the long-term store is damaged",
         f"{_PUT_AGAIN} `sealpoint verify` lists every such item.",
     )
-
-
-def is_erased(error: SealpointError) -> bool:
-    return isinstance(error, UnknownKeyError) and error.erased
 
 
 def name_item(error: SealpointError, namespace: Namespace, name: str) -> None:

@@ -16,7 +16,7 @@ from typing import Any
 from langgraph.store.base import GetOp, SearchItem, SearchOp
 
 from sealpoint.backends.items import Lookup
-from sealpoint.errors import SealpointError, UnknownKeyError
+from sealpoint.errors import SealpointError, UnknownKeyError, is_erased
 from sealpoint.seal import items
 from sealpoint.seal.items import Indexing
 from sealpoint.steps import Steps, WithKeys
@@ -24,7 +24,7 @@ from sealpoint.wrappers.refusals import log_refusal
 from sealpoint.wrappers.store import filters
 from sealpoint.wrappers.store.inner import InnerStore
 from sealpoint.wrappers.store.reading import Reader
-from sealpoint.wrappers.store.sealing import Namespace, at_item, is_erased
+from sealpoint.wrappers.store.sealing import Namespace, at_item
 
 GROWTH = 8
 _FIRST_SCAN = 100
