@@ -3,10 +3,9 @@
 from decimal import Decimal
 
 import pytest
-from langgraph.graph import START, StateGraph
 from langgraph.types import Command
 
-from sealpoint import allowlist, protect
+from sealpoint import protect
 
 from round_trips import same
 from tests.support import apps
@@ -57,6 +56,14 @@ def test_functional_workflow(store, capsys):
 
 
 def test_an_agent_nested_in_a_graph_declares_only_its_own_types():
-    builder = StateGraph(apps.Tally).add_node("agent", apps.agent(None)).add_edge(START, "agent")
-    found = {name for module, name in allowlist(builder) if not module.startswith("langchain_core")}
+    # In a process of its own, since every message class that has been imported is derived.
+    program = """
+        import sealpoint
+        from langgraph.graph import START, StateGraph
+        from tests.support import apps
+        builder = StateGraph(apps.Tally).add_node("agent", apps.agent(None))
+        for module, name in sealpoint.allowlist(builder.add_edge(START, "agent")):
+            print("" if module.startswith("langchain_core") else name)
+    """
+    found = set(run_python(program).split())
     assert found == {"Audit", "Customer", "Rule", "Verdict"}
