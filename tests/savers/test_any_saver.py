@@ -32,12 +32,13 @@ from sealpoint import (
     scan,
     verify,
 )
+from sealpoint.admin.copy import Copier
 from sealpoint.admin.show import read_history
 
 from tests.savers import test_scenarios as scenarios
 from tests.seal.test_sealed_saver import conformance
 from tests.support.graphs import Canary, pausing
-from tests.support.own_savers import HomemadeStore
+from tests.support.own_savers import Homemade, HomemadeStore
 from tests.support.shop import SECRETS, extend, shop, summary
 from tests.support.stores import Driver, thread
 
@@ -238,6 +239,25 @@ class Runs:
         path, record = next((p, r) for p, r in records(sound).items() if "sub:" in str(p[0]))
         store.restore(edited(sound, path, flipped(record)))
         assert [one.kind for one in verify(store.idle(saver), keys).findings] == ["tampered"]
+
+    @pytest.mark.parametrize("way", ["stock thread out", "sealed thread in", "plain thread in"])
+    def test_copy_moves_a_paused_thread(self, store, keys, way):
+        source, target = (store.saver(), Homemade())[:: 1 if "out" in way else -1]
+        graph = protect(chat(source), keys=keys, compact=True) if "sealed" in way else chat(source)
+        for given in turn(0) | {"parcel": Parcel(1)}, Command(resume="a"), turn(1):
+            Driver(graph, store, "t", "sync").invoke(given)
+        keys = None if "plain" in way else keys
+        ends = [end if type(end) is Homemade else store.idle(end) for end in (source, target)]
+        if keys is None and not store.works_without_keys:
+            with pytest.raises(ConfigError, match="Pass keys"):
+                Copier().copy(*ends)
+            assert store.snapshot() == {}
+            return
+        report = Copier(keys).copy(*ends)
+        assert (report.findings, report.threads) == ([], 1)
+        state = Driver(protect(chat(target), keys=keys), store, "t").invoke(Command(resume="b"))
+        assert state["messages"] == turn(0)["messages"] + turn(1)["messages"]
+        assert (state["ledger"], state["parcel"]) == (["a", "b"], Parcel(1))
 
     def test_a_rollback_or_a_deletion_is_caught_by_the_witness(self, store, keys):
         saver, witness = store.saver(), InMemoryStore()
