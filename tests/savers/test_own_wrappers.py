@@ -212,6 +212,8 @@ def test_compact_is_refused_with_a_ttl(keys, setting):
     protect(pausing(saver), keys=keys)
     with pytest.raises(ConfigError, match="TTL"):
         protect(pausing(own_savers.Tracing(saver)), keys=keys, compact=True)
+    vars(cache := Caching(Homemade())).update(setting)  # A wrapper's TTL deletes no checkpoint.
+    protect(pausing(cache), keys=keys, compact=True)
 
 
 class TestCommands:

@@ -1,6 +1,5 @@
 """What is peculiar to each third-party saver."""
 
-import contextlib
 import enum
 import math
 import sys
@@ -184,7 +183,7 @@ def test_mariadb_does_not_hand_a_thread_to_an_id_in_another_case(store, keys):
 def test_redis_builds_nothing_from_any_part_of_a_row(store, keys):
     saver = store.saver()
     Driver(chat(saver), store, "t", "sync").invoke(turn(0))
-    sound, planted = store.snapshot(), store.planted(Canary)
+    sound, planted, blocked = store.snapshot(), store.planted(Canary), set()
     run = Driver(protect(chat(saver), keys=keys, accept_unsealed=True), store, "t")
     wrapped = {"__delta_snapshot__": True, "value": {"__send__": True, "node": "n", "arg": planted}}
     for path, value in paths(sound):
@@ -194,9 +193,11 @@ def test_redis_builds_nothing_from_any_part_of_a_row(store, keys):
             ("checkpoint",),
         ):
             store.restore(edited(sound, path, {**value, "planted": wrapped}))
-            with contextlib.suppress(BlockedTypeError):
+            try:
                 run.state(), run.history()
-    assert not Canary.built
+            except BlockedTypeError:
+                blocked.add(path[-1])
+    assert (blocked, Canary.built) == ({"channel_values"}, [])
 
 
 @pytest.mark.stores("redis")

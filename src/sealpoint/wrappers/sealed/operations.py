@@ -42,7 +42,9 @@ class SealedOperations:
             lambda backend, own: backend.sealed_serde(own, partial(decrypted, cipher_of(own))),
         )
         for each in self.inner.savers:
-            _check_sealable(each, options)
+            backend_of(each).check_sealable(each)
+        for leaf in self.inner.leaves if options.compact else ():
+            _check_has_no_ttl(leaf)
         self._reader = reader = Reader(self.inner, options, serializers)
         self._recall, self._tenants, self._writer = reader.recall, Tenants(reader), Writer(reader)
         self._witness = None
@@ -214,10 +216,8 @@ class SealedOperations:
         return self._upkeep.copy_thread(source, target, self._plain)
 
 
-def _check_sealable(saver: object, options: SealOptions) -> None:
-    backend = backend_of(saver)
-    backend.check_sealable(saver)
-    if options.compact and backend.has_ttl(saver):
+def _check_has_no_ttl(saver: object) -> None:
+    if backend_of(saver).has_ttl(saver):
         raise ConfigError(
             f"compact=True cannot be used with the TTL of this {type(saver).__name__}: a "
             "checkpoint needs older ones, which would expire first",
