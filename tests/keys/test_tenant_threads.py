@@ -127,7 +127,7 @@ def test_another_namespace_is_no_way_into_a_thread(store, worker, call):
 
 
 @pytest.mark.stores("memory", "memory-async")
-def test_a_node_cache_serves_one_tenant_and_is_erased_with_it(tenants, worker, call):
+def test_a_node_cache_serves_one_tenant_and_is_erased_with_it(tenants, worker, call, caplog):
     ran, cache = [], InMemoryCache()
 
     def node(state, config):
@@ -146,6 +146,29 @@ def test_a_node_cache_serves_one_tenant_and_is_erased_with_it(tenants, worker, c
     tenants().erase("b")
     assert ask("5", "b") == "for b"
     assert ran == ["a", "b", "b"]
+    assert "unknown key" not in caplog.text
+    assert [ask("6", "b"), ask("7", "b")] == ["for b"] * 2
+    assert len(ran) <= 4  # The first may have ended before the tenant had its new key.
+
+
+@pytest.mark.stores("memory", "memory-async")
+@pytest.mark.parametrize("erased_by", ["this worker", "another"])
+def test_a_run_in_flight_caches_nothing_under_a_new_key(
+    key_store, worker, tenants, call, clock, erased_by
+):
+    provider, cache = tenants(), InMemoryCache()
+
+    def erase(state):
+        (provider if erased_by == "this worker" else tenants()).erase("a")
+        clock.sleep(0 if erased_by == "this worker" else 31)
+        return {"padding": "secret"}
+
+    driver = call(worker(lambda saver: one_node(erase, saver, cache), provider), "t", "a")
+    driver._durability = "sync"
+    with pytest.raises(UnknownKeyError, match="erased"):
+        driver.invoke({"turns": []})
+    assert key_store.search(("sealpoint", "keys")) == []
+    assert not any(cache._cache.values())
 
 
 @pytest.mark.stores("sqlite", "postgres")

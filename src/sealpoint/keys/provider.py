@@ -91,6 +91,13 @@ def tenant_finder(keys: KeyProvider) -> Callable[[Any], str | None] | None:
     return getattr(keys, "tenant_of", None)
 
 
+def is_gone(keys: KeyProvider, tenant: str | None) -> bool:
+    """Whether the tenant was erased, so that asking for its writing key would make a new one."""
+    if tenant is None or not hasattr(keys, "is_gone"):
+        return False
+    return bool(keys.is_gone(tenant))
+
+
 def root_of(keys: KeyProvider) -> KeyProvider | None:
     """The keys that belong to no tenant, if there are any."""
     return getattr(keys, "root", None) if tenant_finder(keys) else keys

@@ -15,11 +15,12 @@ from sealpoint.codec import tags
 from sealpoint.codec.events import logger
 from sealpoint.codec.serializer import JsonPlusSerializer
 from sealpoint.errors import SealpointError, TamperError, UnknownKeyError
-from sealpoint.keys.provider import tenant_finder
+from sealpoint.keys.keyring import Key
+from sealpoint.keys.provider import KeyProvider, is_gone, tenant_finder
 from sealpoint.seal import places
 from sealpoint.seal.checkpoints import Opener
 from sealpoint.seal.headers import CacheHeader
-from sealpoint.seal.record import Sealer, digest
+from sealpoint.seal.record import Record, Sealer, digest
 from sealpoint.seal.stored import Encoded
 from sealpoint.steps import Call, Steps, WithKeys, arun, run
 from sealpoint.wrappers import evidence
@@ -30,7 +31,6 @@ from sealpoint.wrappers.serializers import AllowlistingSerde, Serializers
 from sealpoint.wrappers.takeover import Takeover, Wrapper, holdings_of
 
 _Entries = Mapping[FullKey, tuple[Any, int | None]]
-_MISS = object()
 
 
 class _Serde(OpaqueSerde):
@@ -108,14 +108,9 @@ class ProtectedCache(BaseCache[Any], Wrapper):
         try:
             cells = yield Call(self._takeover.view, "get", list(asked))
             values = {}
-            for stored, key in asked.items():
-                content = (
-                    (yield WithKeys(self._open, stored, cells[stored]))
-                    if stored in cells
-                    else _MISS
-                )
-                if content is not _MISS:
-                    values[key] = self._serializers.decode(content)
+            for stored in filter(cells.__contains__, asked):
+                if (content := (yield WithKeys(self._open, stored, cells[stored]))) is not None:
+                    values[asked[stored]] = self._serializers.decode(content)
         except SealpointError as error:
             error.problem += ", in the node cache"
             if isinstance(error, TamperError):
@@ -127,7 +122,8 @@ class ProtectedCache(BaseCache[Any], Wrapper):
             raise
         return values
 
-    def _open(self, key: FullKey, cell: Any) -> Any:
+    def _open(self, key: FullKey, cell: Any) -> Record[CacheHeader] | Encoded | None:
+        """None for a miss."""
         if type(cell) is not Encoded:
             raise evidence.unguarded(self.original, is_sealed=self.options is not None)
         if self.options is None:
@@ -141,20 +137,21 @@ class ProtectedCache(BaseCache[Any], Wrapper):
             record = opener.cell(places.of_cache_entry(*key), cell, CacheHeader)
         except UnknownKeyError as error:
             # `rotate` does not reach caches, and a miss only makes the node run again.
-            if self._serializers.listed.registry.first_time(error.key_id):
+            if not error.erased and self._serializers.listed.registry.first_time(error.key_id):
                 logger.warning("Ignoring cache entries under the unknown key %s.", error.key_id)
-            return _MISS
+            return None
         if record is None:
             return cell
         expires = record.header.expires
-        return record if expires is None or time.time() < expires else _MISS
+        return record if expires is None or time.time() < expires else None
 
     def _set(self, pairs: _Entries) -> Steps[None]:
         if not (yield from self._is_usable()):
             return
         entries, options = {self._stored_key(k): pair for k, pair in pairs.items()}, self.options
         if options and options.seal_writes:
-            key = yield WithKeys(options.keys.writing_key, self._tenant)
+            if (key := (yield WithKeys(self._writing_key, options.keys))) is None:
+                return
             sealer = Sealer(options.keys, self.settings.limits)
             for name, (value, ttl) in entries.items():
                 # Sealed, so that the store cannot keep an entry alive.
@@ -167,6 +164,10 @@ class ProtectedCache(BaseCache[Any], Wrapper):
                 )
         yield Call(self._takeover.view, "set", entries)
         self._serializers.writing.warn_of_unlisted()
+
+    def _writing_key(self, keys: KeyProvider) -> Key | None:
+        """A run that outlives its tenant's erasure must not carry its state over to a new key."""
+        return None if is_gone(keys, self._tenant) else keys.writing_key(self._tenant)
 
 
 def _set_on(entries: _Entries, cache: Any) -> Call:

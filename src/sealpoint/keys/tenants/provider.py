@@ -108,6 +108,16 @@ class TenantKeys:
             key = self._stored_writing_key(tenant) or self._new_key(tenant)
             return self._remember(key, asked_at, writes_for=tenant)
 
+    def is_gone(self, tenant: str) -> bool:
+        """Whether the tenant was erased, and has not come back."""
+        if self._by_tenant.get(tenant):
+            return False
+        asked_at = time.monotonic()
+        if key := self._stored_writing_key(tenant):
+            self._remember(key, asked_at, writes_for=tenant)
+            return False
+        return any(map(self._is_proof, self._items_of(tenant, ERASURE)))
+
     def key(self, key_id: str) -> Key:
         """A tenant's key, or one of the root's, which sealed what was written before tenants."""
         if key := self._by_id.get(key_id):
