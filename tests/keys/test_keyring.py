@@ -64,3 +64,12 @@ def test_rotation_steps(keys):
     assert (added.writing, added.retire()) == (old, added)
     assert added.promote().writing == new
     assert added.promote().retire().keys == (new,)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [(" \r\n", "it is empty"), ('\n{\n  // ours\n  "keys": []}', "JSON, at line 3")],
+)
+def test_a_file_that_is_not_json_says_where(text, cause):
+    with pytest.raises(ConfigError, match=cause):
+        Keyring.parse(text)

@@ -39,8 +39,13 @@ def read_document(text: object) -> Document | str:
     """The document, or what is wrong with it. A raised error would hold the text."""
     if not isinstance(text, str):
         return "it is not text"
+    if not (stripped := text.strip("\ufeff\x1a \t\r\n\xa0")):
+        return "it is empty"
     try:
-        fields = parse_json(text.strip("\ufeff\x1a \t\r\n\xa0"))
+        fields = parse_json(stripped)
+    except json.JSONDecodeError as error:
+        line = text.count("\n", 0, text.index(stripped)) + error.lineno
+        return f"it is not a key file's JSON, at line {line}"
     except (ValueError, RecursionError):
         return "it is not a key file's JSON"
     match fields:
