@@ -1,6 +1,7 @@
 """Each tenant's items are under its own key, and go when it is erased."""
 
 import pytest
+from langgraph.store.base import InvalidNamespaceError
 from langgraph.store.memory import InMemoryStore
 
 from sealpoint import ConfigError, SealedStore, TamperError, TenantKeys, UnknownKeyError
@@ -66,6 +67,21 @@ def test_the_key_store_may_be_the_store_under_the_seal(keys, caplog):
     store = SealedStore(plain, TenantKeys(keys, plain, tenant_of), tenant_of=second_label)
     store.put(("orgs", "acme"), "a", {})
     assert names(store.search(())) == ["a"] and not refusals(caplog)
+
+
+def test_no_call_changes_a_key_store_that_is_under_the_seal(keys):
+    plain = InMemoryStore()
+    store = SealedStore(plain, TenantKeys(keys, plain, tenant_of), tenant_of=lambda n: n[0])
+    for tenant in "acme", "bolt":
+        store.put((tenant, "keys"), "a", {})
+    store.keys.erase("bolt")
+    entries = plain.search(("sealpoint",))
+    assert len({entry.namespace for entry in entries}) == 3
+    for entry in entries:
+        for value in {"n": 1}, None:
+            with pytest.raises(InvalidNamespaceError, match="reserved"):
+                store.put(entry.namespace, entry.key, value)
+    assert plain.search(("sealpoint",)) == entries
 
 
 def test_an_unreachable_key_store_does_not_pass_for_an_empty_search(keys):

@@ -16,6 +16,7 @@ from sealpoint.text import describe, is_utf8
 
 _TOP = "sealpoint"
 _WRITING = "writing"
+NAMESPACES = tuple((_TOP, kind) for kind in (KEY, ERASURE, _WRITING))
 
 
 class KeyStore:

@@ -8,6 +8,7 @@ from typing import Any
 from langgraph.store.base import (
     BaseStore,
     GetOp,
+    InvalidNamespaceError,
     ListNamespacesOp,
     Op,
     PutOp,
@@ -17,6 +18,7 @@ from langgraph.store.base import (
 
 from sealpoint.errors import ConfigError, CorruptDataError, TamperError
 from sealpoint.keys.provider import KeyProvider, checked_provider, tenant_finder
+from sealpoint.keys.tenants import keystore
 from sealpoint.seal.items import MOST_SEARCHABLE, ItemHeader
 from sealpoint.seal.stored import Encoded
 from sealpoint.steps import Steps, WithKeys, arun, run
@@ -123,6 +125,11 @@ class SealedStore(BaseStore):
     def _put(self, puts: list[PutOp]) -> Steps[None]:
         sealed = RevealingBatch()
         for put in puts:
+            # The key store may be the store under the seal, and a caller may choose a label.
+            if tuple(put.namespace) in keystore.NAMESPACES and tenant_finder(self.keys):
+                raise InvalidNamespaceError(
+                    f"The namespace {put.namespace} is reserved for tenants' keys. Use another."
+                )
             if put.value is not None:
                 with at_item(put.namespace, put.key):
                     body = self._sealing.values.encoded(put.value)
