@@ -10,6 +10,7 @@ from langgraph.store.base import BaseStore, PutOp, SearchOp
 from langgraph.store.memory import InMemoryStore
 
 from sealpoint import ConfigError, SealedStore
+from sealpoint.backends.known_items import item_backend_of
 from sealpoint.wrappers.store import semantic
 
 from tests.store.shelves import SQL, WITH_VECTORS, Sqlite, Words, names, on
@@ -159,6 +160,22 @@ def test_pages_keep_their_order_when_items_are_under_two_keys(shelf, keys):
     in_order = [item.key for item in shelf.plain.search(NOTES, limit=99) if int(item.key) % 2]
     pages = [writers[1].search(NOTES, filter={"kind": 1}, limit=2, offset=n) for n in (0, 2, 4)]
     assert [item.key for page in pages for item in page] == in_order
+
+
+@on("sqlite")
+@pytest.mark.parametrize("workers", ["one", "a new one for each page"])
+def test_pages_miss_no_item_of_one_time_under_two_keys(shelf, keys, workers):
+    newer = keys.add().promote()
+    writers = [shelf.sealed(ring, searchable=["kind"]) for ring in (keys, newer)]
+    for n in range(12):
+        writers[n % 3 != 2].put(NOTES, f"{n:02}", {"kind": "x"})
+    execute = item_backend_of(writers[0].store).rows(writers[0].store).execute
+    execute([("UPDATE store SET updated_at = '2026-01-01 00:00:00' RETURNING 1", ())])
+    found, store = [], writers[1]
+    for offset in range(0, 12, 2):
+        found += store.search(NOTES, filter={"kind": "x"}, limit=2, offset=offset)
+        store = store if workers == "one" else shelf.sealed(newer, searchable=["kind"])
+    assert names(found) == [f"{n:02}" for n in range(12)]
 
 
 def test_tokens_tell_nothing_across_fields(keys):

@@ -40,7 +40,7 @@ class _Findings:
 
 
 class _Indexings:
-    """Those that searches have met lately. They are only ids, and only make searches quicker."""
+    """Those that searches have met lately. They are only ids, and change no search's matches."""
 
     def __init__(self) -> None:
         self._by_scope: OrderedDict[Namespace, list[Indexing]] = OrderedDict()
@@ -78,8 +78,10 @@ class Searcher:
         # The store may refresh TTLs itself only where it returns just what the caller gets.
         refreshes = op.refresh_ttl and not (op.filter or op.offset)
         limit, rows_before = max(op.offset + op.limit, _FIRST_SCAN if is_sifted else 0), 0
+        learned: set[Indexing] = set()
         while True:
-            lookups = (yield WithKeys(self._lookups, scope, required)) if required else []
+            known = self._indexings.get(scope)
+            lookups = (yield WithKeys(self._lookups, known, required)) if required else []
             narrowed = self._inner.backend.filters(lookups, is_semantic) if lookups else [None]
             asked = op._replace(limit=limit, offset=0, refresh_ttl=refreshes)
             answers = yield from self._inner.batch([asked._replace(filter=f) for f in narrowed])
@@ -87,6 +89,11 @@ class Searcher:
             rows = sum(map(len, answers))
             if required:
                 self._indexings.add(scope, found.indexings)
+                learned |= (new := found.indexings.difference(known, learned))
+                # Items of one time come in the order of the lookups, so all pages need the same.
+                is_paged = (found.is_full or op.offset) and not is_semantic
+                if new and is_paged and len(learned) <= _MOST_INDEXINGS:
+                    continue
             # A store counts vectors, of which an item may have many, so a short answer may grow.
             may_grow = is_semantic and rows > max(rows_before, op.offset + len(found.page))
             if found.is_full or not (may_grow or any(len(each) >= limit for each in answers)):
@@ -105,9 +112,9 @@ class Searcher:
         required = filters.equalities(op.filter or {})
         return {name: value for name, value in required.items() if name in self._searchable}
 
-    def _lookups(self, scope: Namespace, required: dict[str, Any]) -> list[Lookup]:
+    def _lookups(self, known: list[Indexing], required: dict[str, Any]) -> list[Lookup]:
         lookups: list[Lookup] = []
-        for indexing in sorted(self._indexings.get(scope)):
+        for indexing in sorted(known):
             if values := {name: required[name] for name in indexing.fields if name in required}:
                 with suppress(UnknownKeyError):  # Retired or erased since.
                     key = self._reader.sealing.keys.key(indexing.key_id)
