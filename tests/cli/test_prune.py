@@ -16,7 +16,7 @@ from sealpoint.admin import prune as prune_module
 
 import refund_app
 from tests.support import apps, upkeep
-from tests.support.chat import answer, chat, converse, history, say
+from tests.support.chat import Chat, answer, chat, converse, history, say
 from tests.support.cli import EVERY, sealpoint, succeeds
 from tests.support.graphs import DATA, pausing
 from tests.support.keys import tenant_of
@@ -116,6 +116,23 @@ def test_a_prune_inside_every_step_of_a_run(store, keys, mode):
     assert graph.get_state(thread()).values == control.get_state(thread()).values
     assert all(report.clean and report.rows for report in reports)
     assert states(run_as(mode, notebook(store.saver()), keys)) == states(graph)
+
+
+@EVERY
+@pytest.mark.parametrize("durability", ["sync", "async", "exit"])
+def test_a_prune_inside_every_step_under_a_delta_channel(store, keys, durability):
+    def step(state):
+        assert prune(store.location, keys, keep=1).clean
+        return {"log": [str(len(state["log"]))], "lines": [upkeep.long(len(state["log"]))]}
+
+    (saver := store.saver()).get_tuple(thread())  # Makes the tables.
+    stock = StateGraph(Chat).add_sequence([("a", step), ("b", step)]).add_edge(START, "a")
+    graph = protect(stock.compile(saver), keys=keys, compact=True)
+    for _ in range(8):
+        graph.invoke({"lines": ["next"]}, thread(), durability=durability)
+    newest = history(protect(stock.compile(saver), keys=keys))[0]
+    assert newest[0]["log"] == list(map(str, range(16)))
+    assert verify(store.location, keys).clean
 
 
 @EVERY

@@ -1,6 +1,9 @@
 import base64
+import contextlib
+import itertools
 import json
 import operator
+import sqlite3
 import stat
 import sys
 from types import SimpleNamespace
@@ -9,7 +12,17 @@ import pytest
 from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command
 
-from sealpoint import Keyring, RollbackError, TamperError, TenantKeys, protect, repair, verify
+from sealpoint import (
+    Keyring,
+    RollbackError,
+    TamperError,
+    TenantKeys,
+    protect,
+    prune,
+    repair,
+    verify,
+)
+from sealpoint.admin.copy import Copier
 from sealpoint.seal import sightings
 
 from tests.support import upkeep
@@ -276,3 +289,19 @@ def test_stopped_after_every_change_where_there_are_no_transactions(store, keys,
         assert verify(store.location, keys).clean
         results.append(values(protect(stock, keys=keys)))
     assert all(result == results[0] and result.items() <= before.items() for result in results)
+
+
+@pytest.mark.parametrize("table", ["checkpoints", "writes"])
+def test_any_cell_of_a_row_may_be_of_the_wrong_type(store, keys, removed, tmp_path, table):
+    pause(protect(shop(store.saver()), keys=keys), "t")
+    sound, copier = store.snapshot(), Copier(keys, overwrite=True, sound_only=True)
+    for column, cell in itertools.product(sound[table][-1], [None, 7, b"\xff", "text"]):
+        store.restore(sound)
+        with contextlib.suppress(sqlite3.IntegrityError):
+            store.replace_rows(table, [*sound[table][:-1], sound[table][-1] | {column: cell}])
+        is_sound = verify(store.location, keys).clean
+        assert prune(store.location, keys, keep=9).clean == is_sound, (column, cell)
+        copier.copy(store.location, tmp_path / "copy")
+        assert verify(tmp_path / "copy", keys).clean, (column, cell)
+        assert repair(store.location, keys, removed=removed, force=True).clean, (column, cell)
+        assert verify(store.location, keys).clean, (column, cell)
