@@ -45,10 +45,10 @@ def _unopened_writes(judged: JudgedThread, accept_unsealed: bool) -> list[WriteR
 
 
 def _unmade_writes(judged: JudgedThread, tasks: set[tuple[Address, str]]) -> list[WriteRow]:
-    """What is left of these tasks and does not count."""
+    """What is left of these tasks and fails or does not count."""
     found = []
     for at, writes in judged.writes.items():
-        made = set(map(id, writes.made))
+        made = {id(write) for write in writes.made if write.row_id not in writes.failed}
         found += [w.content for w in writes.stored if (at, w.row_id) in tasks and id(w) not in made]
     return found
 
