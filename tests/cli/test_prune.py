@@ -197,6 +197,20 @@ def test_writes_that_precede_their_checkpoint_stay_and_old_strays_go(store):
     assert states(graph)
 
 
+@EVERY
+def test_a_call_whose_last_row_comes_after_the_prune(store, keys):
+    write(protect(notebook(store.saver()), keys=keys), 1)
+    rows = store.rows("writes")
+    late = rows.pop(max(n for n, row in enumerate(rows) if row["idx"] == 2))
+    store.replace_rows("writes", rows)
+    assert prune(store.location, keys, keep=1).checkpoints == 3
+    store.replace_rows("writes", [*store.rows("writes"), late])
+    assert verify(store.location, keys).clean
+    with later(hours=2):
+        prune(store.location, keys, keep=1)
+    assert store.rows("writes") == []
+
+
 def joined(saver, **options):
     builder = StateGraph(Notes)
     for name in "abcde":

@@ -299,8 +299,9 @@ def test_any_cell_of_a_row_may_be_of_the_wrong_type(store, keys, removed, tmp_pa
         store.restore(sound)
         with contextlib.suppress(sqlite3.IntegrityError):
             store.replace_rows(table, [*sound[table][:-1], sound[table][-1] | {column: cell}])
-        is_sound = verify(store.location, keys).clean
-        assert prune(store.location, keys, keep=9).clean == is_sound, (column, cell)
+        found, pruned = verify(store.location, keys), prune(store.location, keys, keep=9)
+        # A row whose tag was changed is an unsealed one, which `prune` takes if it is well formed.
+        assert pruned.clean == found.clean or column == "type", (column, cell)
         copier.copy(store.location, tmp_path / "copy")
         assert verify(tmp_path / "copy", keys).clean, (column, cell)
         assert repair(store.location, keys, removed=removed, force=True).clean, (column, cell)

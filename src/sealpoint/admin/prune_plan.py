@@ -4,6 +4,7 @@ A worker may save a child of its checkpoint at any moment, and that child names 
 segments that the worker remembers. So all that such a checkpoint names stays just where it is.
 """
 
+from collections.abc import Iterator
 from datetime import datetime, timedelta
 
 from langgraph.checkpoint.base import WRITES_IDX_MAP
@@ -47,7 +48,16 @@ class Plan:
             thread,
             thread.checkpoints.keys() - self.staying,
             [row for at in strays for row in last_writes_first(thread, at)],
+            set(self._calls_on_their_way()),
         )
+
+    def _calls_on_their_way(self) -> Iterator[tuple[Address, str]]:
+        """A call's last rows may come after the next checkpoint, and fail without its first."""
+        for at, writes in self._thread.writes.items():
+            line = self._survey.lines.get(at.namespace)
+            if len(writes.made) < len(writes.stored) and line and self._is_recent(line[-1]):
+                made = set(map(id, writes.made))
+                yield from ((at, write.row_id) for write in writes.stored if id(write) not in made)
 
     def _is_call_of_old_step(self, newest: Address) -> bool:
         """A namespace with a task id in it belongs to one step of the graph that called it."""

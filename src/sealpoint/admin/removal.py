@@ -1,6 +1,6 @@
 """Taking rows out of a thread, in an order that leaves what stays sound after every change."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
@@ -9,7 +9,7 @@ from sealpoint.admin.parts import changed_meanwhile
 from sealpoint.admin.reading import RowReader
 from sealpoint.admin.threads import JudgedCheckpoint, JudgedThread
 from sealpoint.admin.values import ValueFinder
-from sealpoint.backends.database import CheckpointRow, Row, key_of
+from sealpoint.backends.database import CheckpointRow, Row, WriteRow, key_of
 from sealpoint.seal import segments
 from sealpoint.seal.stored import Address
 
@@ -22,13 +22,15 @@ class Removal:
     """The checkpoints that go, each with its writes, and the values that no other needs."""
     also: list[Row] = field(default_factory=list)
     """Other rows that go, after those."""
+    spared: Container[tuple[Address, str]] = ()
+    """The tasks whose writes stay though their checkpoint goes."""
 
     @cached_property
     def rows(self) -> list[Row]:
         """All that go. A checkpoint needs only older ones, so the newest go first."""
         thread, rows = self.thread, list[Row]()
         for at in oldest_first(self.leaving)[::-1]:
-            rows += last_writes_first(thread, at)
+            rows += (w for w in last_writes_first(thread, at) if (at, w.task_id) not in self.spared)
             rows.append(thread.checkpoints[at].row)
         # A value that no checkpoint names is left: its checkpoint may be on its way.
         needed = {key_of(value) for each in self._staying for value in each.values}
@@ -83,7 +85,7 @@ class Removal:
         return row
 
 
-def last_writes_first(thread: JudgedThread, at: Address) -> list[Row]:
+def last_writes_first(thread: JudgedThread, at: Address) -> list[WriteRow]:
     """A call that lacks only its last rows is not made, where any other gap is an alarm."""
     writes = thread.writes.get(at)
     return [write.content for write in reversed(writes.stored)] if writes else []
