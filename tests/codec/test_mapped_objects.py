@@ -6,9 +6,10 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer as Stock
 from sqlalchemy import orm
 from sqlalchemy.orm import Mapped, mapped_column
 
-from sealpoint import InexactValueWarning, allowlist
+from sealpoint import CorruptDataError, InexactValueWarning, allowlist
+from sealpoint.codec.objects.stamps import Stamp
 
-from tests.support.graphs import holding, pausing, round_trip, strict
+from tests.support.graphs import ext, holding, packed, pausing, round_trip, strict
 
 
 class Base(orm.MappedAsDataclass, orm.DeclarativeBase):
@@ -95,3 +96,17 @@ def test_a_reference_back_is_left_out():
     with pytest.warns(InexactValueWarning, match=r"children\[0\]\.parent"):
         loaded = round_trip(Folder(1, children=[Folder(2)]), Folder)
     assert loaded.children[0].parent is loaded
+
+
+LAZY = ext(1, "builtins", "range", [0, 100_000, 1])
+
+
+@pytest.mark.parametrize(
+    ("lines", "changes"), [(LAZY, {}), ([], LAZY), ([], {"lines": [LAZY, []]})]
+)
+def test_a_range_is_not_expanded_into_a_relationship(lines, changes):
+    serde = strict(Basket, Line)
+    stamp = Stamp(serde.registry.kind_of(Basket).digests).pack()
+    record = ext(2, __name__, "Basket", {"id": 1, "lines": lines}, stamp, {"row": [[1], changes]})
+    with pytest.raises(CorruptDataError):
+        serde.loads_typed(packed(record))

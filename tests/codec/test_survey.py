@@ -1,5 +1,6 @@
 """A survey gives the verdict of a load, and builds nothing."""
 
+import collections
 import dataclasses
 import datetime as dt
 import random
@@ -17,7 +18,7 @@ from sealpoint.codec import inert, tags
 from sealpoint.codec.settings import Settings
 from sealpoint.codec.survey import Surveyor
 
-from tests.support.graphs import Canary, ext, packed
+from tests.support.graphs import Canary, ext, packed, strict
 
 T = TypeVar("T")
 
@@ -72,6 +73,25 @@ def check_agreement(surveyor, serde, stored):
 def test_planted_names(record, outcome):
     serde = JsonPlusSerializer.from_settings(SETTINGS)
     assert check_agreement(Surveyor(SETTINGS), serde, packed(record)) == outcome
+
+
+@pytest.mark.parametrize("key", ["text", (1, 2)])
+def test_a_blocked_factory_is_listed_whatever_the_keys(key):
+    stored = strict(Stranger).dumps_typed(collections.defaultdict(Stranger, {key: 0}))
+    serde = JsonPlusSerializer.from_settings(SETTINGS)
+    assert check_agreement(Surveyor(SETTINGS), serde, stored) == "blocked"
+
+
+@pytest.mark.parametrize("note", ["plain", ext(0, "builtins", "dict[=]", {})])
+def test_a_trusted_class_is_not_built_from_a_record_without_a_stamp(note):
+    serde = JsonPlusSerializer.from_settings(Settings(trusts=True))
+    serde.loads_typed(serde.dumps_typed(Canary()))
+    Canary.built.clear()
+    stored = packed(ext(2, Canary.__module__, "Canary", {"note": note}))
+    with pytest.raises(CorruptDataError):
+        serde.loads_typed(stored)
+    assert not Canary.built
+    assert isinstance(Surveyor(Settings()).survey(*stored, trusted=True).fault, CorruptDataError)
 
 
 def test_a_module_that_stock_would_import_is_listed():

@@ -8,7 +8,7 @@ from sealpoint.codec import inert, wire
 from sealpoint.codec.events import emit, logger
 from sealpoint.codec.kinds.base import malformed
 from sealpoint.codec.kinds.enums import MemberGone
-from sealpoint.codec.objects.base import FIELD_CODES, ObjectKind, exact_payload
+from sealpoint.codec.objects.base import ObjectKind, exact_payload
 from sealpoint.codec.objects.changes import Repair
 from sealpoint.codec.objects.gone import Gone
 from sealpoint.codec.registry import NotFound
@@ -16,7 +16,7 @@ from sealpoint.codec.signals import pass_on
 from sealpoint.codec.verdict import Judge
 from sealpoint.errors import BlockedTypeError, SealpointError
 from sealpoint.policy.allowed import Call
-from sealpoint.policy.names import TypeName
+from sealpoint.policy.names import TypeName, without_arguments
 
 
 def holds(value: Any, ids: Container[int]) -> bool:
@@ -111,7 +111,7 @@ class CarefulLoad:
             outer = record
             code, record, _ = self._judge.unwrapped(code, record)
             read = self._judge.reader(code, record, is_carried=record is not outer)
-            if (self._repair or self._flat) and code in FIELD_CODES:
+            if (self._repair or self._flat) and code in wire.FIELD_CODES:
                 kind = self._judge.kind((record[0], record[1]), record)
                 if isinstance(kind, ObjectKind) and kind.code == code:
                     is_own = self._flat and not kind.is_framework
@@ -133,7 +133,7 @@ class CarefulLoad:
             raise
         except Exception as error:
             pass_on(error)
-            failure = malformed(node.name)
+            failure = malformed(node.name and without_arguments(node.name))
         # Raised out here, so that it carries no exception that quotes stored values.
         raise self._located(failure, node)
 

@@ -25,9 +25,10 @@ class Carrier(NamedTuple):
     """The code and record of the object; None if no more than the plain value was stored."""
 
 
-def around(plain: Record, name: TypeName | None) -> Record:
+def around(plain: Record, name: TypeName | None, label: str = "") -> Record:
     """For an object that its class and its plain value determine, or one that has no class."""
-    return [plain[0], f"{plain[1]}[={':'.join(name or ())}]", *plain[2:]]
+    carried = ":".join(name or ()) + (label and f"={label}")
+    return [plain[0], f"{plain[1]}[={carried}]", *plain[2:]]
 
 
 def around_dict(plain: dict[Any, Any], code: int, whole: Record, *, is_payload: bool) -> Record:
@@ -58,7 +59,8 @@ def opened(code: int, record: Any) -> Carrier | None:
     if not match[2]:
         return Carrier((code, own), None)
     if (module, match[1]) != _DICT:
-        return Carrier((code, own), (wire.CARRIED, [*name, payload, *rest]))
+        name[1], *label = name[1].split("=", 1)
+        return Carrier((code, own), (wire.CARRIED, [*name, payload, *(label or rest)]))
     match rest:
         case [{"code": int(inner), "rest": list(ending)} as notes] if inner in wire.NAMED_CODES:
             whole = [*name, notes.get("payload", payload), *ending]

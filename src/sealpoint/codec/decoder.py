@@ -9,10 +9,10 @@ from typing import Any
 
 from sealpoint.codec import inert
 from sealpoint.codec.careful import CarefulLoad, holds
-from sealpoint.codec.objects.base import FIELD_CODES
 from sealpoint.codec.registry import Registry
 from sealpoint.codec.signals import pass_on
 from sealpoint.codec.verdict import Judge
+from sealpoint.codec.wire import FIELD_CODES
 from sealpoint.errors import LimitError
 from sealpoint.policy.safe import SAFE_NAMES
 

@@ -85,13 +85,17 @@ class CarrierKind(Kind):
         plain = self._plain(obj, record)
         if type(plain) is dict and not isinstance(kind, EnumKind):
             is_payload = plain is record[2] or is_same(plain, record[2])
+            # Of two equal dicts only one is stored, and the dump may have lost a type or a digit.
+            plain = record[2] if is_payload else plain
             carrier = carriers.around_dict(plain, kind.code, record, is_payload=is_payload)
             return wire.SINGLE_ARG, carrier
         base = self._registry.kind_of(type(plain))
         # Stock gets a carrier's payload, which has to be no less than from its own record.
         is_readable = isinstance(plain, (*_SCALARS, list, tuple, dt.datetime, dt.tzinfo))
-        if is_readable and isinstance(base, ValueKind) and self._is_determined(plain, record):
-            return base.code, carriers.around(base.write(plain), kind.name)
+        if is_readable and isinstance(base, ValueKind):
+            written = base.write(plain)
+            if self._is_determined(plain, written[2], record):
+                return base.code, carriers.around(written, kind.name, kind.label(obj))
         is_payload = type(plain) is type(record[2]) and record[3:5] == [wire.OWN_METHOD, None]
         if isinstance(kind, SubclassKind) and is_payload:
             return kind.code, carriers.marked(record)
@@ -108,12 +112,14 @@ class CarrierKind(Kind):
         is_map = isinstance(obj, dict) and type(record[2]) is dict
         return record[2] if is_map else inexact.plain_value(obj)
 
-    def _is_determined(self, plain: Any, record: Record) -> bool:
-        """Whether the kind's `read_carried` gets the object back from its plain value."""
+    def _is_determined(self, plain: Any, payload: Any, record: Record) -> bool:
+        """Whether the kind's `read_carried` gets the object back from its plain value's record."""
         kind = self.whole
         if isinstance(kind, SubclassKind):
             return bool(record[-1] == {})
-        if type(plain) not in (*_SCALARS, list, tuple):
+        # The other kinds take the payload for the value, which a huge integer's is not.
+        is_literal = type(plain) in _SCALARS and is_same(payload, plain)
+        if not is_literal and type(plain) not in (list, tuple):
             return False
         if isinstance(kind, BaseModelKind):
             return plain is record[2] and type(plain) is not tuple and not kind.arguments

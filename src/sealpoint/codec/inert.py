@@ -7,14 +7,11 @@ from typing import Any
 
 from sealpoint.codec import tags, wire
 from sealpoint.codec.envelopes import load_plain, unpack_json
-from sealpoint.codec.objects.stamps import names_in_stamp
+from sealpoint.codec.objects.stamps import is_stamped, names_in_stamp
 from sealpoint.errors import Attribute, CorruptDataError
 from sealpoint.limits import Limits
 from sealpoint.policy.names import TypeName
 
-UNPACKERS = {"msgpack": wire.unpack, "json": unpack_json}
-
-_FIELD_CODES = (wire.KEYWORDS, wire.PYDANTIC_V1, wire.PYDANTIC_V2)
 _NAMED_CODES = (*wire.NAMED_CODES, wire.JSON_ENVELOPE, wire.CARRIED)
 # The steps below this one are the format's own, which the application would not know.
 _INTERNAL = object()
@@ -44,7 +41,7 @@ class Node:
 
     @property
     def has_fields(self) -> bool:
-        return self.code in (*_FIELD_CODES, wire.JSON_ENVELOPE) and type(self.payload) is dict
+        return self.code in (*wire.FIELD_CODES, wire.JSON_ENVELOPE) and type(self.payload) is dict
 
 
 def name_in(code: int, record: Any) -> TypeName | None:
@@ -78,11 +75,11 @@ def sort_of(code: int, record: Any) -> tuple[Any, ...] | None:
 
 def other_names_in(code: int, record: Any) -> tuple[TypeName, ...]:
     """Types that a record names besides its own: inlined children, type arguments, a factory."""
-    if code in _FIELD_CODES and len(record) > 3 and type(record[3]) is bytes:
+    if code in wire.FIELD_CODES and is_stamped(record):
         return names_in_stamp(record[3])
     if code == wire.METHOD:
         match record:
-            case [_, _, dict(), wire.OWN_METHOD, {"factory": [str(module), str(name)]}, *_]:
+            case [_, _, _, wire.OWN_METHOD, {"factory": [str(module), str(name)]}, *_]:
                 return ((module, name),)
     return ()
 
@@ -166,7 +163,9 @@ def _children(value: Any) -> Iterator[tuple[object, Any]]:
             return
         # A path is looked for from the end, so the object's own names are tried first.
         yield _INTERNAL, value.record[3:]
-        notes = value.record[-1] if value.code in _FIELD_CODES and len(value.record) > 4 else None
+        notes = (
+            value.record[-1] if value.code in wire.FIELD_CODES and len(value.record) > 4 else None
+        )
         named = [notes.get("exact"), notes.get("attributes")] if type(notes) is dict else []
         if not value.has_fields:
             yield ..., value.payload

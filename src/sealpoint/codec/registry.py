@@ -61,7 +61,8 @@ class Registry:
         """Written types that are not allowed nor yet warned about, and if each is in a carrier."""
         self._notes_unlisted = notes_unlisted
         self._codecs = {codec.cls: codec for codec in codecs}
-        self._events: set[object] = set()
+        self._logged: set[int] = set()
+        self._warned: set[int] = set()
         self.kinds: dict[type, Kind | None] = {kind.cls: kind for kind in libraries.MARKERS}
         self._forms: dict[type, Form] = {
             **FORMS,
@@ -70,10 +71,14 @@ class Registry:
         }
 
     def first_time(self, event: object) -> bool:
-        if event in self._events or len(self._events) > _MOST_EVENTS:
-            return False
-        self._events.add(event)
-        return True
+        """Whether to log an event. A flood of them ends the logging."""
+        return len(self._logged) <= _MOST_EVENTS and _is_new(event, self._logged)
+
+    def first_warning(self, event: object) -> bool:
+        """Whether to warn of an event. A flood of them repeats warnings, and silences none."""
+        if len(self._warned) > _MOST_EVENTS:
+            self._warned.clear()
+        return _is_new(event, self._warned)
 
     def kind_of(self, cls: type) -> Kind | None:
         if cls not in self.kinds:
@@ -176,7 +181,7 @@ class Registry:
 
     def note_unlisted(self, names: list[TypeName], *, is_carried: bool) -> None:
         for name in names:
-            if not self.trusts and self.first_time(("unlisted", name, is_carried)):
+            if not self.trusts and self.first_warning(("unlisted", name, is_carried)):
                 self.unlisted.append((name, is_carried))
 
     def resolve(self, name: TypeName) -> type:
@@ -211,6 +216,13 @@ class Registry:
             f"The stored name {spell(name)} does not stand for exactly one class",
             f'Say which with renames={{"{spell(name)}": TheClass}}.',
         )
+
+
+def _is_new(event: object, seen: set[int]) -> bool:
+    """Only its hash is kept, since a stored name may be of any length."""
+    is_new = hash(event) not in seen
+    seen.add(hash(event))
+    return is_new
 
 
 def _support_for(library: str) -> Any:

@@ -8,7 +8,8 @@ from sealpoint.codec.events import emit, logger
 from sealpoint.codec.kinds.base import Kind, Malformed, malformed
 from sealpoint.codec.kinds.custom import CODEC_MARK, CodecKind, constructor_reader
 from sealpoint.codec.kinds.libraries import MARKERS
-from sealpoint.codec.objects.base import FIELD_CODES, ObjectKind
+from sealpoint.codec.objects.base import ObjectKind
+from sealpoint.codec.objects.stamps import is_stamped
 from sealpoint.codec.registry import NotFound, Registry
 from sealpoint.errors import RestoreError
 from sealpoint.policy.allowed import allow_line, preferred
@@ -49,13 +50,12 @@ class Judge:
 
     def _is_only_data(self, code: int, record: Any) -> bool:
         """Whether it is stock's record of a class that nobody could allow, like a query's row."""
-        if code not in FIELD_CODES or type(record) is not list or len(record) not in (3, 4):
+        if code not in wire.FIELD_CODES or type(record) is not list or len(record) not in (3, 4):
             return False
         name = inert.name_in(code, record)
-        is_stocks = bytes not in map(type, record[3:])
         return bool(
             name
-            and is_stocks
+            and not is_stamped(record)
             and is_never_rebuilt(name)
             and not self.registry.allowlist.lists(name)
         )
@@ -75,6 +75,7 @@ class Judge:
             raise self.registry.allowlist.refusal([], [(*name, method)])
         # What a method's record may say varies, and a carrier's class is not to be reported.
         is_usual = code != wire.METHOD and not (is_carried and self.registry.builds_everything)
+        is_usual &= not self.registry.trusts or code not in wire.FIELD_CODES or is_stamped(record)
         if is_usual and (read := self.readers.get((code, *name))):
             return read
         target, is_certain = self._target(name, record)
@@ -84,7 +85,9 @@ class Judge:
                 return read
             read = self._reporting(read, code)
         # An envelope's method is checked above, and an array's record has no name to look up.
-        if is_certain and code <= wire.PYDANTIC_V2 and len(self.readers) < _MOST_READERS:
+        # A carrier's title would be found here before the carrier was opened.
+        is_lasting = is_certain and code <= wire.PYDANTIC_V2 and "[=" not in name[1]
+        if is_lasting and len(self.readers) < _MOST_READERS:
             self.readers[code, name[0], name[1]] = read
         return read
 
@@ -114,11 +117,11 @@ class Judge:
         if is_trusted and not (kind and code in (kind.code, wire.CARRIED)):
             raise registry.allowlist.refusal([name])
         if kind and (read := kind.reader(code)):
-            return (
-                _stamped(read)
-                if is_trusted and isinstance(kind, ObjectKind) and code == kind.code
-                else read
-            )
+            if not (is_trusted and isinstance(kind, ObjectKind) and code == kind.code):
+                return read
+            if not is_stamped(record):
+                raise malformed(name)
+            return _stamped(read)
         is_class = isinstance(target, type)
         # Stock builds nothing from JSON unless it is told to, so no function is called for it.
         is_open = registry.builds_everything and (is_class or code != wire.JSON_ENVELOPE)
@@ -157,7 +160,7 @@ def _stamped(read: Reader) -> Reader:
     """A trusted class is never built by its constructor, as it would be from stock's record."""
 
     def read_stamped(record: Any) -> Any:
-        if len(record) < 4 or type(record[3]) is not bytes:
+        if not is_stamped(record):
             raise Malformed
         return read(record)
 

@@ -34,6 +34,7 @@ JSON_ENVELOPE: Final = 1000
 CARRIED: Final = 1001
 AS_IT_IS: Final = 1002
 NAMED_CODES: Final = range(NUMPY_ARRAY)
+FIELD_CODES: Final = (KEYWORDS, PYDANTIC_V1, PYDANTIC_V2)
 
 # The method of a METHOD record that only sealpoint can build. Stock refuses the call and returns
 # the payload, which is what it would have stored itself.

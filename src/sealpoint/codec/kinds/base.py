@@ -41,7 +41,7 @@ class Context(Protocol):
     def name_for_writing(self, cls: type) -> TypeName:
         """The name to store a class under. Raises if a load could not find it."""
 
-    def first_time(self, event: object) -> bool: ...
+    def first_warning(self, event: object) -> bool: ...
 
 
 class Kind:
@@ -72,8 +72,12 @@ class Kind:
     def read_envelope(self, record: Record) -> Any:
         raise Malformed
 
+    def label(self, obj: Any) -> str:
+        """The names that give an instance's plain value its meaning, should the class change."""
+        return ""
+
     def read_carried(self, record: Record) -> Any:
-        """Make an instance from the record of its plain value."""
+        """Make an instance from the record of its plain value, which ends in any label."""
         raise Malformed
 
     def recognises(self, payload: Any) -> bool:

@@ -11,6 +11,7 @@ import ormsgpack
 
 from sealpoint.codec.collisions import spread
 from sealpoint.codec.kinds.base import Context, Form, Malformed, expect, expect_each, initialised
+from sealpoint.codec.kinds.expansion import is_lazy
 from sealpoint.codec.wire import KEYWORDS, METHOD, POSITIONAL, SINGLE_ARG
 from sealpoint.errors import EncodeError
 from sealpoint.policy.safe import NAME_OF_SAFE
@@ -110,6 +111,8 @@ def _holding(attribute: str, shape: type) -> Form:
     """A container whose content is one attribute."""
 
     def load(cls: type, content: Any) -> Any:
+        if attribute == "maps" and any(map(is_lazy, content)):  # Even `len` iterates each map.
+            raise Malformed
         obj: Any = object.__new__(cls)
         vars(obj)[attribute] = content
         return obj

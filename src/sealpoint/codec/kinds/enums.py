@@ -112,8 +112,17 @@ class EnumKind(Kind):
         (value,), _ = envelope_arguments(record)
         return self.read([*self.name, value])
 
+    def label(self, member: Any) -> str:
+        if self._is_flag:
+            return ",".join(sorted(self._write_flag(member)[3]))
+        # Text says by itself which member it is.
+        return "" if isinstance(member._value_, str) else "".join(self.write(member)[3:])
+
     def read_carried(self, record: Record) -> Any:
-        return self.read(record[:3])
+        if not self._is_flag:
+            return self.read(record)
+        flags = self.read(record[:3])
+        return flags if self.label(flags) == "".join(record[3:]) else self._upgraded(record[2])
 
     def recognises(self, payload: Any) -> bool:
         return self.member_for(payload) is not None

@@ -22,13 +22,11 @@ from sealpoint.codec.objects import changes
 from sealpoint.codec.objects.changes import ObjectState, Repair
 from sealpoint.codec.objects.described import DescribedKind
 from sealpoint.codec.objects.gone import settle_gone
-from sealpoint.codec.objects.stamps import Stamp
+from sealpoint.codec.objects.stamps import Stamp, is_stamped
 from sealpoint.codec.wire import Record
 from sealpoint.errors import RestoreError
 from sealpoint.policy.names import TypeName, spell
 from sealpoint.text import is_utf8
-
-FIELD_CODES = (wire.KEYWORDS, wire.PYDANTIC_V1, wire.PYDANTIC_V2)
 
 
 class ObjectKind(DescribedKind):
@@ -80,7 +78,7 @@ class ObjectKind(DescribedKind):
         return [*self.name, fields, stamp, notes] if notes else [*self.name, fields, stamp]
 
     def reader(self, code: int) -> Callable[[Any], Any] | None:
-        if code != self.code and code in FIELD_CODES and not self.is_framework:
+        if code != self.code and code in wire.FIELD_CODES and not self.is_framework:
             return partial(self._read_other_kind, code)
         if self.is_framework and (self.code, code) == (wire.PYDANTIC_V2, wire.PYDANTIC_V1):
             return lambda record: self.from_dump(record[2])  # Before langchain-core 0.3.
@@ -96,7 +94,7 @@ class ObjectKind(DescribedKind):
         return self.from_dump(kwargs)
 
     def _read_other_kind(self, code: int, record: Record) -> Any:
-        if code == stock_code(self.cls) and bytes not in map(type, record[3:]):
+        if code == stock_code(self.cls) and not is_stamped(record):
             return self.from_dump(record[2])  # Stock takes any class with `dict()` for a model.
         if not self.upgrade:
             raise RestoreError(
@@ -104,7 +102,7 @@ class ObjectKind(DescribedKind):
                 f"If the class did change, {changes.upgrade_hint(self)}",
             )
         fields = self.named_fields(exact_payload(record))
-        if len(record) > 3 and type(record[3]) is bytes:
+        if is_stamped(record):
             self.expand(fields, Stamp.unpack(record[3]), Repair.NONE)
         return self.assemble(changes.migrate(self, ObjectState(fields)))
 
@@ -135,7 +133,7 @@ class ObjectKind(DescribedKind):
         self, record: Record, repair: Repair = Repair.NONE, flattened: Collection[str] = ()
     ) -> Any:
         """Read any record. Subclasses add a shortcut for those of an unchanged class."""
-        if len(record) == 3 or type(record[3]) is not bytes:
+        if not is_stamped(record):
             return self.from_dump(record[2], repair)
         stamp = Stamp.unpack(record[3])
         (notes,) = record[4:] or [{}]
@@ -175,14 +173,19 @@ class ObjectKind(DescribedKind):
                     fields[name] = self.conform(name, value)
             except RestoreError as error:
                 failures[name] = error
+        construct = self.retrying_construct()
         if not (has_changed or failures) and self.looks_current(fields):
             with suppress(RestoreError):
-                return self.construct(dict(fields))
+                return construct(dict(fields))
         upgraded = changes.reconcile_dump(self, changes.upgraded(self, fields))
         for name, failure in failures.items():
             if upgraded.get(name) is fields[name]:
                 raise failure
-        return self.construct(upgraded)
+        return construct(upgraded)
+
+    def retrying_construct(self) -> Callable[[dict[str, Any]], Any]:
+        """`construct` for several tries at one record, which together build each child once."""
+        return self.construct
 
     def revived(self, fields: dict[str, Any], flattened: Collection[str]) -> dict[str, Any]:
         """What stock's validation would make of the fields that hold flattened objects."""
@@ -202,7 +205,7 @@ class ObjectKind(DescribedKind):
 
 
 def _holds_dicts(value: Any) -> bool:
-    return type(value) is dict or (type(value) is list and any(map(_holds_dicts, value)))
+    return type(value) is dict or (type(value) in (list, tuple) and any(map(_holds_dicts, value)))
 
 
 def exact_payload(record: Record) -> Any:

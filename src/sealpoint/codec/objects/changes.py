@@ -104,13 +104,13 @@ def reconcile(
             f"{spell(kind.name)} now requires {_quoted(required)}, which was not stored",
             f"Give it a default, or {upgrade_hint(kind)}",
         )
-    if news := [name for name in removed if kind.context.first_time((kind.cls, name))]:
+    if news := [name for name in removed if kind.context.first_warning((kind.cls, name))]:
         warnings.warn(
             f"{spell(kind.name)} no longer has {_quoted(news)}; the stored value is dropped.",
             DroppedFieldWarning,
             stacklevel=2,
         )
-    return {name: value for name, value in fields.items() if name not in removed}
+    return {name: value for name, value in fields.items() if kind.is_known(name)}
 
 
 def reconcile_dump(kind: DescribedKind, fields: dict[str, Any]) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from sealpoint.errors import RestoreError
 from sealpoint.policy import hints
 from sealpoint.policy.names import TypeName, name_of, spell
 from sealpoint.policy.safe import NAME_OF_SAFE
-from sealpoint.policy.shapes import generic_parts, has_fields, needs_listing
+from sealpoint.policy.shapes import generic_parts, has_fields, is_generic_model, needs_listing
 
 _BUILT_IN: dict[TypeName, Any] = {
     **{name: cls for cls, name in NAME_OF_SAFE.items() if name[0] == "builtins"},
@@ -87,9 +87,13 @@ def parametrized(origin: Any, title: str, arguments: list[Any] | None, context: 
                 return cls
     if arguments is None:
         return typing.cast(type, origin)
-    if len(made) > _MOST_MADE:
-        raise _undeclared(origin)
-    return typing.cast(type, origin[tuple(_evaluate(part, origin, context) for part in arguments)])
+    return _subscripted(origin, tuple(_evaluate(part, origin, context) for part in arguments))
+
+
+def _subscripted(base: Any, arguments: tuple[Any, ...]) -> type:
+    if is_generic_model(base) and len(base.__subclasses__()) > _MOST_MADE:
+        raise _undeclared(base)
+    return typing.cast(type, base[arguments])
 
 
 def _brackets(title: str) -> str:
@@ -108,7 +112,7 @@ def _evaluate(expression: list[Any], model: type, context: Context) -> Any:
     base: Any = (
         _BUILT_IN[module, name] if module in HINT_MODULES else context.resolve((module, name))
     )
-    return base[arguments] if arguments else base
+    return _subscripted(base, arguments) if arguments else base
 
 
 def _undeclared(model: type) -> RestoreError:

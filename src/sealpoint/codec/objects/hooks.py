@@ -1,16 +1,9 @@
 """Where a model's own code stands between its fields and their dumped form."""
 
-import collections
-import decimal
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
-from sealpoint.codec.kinds.base import Malformed
-
 _INPUT_HOOKS = ("function-before", "function-wrap", "function-plain")
-_CONTAINERS = (list, tuple, set, frozenset, collections.deque, collections.UserList)
-_LEAVES = frozenset({str, int, float, bool, bytes, type(None)})
-_LONGEST_LAZY = 100
 
 
 def hooked_fields(model: Any) -> tuple[set[str], set[str]]:
@@ -63,33 +56,3 @@ def _is_custom(node: Any) -> bool:
     function = getattr(function, "func", function)
     module = str(getattr(function, "__module__", ""))
     return not module.startswith("pydantic") or "Encoded" in repr(function)
-
-
-def check_expansion(value: Any) -> None:
-    """Refuse, ahead of validation, a few bytes that it would expand to any size."""
-    pending = [value]
-    while pending:
-        item = pending.pop()
-        cls = type(item)
-        if cls in _LEAVES:
-            continue
-        if cls is list:
-            pending += item
-        elif cls is dict or isinstance(item, Mapping):
-            pending += item.values()
-            pending += item
-        elif isinstance(item, _CONTAINERS):
-            pending += item
-        elif _is_lazy(item):
-            raise Malformed
-
-
-def _is_lazy(item: Any) -> bool:
-    if isinstance(item, decimal.Decimal):
-        return item.is_finite() and abs(item.adjusted()) > 10_000
-    if isinstance(item, range):
-        return bool(item[_LONGEST_LAZY:])
-    if type(item).__module__.startswith(("numpy", "pandas")) and getattr(item, "shape", None):
-        is_hollow = not item.size or type(item).__name__ == "RangeIndex"
-        return is_hollow and item.shape[0] * max(item.shape[1:-1], default=1) > _LONGEST_LAZY
-    return False

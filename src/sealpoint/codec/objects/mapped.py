@@ -8,6 +8,7 @@ import sys
 from typing import Any
 
 from sealpoint.codec.kinds.base import expect
+from sealpoint.codec.kinds.expansion import check_expansion
 
 STATE = "_sa_instance_state"
 
@@ -54,6 +55,7 @@ def attach_state(obj: Any, notes: dict[str, Any]) -> None:
     orm, held = sys.modules["sqlalchemy.orm"], vars(obj)
     mapper = orm.class_mapper(type(obj))
     values = {name: held.pop(name) for name in list(held) if name in mapper.attrs}
+    check_expansion([notes.get("row"), *(values[n] for n in values if n in mapper.relationships)])
     held.pop(STATE, None)
     mapper.class_manager.setup_instance(obj)
     identity, changes = notes.get("row") or (None, dict.fromkeys(values))

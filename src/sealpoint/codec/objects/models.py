@@ -9,10 +9,11 @@ import pydantic
 
 from sealpoint.codec import wire
 from sealpoint.codec.kinds.base import Context, Malformed, application_code, expect_each
+from sealpoint.codec.kinds.expansion import check_expansion
 from sealpoint.codec.objects import generics, mapped, shortcuts
 from sealpoint.codec.objects.changes import ObjectState, Repair, misfit
 from sealpoint.codec.objects.fields import Field
-from sealpoint.codec.objects.hooks import check_expansion, hooked_fields
+from sealpoint.codec.objects.hooks import hooked_fields
 from sealpoint.codec.objects.models_base import BaseModelKind
 from sealpoint.codec.objects.setup import is_alike, is_same, keeping
 from sealpoint.codec.signals import pass_on, tolerating
@@ -144,7 +145,7 @@ class ModelKind(BaseModelKind):
         if not self.root:
             _set_attribute(obj, "__pydantic_extra__", extra if self.allows_extra else None)
             _set_attribute(obj, "__pydantic_private__", None)
-        for name in expect_each(stored.notes.get("dumped", []), str):
+        for name in dict.fromkeys(expect_each(stored.notes.get("dumped", []), str)):
             if name in self.fields:
                 check_expansion(fields[name])
                 try:

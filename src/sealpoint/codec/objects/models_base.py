@@ -1,18 +1,19 @@
 """What the models of pydantic's two major versions share."""
 
 import copy
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
+from functools import partial
 from typing import Any
 
 import pydantic
 
 from sealpoint.codec.kinds.base import Malformed, application_code, expect_each
+from sealpoint.codec.kinds.expansion import check_expansion
 from sealpoint.codec.objects import generics
 from sealpoint.codec.objects.base import ObjectKind
 from sealpoint.codec.objects.changes import ObjectState, Repair, misfit
 from sealpoint.codec.objects.fields import Field
-from sealpoint.codec.objects.hooks import check_expansion
-from sealpoint.codec.objects.stamps import Stamp
+from sealpoint.codec.objects.stamps import Stamp, is_stamped
 from sealpoint.codec.signals import tolerating
 from sealpoint.codec.wire import Record
 from sealpoint.errors import RestoreError
@@ -21,6 +22,8 @@ from sealpoint.policy.shapes import is_generic_model
 
 _SCALARS = (str, int, float, bool, bytes)
 _FIX = "Pass an upgrade or a Codec for the class."
+# For each field, the value that was conformed, and its result or error.
+_Tried = dict[str, tuple[Any, Any]]
 
 
 class BaseModelKind(ObjectKind):
@@ -84,7 +87,7 @@ class BaseModelKind(ObjectKind):
     def restore(
         self, record: Record, repair: Repair = Repair.NONE, flattened: Collection[str] = ()
     ) -> Any:
-        stamped = len(record) > 3 and type(record[3]) is bytes
+        stamped = is_stamped(record)
         arguments = Stamp.unpack(record[3]).arguments if stamped else None
         names_arguments = arguments or (not stamped and "[" in record[1])
         if names_arguments and is_generic_model(self.cls) and not self.arguments:
@@ -112,6 +115,12 @@ class BaseModelKind(ObjectKind):
         return list(generics.listed_classes(self.cls))
 
     def construct(self, fields: dict[str, Any]) -> Any:
+        return self._construct({}, fields)
+
+    def retrying_construct(self) -> Callable[[dict[str, Any]], Any]:
+        return partial(self._construct, {})
+
+    def _construct(self, tried: _Tried, fields: dict[str, Any]) -> Any:
         literal = {name: fields[name] for name in self.literal_fields if name in fields}
         fields = fields | self.conformed(literal)
         try:
@@ -126,11 +135,24 @@ class BaseModelKind(ObjectKind):
                     obj.__dict__[name] = value
             return obj
         # Validators are written for input, and may refuse what they have converted already.
-        fields |= self.conformed({k: v for k, v in fields.items() if k not in literal})
+        fields |= {
+            k: self._conform_once(tried, k, v) for k, v in fields.items() if k not in literal
+        }
         if self.first_misfit(fields):
             raise failure
         extra = {name: fields.pop(name) for name in list(fields) if not self.is_known(name)}
         return self.assemble_with_defaults(fields, extra=extra)
+
+    def _conform_once(self, tried: _Tried, name: str, value: Any) -> Any:
+        """Twice at each level of a chain would take exponential time."""
+        if name not in tried or tried[name][0] is not value:
+            try:
+                tried[name] = value, self.conform(name, value)
+            except RestoreError as error:
+                tried[name] = value, error
+        if isinstance(result := tried[name][1], RestoreError):
+            raise result
+        return result
 
     def validated(self, fields: dict[str, Any]) -> Any:
         raise NotImplementedError

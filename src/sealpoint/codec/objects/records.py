@@ -13,11 +13,11 @@ from pydantic.fields import FieldInfo
 from sealpoint.codec import wire
 from sealpoint.codec.kinds.attributes import Attributes
 from sealpoint.codec.kinds.base import Context, application_code, expect, expect_each
+from sealpoint.codec.kinds.expansion import check_expansion
 from sealpoint.codec.objects import mapped
 from sealpoint.codec.objects.base import ObjectKind
-from sealpoint.codec.objects.changes import ObjectState, misfit
+from sealpoint.codec.objects.changes import ObjectState, migrate, misfit
 from sealpoint.codec.objects.fields import Field
-from sealpoint.codec.objects.hooks import check_expansion
 from sealpoint.codec.objects.setup import is_same, keeping
 from sealpoint.codec.objects.stamps import Stamp
 from sealpoint.codec.signals import tolerating
@@ -229,6 +229,11 @@ class NamedTupleKind(_RecordKind):
     def construct(self, fields: dict[str, Any]) -> Any:
         return self.assemble_with_defaults(self.conformed(fields))
 
+    def label(self, obj: Any) -> str:
+        return ",".join(self.fields)
+
     def read_carried(self, record: Record) -> Any:
-        values = expect(record[2], list)
-        return self.assemble(ObjectState(dict(zip(self.fields, values, strict=True))))
+        names = expect(record[3], str).split(",") if len(record) > 3 else self.fields
+        stored = ObjectState(dict(zip(names, expect(record[2], list), strict=True)))
+        is_unchanged = self.holds_exactly(stored.fields) and not self.upgrade
+        return self.assemble(stored if is_unchanged else migrate(self, stored))

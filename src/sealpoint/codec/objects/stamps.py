@@ -49,6 +49,11 @@ class Stamp:
         raise _damaged()
 
 
+def is_stamped(record: list[Any]) -> bool:
+    """A record of named fields that has no stamp was written by stock."""
+    return len(record) > 3 and type(record[3]) is bytes
+
+
 def _child(stored: Any) -> tuple[TypeName, bytes]:
     match stored:
         case [str(module), str(name), bytes(digests)]:
