@@ -306,3 +306,27 @@ def test_threads_that_the_root_sealed_go_on(keys, key_store, worker, tenants, ca
     call(worker(keys=strict), "nameless", "b").invoke({"turns": ["3"]})
     with pytest.raises(ConfigError, match="another tenant"):
         call(worker(), "nameless", "a").state()
+
+
+def test_the_first_answer_takes_a_thread_that_names_no_tenant(keys, worker, call):
+    def build(saver):
+        return one_node(lambda _: {"turns": [interrupt(1), interrupt(2)]}, saver)
+
+    call(worker(build, keys), "t").invoke({"turns": []})
+    call(worker(build), "t", "b").invoke(Command(resume="b's answer"))
+    with pytest.raises(ConfigError, match="another tenant"):
+        call(worker(build), "t", "c").invoke(Command(resume="c's answer"))
+    done = call(worker(build), "t", "b").invoke(Command(resume="more"))
+    assert done["turns"] == ["b's answer", "more"]
+
+
+@pytest.mark.parametrize("was_stored", [True, False])
+def test_a_worker_that_remembers_a_deleted_thread_does_not_take_it_back(worker, call, was_stored):
+    first = call(worker(), "t", "a")
+    first.invoke({"turns": ["1"]})
+    old = first.state().config["configurable"]["checkpoint_id"] if was_stored else "1f0"
+    worker().checkpointer.delete_thread("t")
+    theirs = call(worker(), "t", "b").invoke({"turns": ["2"]})
+    with pytest.raises(ConfigError, match="another tenant"):
+        first.graph.invoke({"turns": ["3"]}, thread("t", tenant="a", checkpoint_id=old))
+    assert call(worker(), "t", "b").state().values == theirs

@@ -79,8 +79,8 @@ class SealedOperations:
         if opened is None:
             if need:
                 raise links.missing_ancestor()
-            if not (asked.namespace or asked.checkpoint_id):
-                self._recall.note_no_owner(asked.thread_id)
+            if asked.checkpoint_id or not asked.namespace:
+                self._recall.note_no_owner(asked)
             return None
         row = yield from reader.load(config, opened, began, need[1] if need else ())
         self._note_need(opened, row)

@@ -95,7 +95,7 @@ class Reader:
         return opened
 
     def owner(self, opened: OpenedCheckpoint) -> str | None:
-        """The tenant that a checkpoint belongs to: its key's, or else the one that it names."""
+        """The tenant that a checkpoint belongs to: its key's, the one it names, or its writes'."""
         if self.tenant_of is None:
             return None
         if opened.record and opened.record.key.tenant is not None:
@@ -103,8 +103,11 @@ class Reader:
         metadata = self.metadata(opened)
         configurable = {**metadata, "thread_id": opened.stored.at.thread_id}
         with suppress(LookupError):
-            return self.tenant_of({"configurable": configurable, "metadata": metadata})
-        return None
+            named = self.tenant_of({"configurable": configurable, "metadata": metadata})
+            if named is not None:
+                return named
+        keys = (write.content.key for write in opened.writes if type(write.content) is Record)
+        return next((key.tenant for key in keys if key.tenant is not None), None)
 
     def settled(
         self, opened: OpenedCheckpoint, counted_on: Collection[tuple[str, int]] = ()

@@ -130,10 +130,12 @@ class Recall:
                 (entry := self._entry(name := _whole_thread(at.thread_id))).facts = facts
                 self._weigh(name, entry)
 
-    def note_no_owner(self, thread_id: object) -> None:
+    def note_no_owner(self, absent: Address) -> None:
+        """A checkpoint is not there, so its thread may be gone, and its id another tenant's."""
         with self._lock:
-            if (name := _whole_thread(thread_id)) in self._known:
-                self._drop(name)
+            for name in _whole_thread(absent.thread_id), absent.as_text:
+                if (facts := self._known.get(name, _NOTHING).facts) and facts.tenant:
+                    self._drop(name)
 
     def note_read(
         self, at: Address, made: list[Write], attempts: dict[str, int], began: int
