@@ -8,7 +8,6 @@ import pytest
 from langgraph.store.memory import InMemoryStore
 
 from sealpoint import KeyFile, Keyring, TenantKeys, protect, verify
-from sealpoint.admin.selection import Selection
 
 from tests.support.chat import chat, converse, history
 from tests.support.cli import EVERY, sealpoint, succeeds
@@ -25,7 +24,7 @@ def app(store, key_file, monkeypatch):
         return sealpoint(command, store.location, "--keys", "tenancy:keys", *arguments)
 
     def owners(name):
-        used = verify(store.location, app.keys, selection=Selection([name])).keys
+        used = verify(store.location, app.keys, thread=name).keys
         return {app.keys.key(key_id).tenant for key_id in used}
 
     app = SimpleNamespace(key_store=InMemoryStore(), stock=chat(store.saver()))

@@ -1,13 +1,13 @@
 """Listing what a store names, without building any of it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from sealpoint.admin.opening import Location, open_database
 from sealpoint.admin.reading import Opened, RowReader, not_a_checkpoint
 from sealpoint.admin.reports import Progress, ScanReport, TypeUse
-from sealpoint.admin.selection import EVERYTHING, Selection, rows_of
+from sealpoint.admin.selection import Selection, rows_of
 from sealpoint.backends.database import CheckpointRow, Row
 from sealpoint.codec import tags
 from sealpoint.codec.settings import Settings, parse_entries
@@ -32,7 +32,9 @@ def scan(
     allow: Iterable[TypeSpec] = (),
     keys: KeyProvider | None = None,
     accept_unsealed: bool = False,
-    selection: Selection = EVERYTHING,
+    thread: str | Sequence[str] | None = None,
+    tenant: str | None = None,
+    where: Mapping[str, object] | None = None,
     limits: Limits = DEFAULT_LIMITS,
     progress: Progress | None = None,
 ) -> ScanReport:
@@ -40,7 +42,7 @@ def scan(
 
     It opens the store read-only, builds nothing, and imports nothing that the data names.
     """
-    settings = settings_for(graph, allow, limits)
+    settings, selection = settings_for(graph, allow, limits), Selection.of(thread, tenant, where)
     with open_database(store) as database:
         scanner = Scanner(RowReader(database, keys, settings.limits), settings)
         return scanner.scan(selection, progress, accept_unsealed=accept_unsealed)

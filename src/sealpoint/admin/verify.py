@@ -1,12 +1,14 @@
 """Authenticating every record of a store, as a load would, and holding it to its witness."""
 
+from collections.abc import Mapping, Sequence
+
 from langgraph.store.base import BaseStore
 
 from sealpoint.admin.item_stores import Beside, NamedStore
 from sealpoint.admin.opening import Location, open_database
 from sealpoint.admin.reading import RowReader
 from sealpoint.admin.reports import Progress, VerifyReport
-from sealpoint.admin.selection import EVERYTHING, Selection, rows_of
+from sealpoint.admin.selection import Selection, rows_of
 from sealpoint.admin.threads import JudgedThread, judge_thread
 from sealpoint.admin.witness import Sighted
 from sealpoint.keys.provider import KeyProvider, checked_provider
@@ -18,7 +20,9 @@ def verify(
     keys: KeyProvider,
     *,
     witness: BaseStore | None = None,
-    selection: Selection = EVERYTHING,
+    thread: str | Sequence[str] | None = None,
+    tenant: str | None = None,
+    where: Mapping[str, object] | None = None,
     limits: Limits = DEFAULT_LIMITS,
     progress: Progress | None = None,
 ) -> VerifyReport:
@@ -27,6 +31,7 @@ def verify(
     With a `witness`, also each thread that is behind what the witness has seen, or is gone.
     """
     report, keys = VerifyReport(), checked_provider(keys)
+    selection = Selection.of(thread, tenant, where)
     if isinstance(store, BaseStore):
         return NamedStore(store, keys, progress=progress, selection=selection).verify(witness)
     with open_database(store) as database:

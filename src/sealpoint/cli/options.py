@@ -77,6 +77,10 @@ def selection(
 ) -> "Selection":
     from sealpoint.admin.selection import Selection
 
+    return Selection(threads or (), tenant, conditions(where))
+
+
+def conditions(where: list[str] | None) -> dict[str, str]:
     pairs = [pair.partition("=") for pair in where or ()]
     wanted = {key: value for key, is_pair, value in pairs if key and is_pair}
     if len(wanted) < len(pairs):
@@ -84,7 +88,7 @@ def selection(
             "--where takes a metadata key and its value, and each key once",
             "Write --where user=17.",
         )
-    return Selection(threads or (), tenant, wanted)
+    return wanted
 
 
 def store_location(given: str | None, argument: str = "STORE") -> str:
