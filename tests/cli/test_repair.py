@@ -306,3 +306,37 @@ def test_any_cell_of_a_row_may_be_of_the_wrong_type(store, keys, removed, tmp_pa
         assert verify(tmp_path / "copy", keys).clean, (column, cell)
         assert repair(store.location, keys, removed=removed, force=True).clean, (column, cell)
         assert verify(store.location, keys).clean, (column, cell)
+
+
+def test_says_when_a_finished_step_is_in_no_checkpoint(store, keys, run):
+    graph = protect(notebook(store.saver()), keys=keys)
+    write(graph, 2)
+    before = graph.get_state(thread()).values
+    flip_byte(store, "checkpoints", NEWEST)
+    assert "in no checkpoint yet: file. Call invoke(None, config)" in run().out
+    assert graph.invoke(None, thread()) == before
+    flip_byte(store, "checkpoints", operator.itemgetter(0))
+    out = run().out
+    assert ("Repaired 1 thread" in out, "in no checkpoint yet" in out) == (True, False)
+
+
+def test_the_advice_for_a_rollback_names_the_witness(store, keys, key_file, monkeypatch):
+    monkeypatch.setitem(sys.modules, "seen", app := SimpleNamespace(witness=InMemoryStore()))
+    graph = protect(notebook(store.saver()), keys=keys, witness=app.witness)
+    write(graph, 1)
+    backup = store.snapshot()
+    write(graph, 1)
+    store.restore(backup)
+    result = sealpoint("verify", store.location, "--keys", key_file, "--witness", "seen:witness")
+    assert (result.status, "`sealpoint repair --witness`" in result.err) == (1, True)
+    assert "newest sound state" not in result.err
+
+
+def test_new_input_drops_a_result_that_is_in_no_checkpoint(store, keys, removed):
+    write(graph := protect(notebook(store.saver()), keys=keys), 1)
+    flip_byte(store, "checkpoints", NEWEST)
+    (outcome,) = repair(store.location, keys, removed=removed).repaired
+    assert (outcome.unapplied, outcome.next) == (["file"], [])
+    assert graph.get_state(thread()).values["notes"].count("filed") == 1
+    write(graph, 1)
+    assert graph.get_state(thread()).values["notes"].count("filed") == 1

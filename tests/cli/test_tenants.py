@@ -151,3 +151,27 @@ def test_a_provider_of_the_applications_own(app, store, keys):
     for command in "seal", "scan", "verify", "rotate":
         assert app.run(command).status == 0
     assert verify(store.location, keys).clean
+
+
+@pytest.mark.parametrize("command", ["scan", "verify", "rotate", "repair --dry-run"])
+def test_the_root_alone_is_told_to_pass_the_tenants_keys(app, store, keys, key_file, command):
+    converse(protect(app.stock, keys=keys), 1, "early")
+    converse(app.graph, 1, "own", tenant="acme")
+    status, _, err = sealpoint(*command.split(), store.location, "--keys", key_file)
+    assert (status, "--keys app:keys" in err) == (1, True)
+    assert "--keys app:keys" not in app.run(*command.split()).err
+
+
+def test_prune_drops_a_tenants_threads_before_an_erasure(app, store, keys):
+    converse(protect(app.stock, keys=keys), 1, "early", tenant="acme")
+    converse(app.stock, 1, "plain", tenant="acme")
+    converse(app.graph, 1, "own", tenant="acme")
+    converse(app.graph, 1, "other", tenant="bolt")
+    result = app.run("prune", "--tenant", "acme", "--older-than", "0s", "--drop-paused")
+    assert {row["thread_id"] for row in store.rows("checkpoints")} == {"other"}, result
+
+
+def test_seal_does_not_ask_for_a_scan_first_when_it_is_done(app):
+    converse(app.stock, 1, "a", tenant="acme")
+    status, _, err = app.run("seal")
+    assert (status, "sealpoint scan --graph" in err, "first" in err) == (0, True, False)

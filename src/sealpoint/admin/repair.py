@@ -45,6 +45,8 @@ class RepairedThread:
     """The steps that had finished, and whose results are gone. `__start__` is an input."""
     witness_reset: bool
     """The witness had seen more than is left, and now accepts that."""
+    unapplied: list[str]
+    """Finished steps whose results no checkpoint holds yet. LangGraph drops them on new input."""
 
 
 @dataclass
@@ -193,11 +195,12 @@ def _outcome(
             kept = _finished([w for w in stored if key_of(w.content) not in going])
             if lost := [path for task, path in _finished(stored).items() if task not in kept]:
                 run_again += map(_upcoming(reader, after, at).name_at, lost)
-    waiting = Counter[str]()
+    waiting, finished = Counter[str](), list[str]()
     if newest:
         coming, writes = _upcoming(reader, after, newest), after.writes.get(newest)
         waiting.update(coming.names)
-        waiting -= Counter(map(coming.name_at, _finished(writes.made if writes else []).values()))
+        finished += map(coming.name_at, _finished(writes.made if writes else []).values())
+        waiting -= Counter(finished)
     return RepairedThread(
         thread_id,
         faults,
@@ -208,6 +211,7 @@ def _outcome(
         next=list(waiting.elements()),
         run_again=run_again,
         witness_reset=is_reset,
+        unapplied=finished,
     )
 
 

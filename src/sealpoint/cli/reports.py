@@ -13,6 +13,7 @@ from sealpoint.admin.reports import (
     VerifyReport,
 )
 from sealpoint.cli.terminal import plural
+from sealpoint.keys.keyring import looks_like_tenant_key
 from sealpoint.keys.provider import KeyProvider, listed_keys, root_of
 from sealpoint.policy.names import spell
 from sealpoint.text import printable
@@ -50,6 +51,7 @@ def scan_lines(report: ScanReport) -> Iterator[str]:
 def scan_advice(report: ScanReport, *, has_allowlist: bool) -> Iterator[str]:
     if report.blocked and not has_allowlist:
         yield "No allowlist was given, so only the safe set passes. Add --graph app:graph."
+    yield from tenant_advice(report)
     if report.counts["unsealed"]:
         yield "Unsealed rows are expected until `seal` has run; --accept-unsealed passes them."
     if report.has_node_cache:
@@ -106,7 +108,7 @@ def rewrite_lines(report: RewriteReport, action: str) -> Iterator[str]:
 
 def rewrite_advice(report: RewriteReport, verb: str) -> Iterator[str]:
     if verb == "seal" and report.rows:
-        yield "Sealing vouches for whatever the rows hold: run `sealpoint scan --graph` first."
+        yield "Sealing vouches for whatever the rows hold. `sealpoint scan --graph` audits them."
     if verb == "unseal" and report.counts["unsealed"]:
         yield "If the application wrote those unsealed rows, pass --accept-unsealed."
     if report.left_to_do:
@@ -115,11 +117,22 @@ def rewrite_advice(report: RewriteReport, verb: str) -> Iterator[str]:
 
 
 def repair_advice(report: Report) -> Iterator[str]:
-    failed = {type(f) for f in report.findings if f.kind in ("tampered", "damaged", "rollback")}
+    yield from tenant_advice(report)
+    if report.counts["rollback"]:
+        yield (
+            "If a restore explains a rollback, `sealpoint repair --witness` accepts the thread as "
+            "it is, and finished steps may run again. If nothing does, suspect a compromise."
+        )
+    failed = {type(f) for f in report.findings if f.kind in ("tampered", "damaged")}
     if Finding in failed:
         yield "`sealpoint repair` takes a thread that fails back to its newest sound state."
     if ItemFinding in failed:
         yield "Put an item that fails again, or delete it, through the application's store."
+
+
+def tenant_advice(report: Report) -> Iterator[str]:
+    if any(map(looks_like_tenant_key, report.missing_keys)):
+        yield "A missing key looks like a tenant's: pass the TenantKeys, as --keys app:keys."
 
 
 def erased_lines(report: Report) -> Iterator[str]:

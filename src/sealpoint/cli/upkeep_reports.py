@@ -50,6 +50,12 @@ def _repaired_lines(thread: RepairedThread, *, dry_run: bool) -> Iterator[str]:
         yield f"Had finished, and will run again: {_steps(thread.run_again)}."
     if thread.next:
         yield f"Next to run, on invoke(None, config): {_steps(thread.next)}."
+    if thread.unapplied:
+        steps = ", ".join(map(printable, dict.fromkeys(thread.unapplied)))
+        yield (
+            f"Finished, but in no checkpoint yet: {steps}. Call invoke(None, config), and answer "
+            "any interrupt, before you send new input, which would drop those results."
+        )
 
 
 def _steps(names: list[str]) -> str:
@@ -61,6 +67,7 @@ def _steps(names: list[str]) -> str:
 
 
 def repair_advice(report: RepairReport) -> Iterator[str]:
+    yield from reports.tenant_advice(report)
     if report.counts["unopened"]:
         yield "Check that these are the current keys. If the rows were forged, pass --force."
     if report.counts["unsealed"]:
@@ -113,6 +120,7 @@ def copy_lines(report: CopyReport, dry_run: bool) -> Iterator[str]:
 
 
 def copy_advice(report: CopyReport) -> Iterator[str]:
+    yield from reports.tenant_advice(report)
     if report.counts["rollback"]:
         yield "To restore it anyway, copy without --witness, then run `sealpoint repair --witness`."
     if report.counts.keys() & {"tampered", "damaged"}:
