@@ -505,7 +505,9 @@ def test_a_codec_reads_what_stock_wrote_for_its_class():
 
 
 @pytest.mark.parametrize("name", ["Row", "Pandas", "Made"])
-def test_stocks_row_of_a_class_that_nobody_could_allow_is_its_data(name):
+def test_stocks_row_of_a_class_that_nobody_could_allow_is_its_data(name, monkeypatch):
+    # From Python 3.12 on it has its caller's module, and looks like any class that was removed.
+    monkeypatch.setattr(type(INEXACT["Made"][0]), "__module__", "types")
     stored = Stock().dumps_typed([INEXACT[name][0]])
     assert strict().loads_typed(stored) == Stock().loads_typed(stored)
     assert "blocked" not in statuses(stored)

@@ -163,6 +163,8 @@ def test_a_run_in_flight_caches_nothing_under_a_new_key(
         clock.sleep(0 if erased_by == "this worker" else 31)
         return {"padding": "secret"}
 
+    # A new thread's first write, if it came late, would itself give the tenant a new key.
+    call(worker(lambda saver: one_node(lambda _: None, saver)), "t", "a").invoke({"turns": []})
     driver = call(worker(lambda saver: one_node(erase, saver, cache), provider), "t", "a")
     driver._durability = "sync"
     with pytest.raises(UnknownKeyError, match="erased"):
@@ -270,6 +272,7 @@ def test_a_run_in_flight_does_not_carry_erased_state_to_a_new_key(
         clock.sleep(0 if erased_by == "this worker" else 31)
         return {"padding": "secret"}
 
+    call(worker(lambda saver: one_node(lambda _: None, saver)), "t", "a").invoke({"turns": []})
     driver = call(worker(lambda saver: one_node(erase, saver), provider), "t", "a")
     driver._durability = "sync"
     with pytest.raises(UnknownKeyError, match="erased"):
