@@ -23,6 +23,7 @@ lint: $(VENV)/.installed-dev
 bench: $(VENV)/.installed-dev
 	$(BIN)/python -m benchmarks.speed $(CHART)
 	$(BIN)/python -m benchmarks.threads
+	$(BIN)/python -m benchmarks.shares
 
 bench-stores: $(VENV)/.installed-dev
 	$(BIN)/python -m benchmarks.stores
