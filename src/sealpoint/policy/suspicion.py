@@ -60,4 +60,7 @@ def is_never_rebuilt(name: TypeName) -> bool:
 def _lacks(module: str, title: str) -> bool:
     """Whether a module is imported, has nothing of this name, and makes nothing up on demand."""
     members = getattr(sys.modules.get(module), "__dict__", None)
-    return members is not None and title not in members and "__getattr__" not in members
+    if members is None or title in members:
+        return False
+    # From Python 3.13 on `types` makes a name on demand, and lists it.
+    return title not in members["__all__"] if module == "types" else "__getattr__" not in members
