@@ -2,8 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
+from sealpoint.backends.base import Backend, reads_as_its_class_does
 from sealpoint.seal.stored import Address
+from sealpoint.steps import Effect
 
 Query = tuple[str, dict[str, object]]
 
@@ -61,3 +64,25 @@ class Dialect:
             SELECT c.checkpoint_id, NULL, NULL, NULL, NULL, 0 FROM checkpoints c
             WHERE {here("c")} AND c.checkpoint_id = {end} AND {end} IN (SELECT id FROM line)"""
         return sql, {**arguments, **names}
+
+
+class QueryingBackend(Backend):
+    """Makes both queries on the saver's own connection."""
+
+    dialect: Dialect
+
+    def running(self, saver: Any, query: Query) -> Effect | None:
+        raise NotImplementedError
+
+    def addresses(
+        self, saver: Any, thread_id: Any, before: str | None, limit: int | None
+    ) -> Effect | None:
+        return self._query(saver, self.dialect.addresses(thread_id, before, limit))
+
+    def ancestor_writes(
+        self, saver: Any, parent: Address, since: str, channels: Sequence[str]
+    ) -> Effect | None:
+        return self._query(saver, self.dialect.ancestor_writes(parent, since, channels))
+
+    def _query(self, saver: Any, query: Query) -> Effect | None:
+        return self.running(saver, query) if reads_as_its_class_does(saver, self) else None

@@ -1,6 +1,6 @@
 """How `PostgresSaver` and `AsyncPostgresSaver` store things. This module needs no driver."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,9 +8,8 @@ import ormsgpack
 from langgraph.checkpoint.base import CheckpointTuple
 
 from sealpoint._langgraph import DeltaSnapshot
-from sealpoint.backends.base import Backend, reads_as_its_class_does
 from sealpoint.backends.opaque import OpaqueSerde, Wrapped, plain
-from sealpoint.backends.queries import Dialect, Query
+from sealpoint.backends.queries import Dialect, Query, QueryingBackend
 from sealpoint.seal.shown import survives_json
 from sealpoint.seal.stored import Address, Encoded, StoredCheckpoint, record_in
 
@@ -30,9 +29,6 @@ class _Serde(OpaqueSerde):
         if data[0] == _GATHERED:
             return [Encoded(*send) for send in plain(Encoded("msgpack", data[1]))]
         return super().loads_typed(data)
-
-
-_DIALECT = Dialect("checkpoint_writes", "blob", "%({})s")
 
 
 @dataclass
@@ -61,12 +57,13 @@ class _Query:
             return await (await cursor.execute(*self.query)).fetchall()
 
 
-class PostgresBackend(Backend):
+class PostgresBackend(QueryingBackend):
     savers = (
         "langgraph.checkpoint.postgres.PostgresSaver",
         "langgraph.checkpoint.postgres.aio.AsyncPostgresSaver",
     )
     values_apart = True
+    dialect = Dialect("checkpoint_writes", "blob", "%({})s")
     json_metadata = True
     json_checkpoint = True
     dropped_metadata = ("writes",)
@@ -105,22 +102,8 @@ class PostgresBackend(Backend):
     def matches(self, metadata: Mapping[str, Any], wanted: Mapping[str, Any]) -> bool:
         return _contains(metadata, wanted)
 
-    def addresses(
-        self, saver: Any, thread_id: Any, before: str | None, limit: int | None
-    ) -> _Query | None:
-        return self._query(saver, _DIALECT.addresses(thread_id, before, limit))
-
-    def ancestor_writes(
-        self, saver: Any, parent: Address, since: str, channels: Sequence[str]
-    ) -> _Query | None:
-        return self._query(saver, _DIALECT.ancestor_writes(parent, since, channels))
-
-    def _query(self, saver: Any, query: Query) -> _Query | None:
-        return (
-            _Query(saver, query)
-            if reads_as_its_class_does(saver, self) and hasattr(saver, "_cursor")
-            else None
-        )
+    def running(self, saver: Any, query: Query) -> _Query | None:
+        return _Query(saver, query) if hasattr(saver, "_cursor") else None
 
     def is_damage(self, error: Exception) -> bool:
         return getattr(error, "sqlstate", None) in _BAD_DATA_STATES or super().is_damage(error)

@@ -1,15 +1,11 @@
 """How `SqliteSaver` and `AsyncSqliteSaver` store things."""
 
 import sqlite3
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sealpoint.backends.base import Backend, raised_in, reads_as_its_class_does
-from sealpoint.backends.queries import Dialect, Query
-from sealpoint.seal.stored import Address
-
-_DIALECT = Dialect("writes", "value", ":{}")
+from sealpoint.backends.base import raised_in
+from sealpoint.backends.queries import Dialect, Query, QueryingBackend
 
 
 @dataclass
@@ -33,28 +29,19 @@ class _Query:
             return await self.saver.conn.execute_fetchall(*self.query)
 
 
-class SqliteBackend(Backend):
+class SqliteBackend(QueryingBackend):
     savers = (
         "langgraph.checkpoint.sqlite.SqliteSaver",
         "langgraph.checkpoint.sqlite.aio.AsyncSqliteSaver",
     )
+    dialect = Dialect("writes", "value", ":{}")
     json_metadata = True
     atomic_calls = True
     echoes_config = True
     sorts_whole_rows = True
 
-    def addresses(
-        self, saver: Any, thread_id: Any, before: str | None, limit: int | None
-    ) -> _Query | None:
-        return self._query(saver, _DIALECT.addresses(thread_id, before, limit))
-
-    def ancestor_writes(
-        self, saver: Any, parent: Address, since: str, channels: Sequence[str]
-    ) -> _Query | None:
-        return self._query(saver, _DIALECT.ancestor_writes(parent, since, channels))
-
-    def _query(self, saver: Any, query: Query) -> _Query | None:
-        return _Query(saver, query) if reads_as_its_class_does(saver, self) else None
+    def running(self, saver: Any, query: Query) -> _Query:
+        return _Query(saver, query)
 
     def is_damage(self, error: Exception) -> bool:
         if not isinstance(error, sqlite3.OperationalError):
