@@ -1,14 +1,15 @@
 """The commands that only read: scan, allowlist, show and verify."""
 
 import enum
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from sealpoint.cli import options
-from sealpoint.cli.importing import import_graph, import_object
-from sealpoint.cli.terminal import CLEAN, FINDINGS, plural, progress_bar, tell
+from sealpoint.cli.importing import import_graph
+from sealpoint.cli.terminal import CLEAN, FINDINGS, finish, plural, progress_bar, tell
 from sealpoint.policy.names import read_allowlist, spell
 from sealpoint.text import printable
 
@@ -64,15 +65,15 @@ def scan(
             limits=options.limits(limit),
             progress=progress,
         )
+    lines: Iterable[str]
     if format is Format.TEXT:
-        print("\n".join(reports.scan_lines(report)))
+        lines = reports.scan_lines(report)
+    elif format is Format.JSON:
+        lines = [formats.as_json(report)]
     else:
-        print(
-            formats.as_json(report) if format is Format.JSON else formats.as_sarif(report, location)
-        )
-    for advice in reports.scan_advice(report, has_allowlist=bool(graph or allow_file)):
-        tell(advice)
-    raise typer.Exit(CLEAN if report.clean else FINDINGS)
+        lines = [formats.as_sarif(report, location)]
+    advice = reports.scan_advice(report, has_allowlist=bool(graph or allow_file))
+    finish(lines, advice, is_clean=report.clean)
 
 
 def allowlist(
@@ -175,7 +176,7 @@ def verify(
 
     location = options.any_store(options.store_location(store))
     provider = options.key_provider(keys, location)
-    imported: Any = None if witness is None else import_object(witness, "witness")
+    imported = options.witness(witness)
     with progress_bar("Verifying") as progress:
         report = verify_store(
             location,
@@ -187,10 +188,9 @@ def verify(
             limits=options.limits(limit),
             progress=progress,
         )
+    lines: Iterable[str]
     if format is VerifyFormat.JSON:
-        print(formats.as_json(report))
+        lines = [formats.as_json(report)]
     else:
-        print("\n".join(reports.verify_lines(report, provider, has_witness=witness is not None)))
-    for advice in reports.repair_advice(report):
-        tell(advice)
-    raise typer.Exit(CLEAN if report.clean else FINDINGS)
+        lines = reports.verify_lines(report, provider, has_witness=witness is not None)
+    finish(lines, reports.repair_advice(report), is_clean=report.clean)

@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -159,6 +159,10 @@ def tenant_keys(given: str) -> "TenantKeys":
     raise ConfigError(
         "--keys must name the application's TenantKeys", "Write --keys app:keys, not a key file."
     )
+
+
+def witness(given: str | None) -> Any:
+    return None if given is None else import_object(given, "witness")
 
 
 def allowed(path: Path | None) -> frozenset[TypeName]:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from sealpoint.cli import options
-from sealpoint.cli.terminal import CLEAN, FINDINGS, progress_bar, tell
+from sealpoint.cli.terminal import FINDINGS, finish, progress_bar, tell
 
 if TYPE_CHECKING:
     from sealpoint.admin.item_stores import NamedStore
@@ -124,7 +124,5 @@ def _rewriter(
 def _finish(report: "RewriteReport", verb: str, past: str, dry_run: bool) -> None:
     from sealpoint.cli import reports
 
-    print("\n".join(reports.rewrite_lines(report, f"Would {verb}" if dry_run else past)))
-    for advice in reports.rewrite_advice(report, verb):
-        tell(advice)
-    raise typer.Exit(CLEAN if report.clean else FINDINGS)
+    lines = reports.rewrite_lines(report, f"Would {verb}" if dry_run else past)
+    finish(lines, reports.rewrite_advice(report, verb), is_clean=report.clean)

@@ -2,8 +2,11 @@
 
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from typing import NoReturn
+
+import typer
 
 CLEAN, FINDINGS, ERROR = 0, 1, 2
 _PASSWORD = re.compile(
@@ -29,6 +32,14 @@ def tell(message: str) -> None:
 def tell_error(message: str) -> None:
     """An error may quote an argument, which may be a store's URL in the wrong place."""
     tell(_PASSWORD.sub(r"\1\2***", message))
+
+
+def finish(lines: Iterable[str], advice: Iterable[str], *, is_clean: bool) -> NoReturn:
+    """End a command with its report, its advice and its exit status."""
+    print("\n".join(lines))
+    for line in advice:
+        tell(line)
+    raise typer.Exit(CLEAN if is_clean else FINDINGS)
 
 
 def plural(count: int, noun: str) -> str:

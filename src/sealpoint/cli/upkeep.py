@@ -1,21 +1,16 @@
 """The commands that look after a store: repair, prune and copy."""
 
 import re
-from collections.abc import Iterable
 from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 from sealpoint.cli import options
-from sealpoint.cli.importing import import_object
-from sealpoint.cli.terminal import CLEAN, FINDINGS, progress_bar, tell
+from sealpoint.cli.terminal import finish, progress_bar
 from sealpoint.errors import ConfigError
-
-if TYPE_CHECKING:
-    from sealpoint.admin.reports import Report
 
 # A capital M could be months.
 _DURATION = re.compile(
@@ -66,7 +61,7 @@ def repair(
             location,
             provider,
             removed=removed,
-            witness=_imported(witness),
+            witness=options.witness(witness),
             accept_unsealed=accept_unsealed,
             force=force,
             thread=thread or None,
@@ -77,7 +72,7 @@ def repair(
             progress=progress,
         )
     lines = upkeep_reports.repair_lines(report, None if dry_run else removed)
-    _finish(report, lines, upkeep_reports.repair_advice(report))
+    finish(lines, upkeep_reports.repair_advice(report), is_clean=report.clean)
 
 
 def prune(
@@ -117,7 +112,7 @@ def prune(
             keep=keep,
             older_than=None if older_than is None else _duration(older_than),
             drop_paused=drop_paused,
-            witness=_imported(witness),
+            witness=options.witness(witness),
             thread=thread or None,
             tenant=tenant,
             where=options.conditions(where),
@@ -126,7 +121,7 @@ def prune(
             progress=progress,
         )
     lines = upkeep_reports.prune_lines(report, dry_run)
-    _finish(report, lines, upkeep_reports.prune_advice(report, dry_run))
+    finish(lines, upkeep_reports.prune_advice(report, dry_run), is_clean=report.clean)
 
 
 def copy(
@@ -175,17 +170,17 @@ def copy(
             sound_only=sound_only,
             searchable=searchable or (),
             compress=compress,
-            witness=_imported(witness),
+            witness=options.witness(witness),
             selection=options.selection(thread, tenant, where),
             dry_run=dry_run,
             limits=options.limits(limit),
             progress=progress,
         ).copy(options.checkpoint_store(source), options.checkpoint_store(target))
-    _finish(report, upkeep_reports.copy_lines(report, dry_run), upkeep_reports.copy_advice(report))
-
-
-def _imported(witness: str | None) -> Any:
-    return None if witness is None else import_object(witness, "witness")
+    finish(
+        upkeep_reports.copy_lines(report, dry_run),
+        upkeep_reports.copy_advice(report),
+        is_clean=report.clean,
+    )
 
 
 def _duration(text: str) -> timedelta:
@@ -195,10 +190,3 @@ def _duration(text: str) -> timedelta:
     raise ConfigError(
         "--older-than takes a number and its unit", "Write 90s, 30m (minutes), 12h, 30d or 8w."
     )
-
-
-def _finish(report: "Report", lines: Iterable[str], advice: Iterable[str]) -> None:
-    print("\n".join(lines))
-    for line in advice:
-        tell(line)
-    raise typer.Exit(CLEAN if report.clean else FINDINGS)
