@@ -10,7 +10,7 @@ from langgraph.checkpoint.base import CheckpointTuple, get_checkpoint_metadata
 from sealpoint.backends.known import backend_of
 from sealpoint.codec.serializer import JsonPlusSerializer
 from sealpoint.errors import ConfigError, RollbackError, TamperError, UnknownKeyError
-from sealpoint.seal import links, sightings, trails
+from sealpoint.seal import links, trails
 from sealpoint.seal.checkpoints import OpenedCheckpoint
 from sealpoint.seal.stored import Address
 from sealpoint.steps import Emit, Steps
@@ -24,8 +24,8 @@ from sealpoint.wrappers.sealed.listing import Listing
 from sealpoint.wrappers.sealed.reading import Hosted, Reader
 from sealpoint.wrappers.sealed.recall import Facts
 from sealpoint.wrappers.sealed.tenants import Tenants
-from sealpoint.wrappers.sealed.upkeep import Upkeep, newest_of
-from sealpoint.wrappers.sealed.witness import Witness
+from sealpoint.wrappers.sealed.upkeep import Upkeep
+from sealpoint.wrappers.sealed.witness import Witness, check_newest
 from sealpoint.wrappers.sealed.writing import Writer
 from sealpoint.wrappers.serializers import Serializers
 
@@ -49,7 +49,7 @@ class SealedOperations:
         self._recall, self._tenants, self._writer = reader.recall, Tenants(reader), Writer(reader)
         self._witness = None
         if options.witness is not None:
-            self._witness = Witness(options.witness, reader.sealer, reader.recall)
+            self._witness = Witness(options.witness, reader)
         self._upkeep = Upkeep(reader, self._writer, self._tenants, self._witness)
         self._plain = None if options.seal_writes else PlainOperations(saver, listed)
         self.writing = serializers.writing if options.seal_writes else listed
@@ -71,8 +71,12 @@ class SealedOperations:
         opened = yield from reader.fetch(config, asked)
         if opened and reader.tenant_of:
             self._tenants.check(config, reader.owner(opened))
-        if sighting:
-            yield from self._check_witnessed(config, sighting, opened, asked)
+        if self._witness and sighting:
+            is_as_new = opened and opened.stored.at.checkpoint_id >= sighting.at.checkpoint_id
+            if asked.checkpoint_id and not is_as_new:
+                yield from self._witness.check_store(config, asked, sighting)
+            else:
+                check_newest(sighting, opened)
         # A host may walk a DeltaChannel's ancestors itself, and would stop at a gap in silence.
         if need and not self._has(opened, need[1]) and not (yield from reader.row(config, need[0])):
             need = None
@@ -101,24 +105,12 @@ class SealedOperations:
                 raise links.missing_ancestor().locate(at.thread_id, at.checkpoint_id, replayed[0])
             self._recall.note_need(at.at(header.parent), at, header.counts_on)
 
-    def _check_witnessed(
-        self,
-        config: RunnableConfig | None,
-        sighting: sightings.Sighting,
-        opened: OpenedCheckpoint | None,
-        asked: Address,
-    ) -> Steps[None]:
-        is_as_new = opened and opened.stored.at.checkpoint_id >= sighting.at.checkpoint_id
-        if asked.checkpoint_id and not is_as_new:
-            opened = yield from self._reader.fetch(config, asked.at(None), ())
-        sightings.check(sighting, *newest_of(opened))
-
     def search(self, config: RunnableConfig | None, query: dict[str, Any]) -> Steps[None]:
         reader, hosted = self._reader, dict[tuple[str, str], Hosted]()
         if self._witness and config and named_in(config)[0] is not None:
             at = Address.of(config).at(None)
             if sighting := (yield from self._witness.sighting(at)):
-                sightings.check(sighting, *newest_of((yield from reader.fetch(config, at, ()))))
+                yield from self._witness.check_store(config, at, sighting)
 
         def emit(opened: OpenedCheckpoint, began: int) -> Steps[bool]:
             nonlocal hosted

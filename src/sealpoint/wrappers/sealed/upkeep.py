@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from langgraph.checkpoint.base import WRITES_IDX_MAP, CheckpointTuple
 
 from sealpoint.errors import ConfigError
-from sealpoint.seal import links, segments, sightings
+from sealpoint.seal import links, segments
 from sealpoint.seal.calls import Write, arrived_whole
 from sealpoint.seal.checkpoints import OpenedCheckpoint, RowSealer
 from sealpoint.seal.shown import DELTA_COUNTERS
@@ -45,8 +45,8 @@ class Upkeep:
         self._inner = reader.inner
 
     def delete_threads(self, thread_ids: Sequence[str], call: Effect) -> Steps[None]:
-        for thread_id in thread_ids if self._witness else ():
-            if self._witness:
+        if self._witness:
+            for thread_id in thread_ids:
                 items = yield from self._witness.items(thread_id)
                 yield from self._witness.forget(thread_id, items)
         try:
@@ -165,8 +165,7 @@ class Upkeep:
         seen = []
         for item in items:
             seen.append(sighting := (yield from self._witness.opened(item)))
-            newest = yield from self._reader.fetch(None, sighting.at.at(None), ())
-            sightings.check(sighting, *newest_of(newest))
+            yield from self._witness.check_store(None, sighting.at, sighting)
         watched += [sighting.at.at(None) for sighting in seen]
         yield from self._witness.forget(thread_id, items)
 
@@ -189,8 +188,7 @@ class Upkeep:
         for line in (yield from self._lines(source)):
             key = yield from self._tenants.writing_key(None, line[0].at)
             if witness and (sighting := (yield from witness.sighting(line[0].at))):
-                newest = yield from reader.fetch(None, sighting.at.at(None), ())
-                sightings.check(sighting, *newest_of(newest))
+                yield from witness.check_store(None, sighting.at, sighting)
             counted_on: dict[str | None, list[tuple[str, int]]] = defaultdict(list)
             for entry in line:
                 counted_on[entry.needed_parent] += entry.counts_on
@@ -225,11 +223,6 @@ def _put_plain(
 
 def _held(hosted: Hosted, name: bytes, host: str | None) -> bytes | None:
     return hosted[str(host)].get(name)
-
-
-def newest_of(opened: OpenedCheckpoint | None) -> tuple[str | None, list[Write]]:
-    """What a sighting is checked against."""
-    return (opened.stored.at.checkpoint_id, opened.writes) if opened else (None, [])
 
 
 def _calls(made: list[Write], decoded: list[Any]) -> list[tuple[str, str, list[Any]]]:

@@ -6,16 +6,17 @@ from collections import OrderedDict
 from dataclasses import dataclass
 from typing import Any
 
+from langchain_core.runnables import RunnableConfig
 from langgraph.store.base import BaseStore, GetOp, Op, PutOp, SearchOp
 
 from sealpoint.errors import ConfigError, SealpointError
 from sealpoint.keys.keyring import Key
 from sealpoint.seal import sightings
-from sealpoint.seal.record import Sealer
+from sealpoint.seal.checkpoints import OpenedCheckpoint
 from sealpoint.seal.sightings import Sighting
 from sealpoint.seal.stored import Address
 from sealpoint.steps import Steps, WithKeys
-from sealpoint.wrappers.sealed.recall import Recall
+from sealpoint.wrappers.sealed.reading import Reader
 
 _MOST_WATCHED = 10_000
 _FIRST_PAGE = 100
@@ -46,8 +47,9 @@ class _Watch:
 
 
 class Witness:
-    def __init__(self, store: BaseStore, sealer: Sealer, recall: Recall) -> None:
-        self._store, self._sealer, self._recall = store, sealer, recall
+    def __init__(self, store: BaseStore, reader: Reader) -> None:
+        self._store, self._reader = store, reader
+        self._sealer, self._recall = reader.sealer, reader.recall
         self._lock = threading.Lock()
         self._watches: OrderedDict[tuple[str, str], _Watch] = OrderedDict()
 
@@ -62,6 +64,12 @@ class Witness:
             watch = self._watch(at)
             watch.newest = max(watch.newest, seen.at.checkpoint_id if seen else "")
         return seen
+
+    def check_store(
+        self, config: RunnableConfig | None, at: Address, sighting: Sighting
+    ) -> Steps[None]:
+        """Fetch the newest checkpoint in the namespace of `at`, and hold it to a sighting."""
+        check_newest(sighting, (yield from self._reader.fetch(config, at.at(None), ())))
 
     def may_be_newest(self, at: Address) -> bool:
         """False for a checkpoint that has been passed, or that is still on its way to the store."""
@@ -136,3 +144,8 @@ class Witness:
                 "saved unchecked.",
             ) from None
         return results
+
+
+def check_newest(sighting: Sighting, newest: OpenedCheckpoint | None) -> None:
+    found = newest.stored.at.checkpoint_id if newest else None
+    sightings.check(sighting, found, newest.writes if newest else ())
