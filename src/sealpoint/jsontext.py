@@ -4,6 +4,8 @@ import json
 from itertools import accumulate
 from typing import Any
 
+from sealpoint.errors import CorruptDataError
+
 # Python 3.13 lets its parser go ten times as deep, which overflows a stack of one megabyte.
 _DEEPEST = 1000
 _STEPS = {"[": 1, "{": 1, "]": -1, "}": -1}
@@ -19,3 +21,10 @@ def parse_json(data: str | bytes, **hooks: Any) -> Any:
         if max(accumulate(filter(None, map(_STEPS.get, outside_strings))), default=0) > _DEEPEST:
             raise RecursionError
     return json.loads(data, **hooks)
+
+
+def load_plain(data: bytes) -> Any:
+    try:
+        return parse_json(str(data, "utf-8", "surrogatepass"))
+    except (ValueError, TypeError, RecursionError):
+        raise CorruptDataError("A stored record is not valid JSON") from None

@@ -22,6 +22,7 @@ from sealpoint.backends.database import CheckpointRow, Row, ValueRow, WriteRow
 from sealpoint.codec.settings import Settings
 from sealpoint.codec.tags import PLAIN_JSON, SEALED
 from sealpoint.errors import CorruptDataError, SealpointError, TamperError
+from sealpoint.jsontext import load_plain
 from sealpoint.keys.keyring import Key
 from sealpoint.policy.names import spell
 from sealpoint.seal import calls, shown, trails
@@ -136,7 +137,7 @@ class _PlainThread:
         )
         body, apart = opened.body, []
         if self._database.backend.values_apart:
-            checkpoint = shown.load_plain(body.data)
+            checkpoint = load_plain(body.data)
             versions, inline = versions_and_values(checkpoint)
             if not {"v", "id"} <= checkpoint.keys():
                 raise not_a_checkpoint()

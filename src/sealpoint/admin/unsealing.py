@@ -16,6 +16,7 @@ from sealpoint.backends.database import CheckpointRow, Row, ValueRow, WriteRow, 
 from sealpoint.backends.splicing import entries_of, map_of
 from sealpoint.codec.tags import PLAIN_JSON
 from sealpoint.errors import SealpointError
+from sealpoint.jsontext import load_plain
 from sealpoint.seal import calls, segments, shown
 from sealpoint.seal.calls import Write
 from sealpoint.seal.record import misshapen
@@ -142,7 +143,7 @@ class ThreadUnsealer:
         if tag == PLAIN_JSON and opened.stored.values:
             # The saver keeps `true` beside the row of a delta snapshot, for its `prune` to see.
             marked = opened.stored.values.keys() & opened.record.header.apart
-            checkpoint = shown.load_plain(data)
+            checkpoint = load_plain(data)
             checkpoint["channel_values"] |= dict.fromkeys(marked, True)
             data = shown.dump_plain(checkpoint)
         metadata = self._database.metadata_cell(opened.metadata)

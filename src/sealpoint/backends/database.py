@@ -12,6 +12,7 @@ from sealpoint.backends.items import ItemRows
 from sealpoint.backends.opaque import plain
 from sealpoint.codec.tags import PLAIN_JSON, SEALED
 from sealpoint.errors import ConfigError, CorruptDataError, SealpointError
+from sealpoint.jsontext import load_plain
 from sealpoint.seal import shown
 from sealpoint.seal.stored import Address, Encoded, StoredCheckpoint
 
@@ -170,7 +171,7 @@ class Database(ABC):
             return self.put(self.sealed_row(replace(stored, values=marks)))
         tag, data = stored.body
         if marks:  # The saver keeps `true` beside the row of a snapshot, for its `prune` to see.
-            checkpoint = shown.load_plain(data)
+            checkpoint = load_plain(data)
             checkpoint["channel_values"] |= marks
             data = shown.dump_plain(checkpoint)
         metadata = self.metadata_cell(stored.metadata)
@@ -212,7 +213,7 @@ class Database(ABC):
         """
         stored = StoredCheckpoint(row.at, row.parent or None, Encoded(*row[4:6]), row.metadata)
         if self.backend.values_apart and f'"{shown.RECORD_KEY}"'.encode() in row.data:
-            document = shown.load_plain(row.data)
+            document = load_plain(row.data)
             if type(document) is dict and shown.RECORD_KEY in document:
                 stored.outline, record = shown.split_outline(document)
                 stored.body = Encoded(SEALED, record)

@@ -13,6 +13,7 @@ from sealpoint.codec.kinds.scalars import byte_array_record
 from sealpoint.codec.serializer import JsonPlusSerializer
 from sealpoint.codec.tags import PLAIN_JSON
 from sealpoint.errors import CorruptDataError, EncodeError
+from sealpoint.jsontext import load_plain
 from sealpoint.limits import DEFAULT_LIMITS
 from sealpoint.seal import shown
 from sealpoint.seal.stored import Encoded
@@ -30,14 +31,14 @@ def entries(value: Encoded) -> dict[str, Encoded]:
     """Each key of a map, with its value in the same format."""
     if value.tag == "msgpack" and (found := entries_of(value.data)) is not None:
         return {key: Encoded("msgpack", data) for key, data in found.items()}
-    if value.tag in _JSON_TAGS and type(document := shown.load_plain(value.data)) is dict:
+    if value.tag in _JSON_TAGS and type(document := load_plain(value.data)) is dict:
         return {key: Encoded(value.tag, shown.dump_plain(v)) for key, v in document.items()}
     raise CorruptDataError("A checkpoint is not a map in msgpack or JSON")
 
 
 def plain_data(value: Encoded) -> Any:
     """A value that holds no object."""
-    found = shown.load_plain(value.data) if value.tag in _JSON_TAGS else plain(value)
+    found = load_plain(value.data) if value.tag in _JSON_TAGS else plain(value)
     if type(found) is Encoded:
         raise CorruptDataError("A checkpoint has an object where LangGraph keeps plain data")
     return found
@@ -91,7 +92,7 @@ def as_json(value: Encoded) -> Encoded | None:
         data = shown.dump_plain(found)
     except (TypeError, ValueError):
         return None
-    is_exact = not objects and repr(shown.load_plain(data)) == repr(found)
+    is_exact = not objects and repr(load_plain(data)) == repr(found)
     return Encoded(PLAIN_JSON, data) if is_exact else None
 
 
@@ -109,7 +110,7 @@ def whole_checkpoint(fields: Mapping[str, Any], values: Mapping[str, Encoded]) -
     if len(packed) == len(values):
         parts = {name: _NIL if v is None else _encode(v)[1] for name, v in fields.items()}
         return Encoded("msgpack", map_of({**parts, "channel_values": map_of(packed)}))
-    held = {name: shown.load_plain(_json_text(value)) for name, value in values.items()}
+    held = {name: load_plain(_json_text(value)) for name, value in values.items()}
     return Encoded("json", shown.dump_plain({**fields, "channel_values": held}))
 
 

@@ -44,13 +44,6 @@ def unpack_json(data: bytes, limits: Limits, build: Build) -> Any:
         raise limits.exceeded("max_depth", "The nesting of a stored JSON record") from None
 
 
-def load_plain(data: bytes) -> Any:
-    try:
-        return parse_json(str(data, "utf-8", "surrogatepass"))
-    except (ValueError, TypeError, RecursionError):
-        raise CorruptDataError("A stored record is not valid JSON") from None
-
-
 def _is_envelope(value: dict[str, Any]) -> bool:
     return (
         type(value.get("lc")) is int

@@ -6,9 +6,10 @@ from itertools import takewhile
 from typing import Any
 
 from sealpoint.codec import tags, wire
-from sealpoint.codec.envelopes import load_plain, unpack_json
+from sealpoint.codec.envelopes import unpack_json
 from sealpoint.codec.objects.stamps import is_stamped, names_in_stamp
 from sealpoint.errors import Attribute, CorruptDataError
+from sealpoint.jsontext import load_plain
 from sealpoint.limits import Limits
 from sealpoint.policy.names import TypeName
 

@@ -41,10 +41,6 @@ def row_name(name: bytes) -> str:
     return _ROW_PREFIX + name.hex()
 
 
-def is_row_name(channel: str) -> bool:
-    return channel.startswith(_ROW_PREFIX)
-
-
 def hosts(header: CheckpointHeader, channels: Container[str] | None = None) -> set[str]:
     """The checkpoints that hold this one's segments, itself perhaps among them."""
     return {

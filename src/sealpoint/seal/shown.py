@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic_core import from_json, to_json
 
-from sealpoint.errors import CorruptDataError, TamperError
+from sealpoint.errors import TamperError
 from sealpoint.jsontext import parse_json
 from sealpoint.text import is_utf8
 
@@ -94,13 +94,6 @@ def split_outline(stored: Mapping[str, Any]) -> tuple[dict[str, Any], bytes]:
 
 def dump_plain(value: object) -> bytes:
     return _compact_json(value).encode()
-
-
-def load_plain(data: bytes) -> Any:
-    try:
-        return parse_json(str(data, "utf-8", "surrogatepass"))
-    except (ValueError, TypeError, RecursionError):
-        raise CorruptDataError("A stored record is not valid JSON") from None
 
 
 def load_shown(data: bytes) -> Any:

@@ -8,6 +8,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from sealpoint.errors import RollbackError, TamperError, UnknownKeyError
+from sealpoint.jsontext import load_plain
 from sealpoint.keys.keyring import Key
 from sealpoint.seal import places, shown
 from sealpoint.seal.calls import Write, arrived_whole
@@ -80,7 +81,7 @@ def opened(sealer: Sealer, namespace: tuple[str, ...], key: str, value: Any) -> 
 def _parsed(value: Any) -> tuple[Sighting, bytes]:
     match value:
         case {"sighting": str(text), shown.RECORD_KEY: _} if text.isascii():
-            match shown.load_plain(data := text.encode()):
+            match load_plain(data := text.encode()):
                 case [str(thread_id), str(namespace), str(checkpoint_id), dict(named), *more] if (
                     len(more) < 2 and all(type(n) is int for n in (*named.values(), *more))
                 ):

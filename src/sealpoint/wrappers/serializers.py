@@ -11,8 +11,8 @@ from sealpoint.codec.serializer import JsonPlusSerializer
 from sealpoint.codec.settings import Settings
 from sealpoint.codec.tags import PLAIN_JSON, SEALED
 from sealpoint.errors import TamperError
+from sealpoint.jsontext import load_plain
 from sealpoint.seal.record import Record
-from sealpoint.seal.shown import load_plain
 from sealpoint.seal.stored import Encoded
 from sealpoint.wrappers.policy import decrypted
 

@@ -28,6 +28,7 @@ from sealpoint.backends.opaque import plain, with_leaves
 from sealpoint.backends.splicing import entries_of
 from sealpoint.codec.tags import PLAIN_JSON, SEALED
 from sealpoint.errors import ConfigError, CorruptDataError, SealpointError, TamperError
+from sealpoint.jsontext import load_plain
 from sealpoint.seal import shown
 from sealpoint.seal.stored import Address, Encoded, StoredCheckpoint, record_in
 from sealpoint.steps import Call
@@ -244,7 +245,7 @@ def _is_kept(row: Row) -> bool:
 
 def _entries(cell: Encoded) -> dict[str, Any]:
     if cell.tag == PLAIN_JSON:
-        cell = as_cell(shown.load_plain(cell.data))
+        cell = as_cell(load_plain(cell.data))
     if (entries := entries_of(cell.data) if cell.tag == "msgpack" else None) is None:
         raise CorruptDataError("The row is not a checkpoint")
     return {name: Encoded("msgpack", data) for name, data in entries.items()}
