@@ -9,17 +9,17 @@ from pathlib import Path
 from langgraph.checkpoint.sqlite import SqliteSaver
 
 from sealpoint import Keyring, Limits, SealpointError
-from sealpoint.admin.marks import Marker
-from sealpoint.admin.reading import RowReader
+from sealpoint.admin.commands.scan import Scanner
+from sealpoint.admin.commands.show.command import History
+from sealpoint.admin.commands.show.marks import Marker
 from sealpoint.admin.reports import Report
-from sealpoint.admin.scan import Scanner
-from sealpoint.admin.show import History
-from sealpoint.admin.threads import judge_thread
+from sealpoint.admin.thread.reading import RowReader
+from sealpoint.admin.thread.verification import verify_thread
 from sealpoint.backends.database import CheckpointRow, WriteRow
 from sealpoint.backends.sqlite.database import SqliteDatabase
 from sealpoint.cli.tree import ThreadView
 from sealpoint.codec.settings import Settings
-from sealpoint.seal.stored import Encoded
+from sealpoint.seal.rows import Encoded
 
 SETTINGS = Settings(limits=Limits(max_decompressed_bytes=2**20))
 
@@ -42,7 +42,7 @@ def scan_rows(data):
         )
         for row in rows:
             scanner.see(row)
-        judge_thread(reader, "t", Report(), accept_unsealed=True, rows=rows)
+        verify_thread(reader, "t", Report(), accept_unsealed=True, rows=rows)
     for tag in "msgpack", "json":
         try:
             history = History(state=reader.inert(Encoded(tag, data)))

@@ -7,13 +7,14 @@ import ormsgpack
 import zstandard
 
 from sealpoint import Keyring, Limits, SealpointError
-from sealpoint.seal import calls, compaction, links, places, record, segments
+from sealpoint.seal import compaction, links, locations, record, segments
+from sealpoint.seal import writes as calls
 from sealpoint.seal.headers import CacheHeader, CheckpointHeader, Header, WriteHeader
-from sealpoint.seal.stored import Encoded
+from sealpoint.seal.rows import Encoded
 
 KEYS = Keyring.generate()
 SEALER = record.Sealer(KEYS, Limits(max_bytes=2**20, max_decompressed_bytes=2**20))
-PLACE = places.of_value("thread", "", "channel", 1)
+PLACE = locations.of_value("thread", "", "channel", 1)
 ITEMS = [f"item {n} " * 8 for n in range(12)]
 # With a fixed salt, the corpus of one run serves the next.
 SEGMENTS = [bytes(16) + ormsgpack.packb(part)[1:] for part in (ITEMS[:9], ITEMS[9:])]
@@ -61,7 +62,7 @@ def judge_header(data):
         calls.settle([calls.Write("task", "channel", header, None)], [("task", 0)])
     with suppress(SealpointError):
         header = SEALER.open(PLACE, sealed, CheckpointHeader).header
-        assert all(name for name, _ in links.needed_rows(header) if name not in header.apart)
+        assert all(name for name, _ in links.needed_rows(header) if name not in header.in_rows)
         for layout in header.compact.values():
             value, sizes = segments.assemble(layout, lambda n, _: HELD.get(n), SEALER.limits)
             assert len(value) <= SEALER.limits.max_bytes + len(layout.head)

@@ -17,6 +17,8 @@ from sealpoint.errors import (
     SealpointError,
     SealpointWarning,
     TamperError,
+    TenantError,
+    UnavailableError,
     UnknownKeyError,
     UnlistedTypeWarning,
     UnsealedError,
@@ -25,11 +27,11 @@ from sealpoint.limits import Limits
 from sealpoint.policy.names import read_allowlist
 
 if TYPE_CHECKING:
-    from sealpoint.admin.prune import PruneReport, prune
-    from sealpoint.admin.repair import RepairReport, repair
+    from sealpoint.admin.commands.prune.command import PruneReport, prune
+    from sealpoint.admin.commands.repair.command import RepairReport, repair
+    from sealpoint.admin.commands.scan import scan
+    from sealpoint.admin.commands.verify import verify
     from sealpoint.admin.reports import ScanReport, VerifyReport
-    from sealpoint.admin.scan import scan
-    from sealpoint.admin.verify import verify
     from sealpoint.codec.kinds.custom import Codec
     from sealpoint.codec.serializer import JsonPlusSerializer
     from sealpoint.keys.keyfile import KeyFile
@@ -66,7 +68,9 @@ __all__ = [
     "SealpointError",
     "SealpointWarning",
     "TamperError",
+    "TenantError",
     "TenantKeys",
+    "UnavailableError",
     "UnknownKeyError",
     "UnlistedTypeWarning",
     "UnsealedError",
@@ -88,8 +92,8 @@ _LAZY = {
     "KeyFile": "keys.keyfile",
     "KeyProvider": "keys.provider",
     "Keyring": "keys.keyring",
-    "PruneReport": "admin.prune",
-    "RepairReport": "admin.repair",
+    "PruneReport": "admin.commands.prune.command",
+    "RepairReport": "admin.commands.repair.command",
     "ScanReport": "admin.reports",
     "SealedSaver": "wrappers.sealed.saver",
     "SealedStore": "wrappers.store",
@@ -98,10 +102,10 @@ _LAZY = {
     "allowlist": "protection.graphs",
     "protect": "protection.graphs",
     "protect_saver": "protection.server.saver",
-    "prune": "admin.prune",
-    "repair": "admin.repair",
-    "scan": "admin.scan",
-    "verify": "admin.verify",
+    "prune": "admin.commands.prune.command",
+    "repair": "admin.commands.repair.command",
+    "scan": "admin.commands.scan",
+    "verify": "admin.commands.verify",
 }
 
 if not TYPE_CHECKING:

@@ -83,6 +83,14 @@ class ConfigError(SealpointError):
     """The arguments, graph, saver, store or keyring cannot be used as given."""
 
 
+class UnavailableError(ConfigError):
+    """The witness, the key store or the KMS cannot be reached. Trying later may help."""
+
+
+class TenantError(ConfigError):
+    """The thread is another tenant's, or the config names no tenant where one is needed."""
+
+
 class EncodeError(SealpointError, TypeError):
     """A value cannot be stored. LangGraph's own serializer raises `TypeError` for that."""
 

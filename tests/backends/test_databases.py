@@ -3,7 +3,7 @@
 import pytest
 
 from sealpoint import ConfigError, protect
-from sealpoint.admin.reading import RowReader
+from sealpoint.admin.thread.reading import RowReader
 from sealpoint.backends.database import Busy, CheckpointRow, ValueRow, key_of
 from sealpoint.backends.known import backend_of
 from sealpoint.backends.locations import open_database

@@ -9,9 +9,9 @@ import pytest
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer as Stock
 
 from sealpoint import SealpointError, protect, scan, verify
-from sealpoint.admin.reading import RowReader
 from sealpoint.admin.reports import Report
-from sealpoint.admin.threads import judge_thread
+from sealpoint.admin.thread.reading import RowReader
+from sealpoint.admin.thread.verification import verify_thread
 from sealpoint.backends.locations import open_database
 
 from tests.support.chat import chat, converse, say
@@ -121,7 +121,7 @@ def test_verify_passes_an_edited_thread_exactly_if_every_load_does(store, keys, 
         store.restore(tables)
         graph = protect(stock, keys=keys)
         with open_database(store.location) as database, database.transaction():
-            judged = judge_thread(RowReader(database, keys), "t", Report())
+            judged = verify_thread(RowReader(database, keys), "t", Report())
         loads = {at: succeeded(lambda: graph.get_state(at.config)) for at in judged.checkpoints}  # noqa: B023
         # A load that finds the writes it counts on need not open the rest of their checkpoints.
         assert all(loads[at] for at in loads if judged.loads(at)), round_number

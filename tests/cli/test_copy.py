@@ -13,8 +13,8 @@ from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command, Send
 
 from sealpoint import BlockedTypeError, TamperError, TenantKeys, protect, prune, verify
-from sealpoint.admin.copy import Copier
-from sealpoint.admin.copy_reading import SourceThread
+from sealpoint.admin.commands.copy.command import Copier
+from sealpoint.admin.commands.copy.reading import SourceThread
 
 import refund_app
 from tests.support import servers, stores, upkeep

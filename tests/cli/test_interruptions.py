@@ -7,7 +7,7 @@ import pytest
 
 from sealpoint import protect, verify
 from sealpoint.admin import changes
-from sealpoint.admin.rewrite import Rewriter
+from sealpoint.admin.commands.rewrite.command import Rewriter
 
 from tests.support.chat import chat, converse, eventful, history
 from tests.support.cli import EVERY, plant, start, succeeds

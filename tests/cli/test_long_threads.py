@@ -10,9 +10,9 @@ from langgraph.store.memory import InMemoryStore
 from langgraph.types import Send
 
 from sealpoint import ConfigError, Keyring, protect, scan, verify
-from sealpoint.admin import rereading
-from sealpoint.admin import witness as witnessing
-from sealpoint.admin.reading import RowReader
+from sealpoint.admin.thread import rereading
+from sealpoint.admin.thread import witness as witnessing
+from sealpoint.admin.thread.reading import RowReader
 from sealpoint.backends.locations import open_database
 from sealpoint.codec.survey import Surveyor
 

@@ -12,7 +12,7 @@ from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command, Send
 
 from sealpoint import ConfigError, Keyring, TenantKeys, UnknownKeyError, protect, prune, verify
-from sealpoint.admin import prune as prune_module
+from sealpoint.admin.commands.prune import command as prune_module
 
 import refund_app
 from tests.support import apps, upkeep

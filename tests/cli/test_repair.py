@@ -22,8 +22,8 @@ from sealpoint import (
     repair,
     verify,
 )
-from sealpoint.admin.copy import Copier
-from sealpoint.seal import sightings
+from sealpoint.admin.commands.copy.command import Copier
+from sealpoint.seal import witness as sightings
 
 from tests.support import upkeep
 from tests.support.chat import answer, chat, converse, history, say

@@ -32,8 +32,8 @@ from sealpoint import (
     scan,
     verify,
 )
-from sealpoint.admin.copy import Copier
-from sealpoint.admin.show import read_history
+from sealpoint.admin.commands.copy.command import Copier
+from sealpoint.admin.commands.show.command import read_history
 
 from tests.savers import test_scenarios as scenarios
 from tests.seal.test_sealed_saver import conformance

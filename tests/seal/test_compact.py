@@ -25,7 +25,8 @@ from sealpoint import (
 )
 from sealpoint.limits import DEFAULT_LIMITS
 from sealpoint.seal import compaction, segments
-from sealpoint.wrappers.sealed import recall, writing
+from sealpoint.wrappers.sealed import cache as recall
+from sealpoint.wrappers.sealed import writing
 
 from tests.support.chats import Journal, Trimming, idle, message, stored_bytes, talk, trimming
 from tests.support.stores import thread

@@ -12,11 +12,11 @@ from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command
 
 from sealpoint import Keyring, RollbackError, SealpointError, TamperError, protect, verify
-from sealpoint.seal import places, segments, trails
-from sealpoint.seal.calls import Write
+from sealpoint.seal import deltas, locations, segments
 from sealpoint.seal.headers import CacheHeader, CheckpointHeader, Header, WriteHeader
 from sealpoint.seal.record import Sealer
-from sealpoint.seal.stored import Encoded
+from sealpoint.seal.rows import Encoded
+from sealpoint.seal.writes import Write
 
 from tests.seal import specification
 from tests.support import fixtures
@@ -34,10 +34,10 @@ KEYS = Keyring.parse(json.dumps(VECTORS["keyring"]))
 SEALER = Sealer(KEYS)
 HEADERS = {"checkpoint": CheckpointHeader, "write": WriteHeader, "cache": CacheHeader}
 PLACES = {
-    "checkpoint": places.of_checkpoint,
-    "value": places.of_value,
-    "write": places.of_write,
-    "cache": places.of_cache_entry,
+    "checkpoint": locations.of_checkpoint,
+    "value": locations.of_value,
+    "write": locations.of_write,
+    "cache": locations.of_cache_entry,
 }
 
 
@@ -133,7 +133,7 @@ COMPACT = fixtures.load(DATA / "format-2" / "vectors.json")
 
 
 def value_in(vector):
-    place = places.of_checkpoint(*COMPACT["place"])
+    place = locations.of_checkpoint(*COMPACT["place"])
     header = SEALER.open(place, vector["record"], CheckpointHeader).header
     held = dict(vector["hosted"]) | header.segments
     return segments.assemble(header.compact["log"], lambda n, _: held.get(n), SEALER.limits)[0]
@@ -157,22 +157,22 @@ def test_invalid_compact_vectors(vector):
 
 
 def test_the_trail_vector():
-    line, trail = COMPACT["trail"]["line"], trails.begun_at("c1", is_seeded=False)
+    line, trail = COMPACT["trail"]["line"], deltas.begun_at("c1", is_seeded=False)
     for checkpoint_id, slots in line:
-        headers = [(row, WriteHeader(slot=slot, call=[], path="")) for row, slot in slots]
-        trail = trails.extended(
+        headers = [(row, WriteHeader(slot=slot, slots=[], path="")) for row, slot in slots]
+        trail = deltas.extended(
             trail, checkpoint_id, [Write(r, "log", h, None) for r, h in headers]
         )
     assert trail.digest == specification.trail_digest(line) == COMPACT["trail"]["digest"]
 
 
 def test_nonces_are_not_reused():
-    arguments = KEYS.writing, places.of_value("t", "", "c", 1), Header(), Encoded("null", b"")
+    arguments = KEYS.writing, locations.of_value("t", "", "c", 1), Header(), Encoded("null", b"")
     assert len({SEALER.seal(*arguments).data[10:22] for _ in range(100)}) == 100
 
 
 def test_a_header_keeps_the_keys_of_a_later_release():
-    place, header = places.of_value("t", "", "c", 1), Header.model_validate({"later": [1]})
+    place, header = locations.of_value("t", "", "c", 1), Header.model_validate({"later": [1]})
     record = SEALER.seal(KEYS.writing, place, header, Encoded("null", b""))
     assert SEALER.open(place, record.data, Header).header.stored("null") == {
         "tag": "null",

@@ -15,7 +15,7 @@ from langgraph.store.sqlite import SqliteStore
 from langgraph.types import Command, Send, interrupt
 
 from sealpoint import ConfigError, RollbackError, SealedSaver, TamperError, protect
-from sealpoint.wrappers.sealed import recall
+from sealpoint.wrappers.sealed import cache as recall
 
 from tests.support import servers
 from tests.support.chats import idle, talk, trimming

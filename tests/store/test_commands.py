@@ -16,7 +16,7 @@ from psycopg.conninfo import make_conninfo
 
 import sealpoint
 from sealpoint import KeyFile, Keyring, SealedStore, TenantKeys, protect
-from sealpoint.admin import items as admin_items
+from sealpoint.admin.items import operations as admin_items
 
 import refund_app
 from tests.store.shelves import SQL, Sqlite, Words, names, on

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from sealpoint.admin.reading import RowReader
 from sealpoint.admin.reports import Progress
-from sealpoint.admin.tenants import tenant_of_thread
+from sealpoint.admin.thread.reading import RowReader
+from sealpoint.admin.thread.tenants import tenant_of_thread
 from sealpoint.backends.database import Database, Row
 from sealpoint.errors import ConfigError
 from sealpoint.keys.provider import tenant_finder

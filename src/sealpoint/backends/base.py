@@ -11,8 +11,8 @@ from sealpoint.backends.opaque import OpaqueSerde, plain, with_leaves
 from sealpoint.codec.kinds.scalars import byte_array_record
 from sealpoint.codec.tags import SEALED
 from sealpoint.errors import ConfigError
-from sealpoint.seal import shown
-from sealpoint.seal.stored import Address, Encoded, StoredCheckpoint, record_in
+from sealpoint.seal import cleartext
+from sealpoint.seal.rows import Address, Encoded, UnverifiedCheckpoint, ValueLayout, record_in
 from sealpoint.steps import Effect
 
 # What a saver's own parsing raises on a row that it did not write.
@@ -46,16 +46,13 @@ class Backend:
     savers: tuple[str, ...] = ()
     """Its saver classes, by name, because most of their packages are optional."""
 
-    values_apart = False
-    """Channel values have rows of their own, which checkpoints share."""
-    needs_every_value = False
-    """It may yet store a checkpoint whole, so it is handed the unchanged values too."""
+    layout = ValueLayout.INLINE
     json_metadata = False
     json_checkpoint = False
     dropped_metadata: tuple[str, ...] = ()
-    atomic_calls = False
+    atomic_writes = False
     """It stores all of a `put_writes` call or none, so two calls never interleave."""
-    calls_in_order = True
+    writes_in_order = True
     largest_record: int | None = None
     lists_by_id = True
     """`list` gives the highest checkpoint ids first, across threads too, and heeds `before`."""
@@ -66,11 +63,6 @@ class Backend:
     """Asked for a checkpoint by its id, it answers with the caller's own config."""
     matches_exactly = True
     """It answers only with rows whose identifiers are those asked for."""
-
-    @property
-    def segments_apart(self) -> bool:
-        """Segments have rows of their own. Otherwise each lives in the checkpoint that wrote it."""
-        return self.values_apart and not self.needs_every_value
 
     def check_protectable(self, saver: Any) -> None:
         """Raise `ConfigError` if this saver can build what no serializer sees."""
@@ -89,17 +81,21 @@ class Backend:
         """What stands in for the saver's `own` serializer under a seal. It builds nothing."""
         return OpaqueSerde(decrypt)
 
-    def outline_of(self, checkpoint: Any, row_versions: Mapping[str, Any]) -> dict[str, Any]:
+    def cleartext_checkpoint_of(
+        self, checkpoint: Any, row_versions: Mapping[str, Any]
+    ) -> dict[str, Any]:
         """What stays readable of a checkpoint whose values have rows of their own."""
-        return shown.outline_of(checkpoint, row_versions)
+        return cleartext.cleartext_checkpoint_of(checkpoint, row_versions)
 
-    def sealed_for_saver(self, sealed: StoredCheckpoint, fresh: Collection[str]) -> tuple[Any, Any]:
+    def sealed_for_saver(
+        self, sealed: UnverifiedCheckpoint, fresh: Collection[str]
+    ) -> tuple[Any, Any]:
         """The checkpoint and the new versions to `put`. `fresh` names the rows not yet stored."""
-        if sealed.outline is None:
+        if sealed.cleartext is None:
             empty: dict[str, Any] = {"channel_values": {}, "channel_versions": {}}
-            return {"id": sealed.at.checkpoint_id, **empty, shown.RECORD_KEY: sealed.body}, {}
-        versions = sealed.outline["channel_versions"]
-        checkpoint = shown.with_record(sealed.outline, sealed.body.data, sealed.values)
+            return {"id": sealed.at.checkpoint_id, **empty, cleartext.RECORD_KEY: sealed.body}, {}
+        versions = sealed.cleartext["channel_versions"]
+        checkpoint = cleartext.with_record(sealed.cleartext, sealed.body.data, sealed.values)
         return checkpoint, {name: versions[name] for name in fresh}
 
     def row_version(self, version: Any) -> Any:
@@ -113,30 +109,34 @@ class Backend:
     def write_for_saver(self, cell: Encoded) -> Any:
         return cell
 
-    def stored(self, row: CheckpointTuple, at: Address) -> StoredCheckpoint:
+    def stored(self, row: CheckpointTuple, at: Address) -> UnverifiedCheckpoint:
         """What a saver has returned through `sealed_serde`, as the checkpoint at an address."""
         link = row.parent_config
         parent = link["configurable"]["checkpoint_id"] if link else None
         body: Any = row.checkpoint
-        stored = StoredCheckpoint(at, parent, body, row.metadata, writes=row.pending_writes or [])
-        if self.values_apart:
+        stored = UnverifiedCheckpoint(
+            at, parent, body, row.metadata, writes=row.pending_writes or []
+        )
+        if self.layout.has_value_rows:
             stored.values = dict(body["channel_values"])
-            if shown.RECORD_KEY in body:
-                stored.outline, record = shown.split_outline(body)
+            if cleartext.RECORD_KEY in body:
+                stored.cleartext, record = cleartext.split_cleartext_checkpoint(body)
                 stored.body = Encoded(SEALED, record)
-        elif type(body) is dict and record_in(body.get(shown.RECORD_KEY)):
-            stored.body = body[shown.RECORD_KEY]  # A wrapper has kept what it was handed.
+        elif type(body) is dict and record_in(body.get(cleartext.RECORD_KEY)):
+            stored.body = body[cleartext.RECORD_KEY]  # A wrapper has kept what it was handed.
         if record_in(stored.body) is not None:
             stored.metadata = with_leaves(stored.metadata, plain)
         return stored
 
     def plain_for_saver(self, checkpoint: Any, new_versions: Any) -> tuple[Any, Any]:
         """An unsealed checkpoint and its new versions, such that every value stays exact."""
-        return checkpoint if self.values_apart else with_byte_arrays_kept(checkpoint), new_versions
+        return checkpoint if self.layout.has_value_rows else with_byte_arrays_kept(
+            checkpoint
+        ), new_versions
 
     def looks_sealed(self, checkpoint: Any) -> bool:
         """Whether a checkpoint that was read without keys is the outside of a sealed one."""
-        return isinstance(checkpoint, dict) and shown.RECORD_KEY in checkpoint
+        return isinstance(checkpoint, dict) and cleartext.RECORD_KEY in checkpoint
 
     def matches(self, metadata: Mapping[str, Any], wanted: Mapping[str, Any]) -> bool:
         """The saver's own idea of a match for `list(filter=...)`."""

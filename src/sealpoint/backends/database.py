@@ -13,8 +13,8 @@ from sealpoint.backends.opaque import plain
 from sealpoint.codec.tags import PLAIN_JSON, SEALED
 from sealpoint.errors import ConfigError, CorruptDataError, SealpointError
 from sealpoint.jsontext import load_plain
-from sealpoint.seal import shown
-from sealpoint.seal.stored import Address, Encoded, StoredCheckpoint
+from sealpoint.seal import cleartext
+from sealpoint.seal.rows import Address, Encoded, UnverifiedCheckpoint
 
 
 class CheckpointRow(NamedTuple):
@@ -74,7 +74,7 @@ class NewCheckpoint(NamedTuple):
     no seal.
     """
 
-    stored: StoredCheckpoint
+    stored: UnverifiedCheckpoint
     fresh: dict[str, Any]
     """The version of each of its values that has yet to get a row."""
     snapshots: list[str]
@@ -173,11 +173,11 @@ class Database(ABC):
         if marks:  # The saver keeps `true` beside the row of a snapshot, for its `prune` to see.
             checkpoint = load_plain(data)
             checkpoint["channel_values"] |= marks
-            data = shown.dump_plain(checkpoint)
+            data = cleartext.dump_plain(checkpoint)
         metadata = self.metadata_cell(stored.metadata)
         return self.put(CheckpointRow(*stored.at, stored.parent, tag, data, metadata))
 
-    def add_call(self, rows: Sequence[WriteRow]) -> None:
+    def add_task_writes(self, rows: Sequence[WriteRow]) -> None:
         """Add one task's writes at one checkpoint."""
         for row in rows:
             self.put(row)
@@ -206,36 +206,36 @@ class Database(ABC):
     def has_node_cache(self) -> bool:
         return False
 
-    def stored(self, row: CheckpointRow) -> StoredCheckpoint:
+    def stored(self, row: CheckpointRow) -> UnverifiedCheckpoint:
         """A row as `seal.checkpoints.Opener` takes it, without the rows of its values and writes.
 
         The body and the metadata of a checkpoint that has no seal are left as they are.
         """
-        stored = StoredCheckpoint(row.at, row.parent or None, Encoded(*row[4:6]), row.metadata)
-        if self.backend.values_apart and f'"{shown.RECORD_KEY}"'.encode() in row.data:
+        stored = UnverifiedCheckpoint(row.at, row.parent or None, Encoded(*row[4:6]), row.metadata)
+        if self.backend.layout.has_value_rows and f'"{cleartext.RECORD_KEY}"'.encode() in row.data:
             document = load_plain(row.data)
-            if type(document) is dict and shown.RECORD_KEY in document:
-                stored.outline, record = shown.split_outline(document)
+            if type(document) is dict and cleartext.RECORD_KEY in document:
+                stored.cleartext, record = cleartext.split_cleartext_checkpoint(document)
                 stored.body = Encoded(SEALED, record)
                 stored.values = document.get("channel_values") or {}
                 if type(stored.values) is not dict:
-                    raise shown.changed_metadata()
+                    raise cleartext.changed_metadata()
         if stored.body.tag == SEALED:
-            stored.metadata = self.shown_metadata(row)
+            stored.metadata = self.cleartext_metadata(row)
         return stored
 
-    def sealed_row(self, stored: StoredCheckpoint) -> CheckpointRow:
+    def sealed_row(self, stored: UnverifiedCheckpoint) -> CheckpointRow:
         """The reverse of `stored`, for a sealed checkpoint."""
         body = stored.body
-        if stored.outline is not None:
-            document = shown.with_record(stored.outline, body.data, stored.values)
-            body = Encoded(PLAIN_JSON, shown.dump_plain(document))
-        metadata = self.metadata_cell(Encoded(PLAIN_JSON, shown.dump_plain(stored.metadata)))
+        if stored.cleartext is not None:
+            document = cleartext.with_record(stored.cleartext, body.data, stored.values)
+            body = Encoded(PLAIN_JSON, cleartext.dump_plain(document))
+        metadata = self.metadata_cell(Encoded(PLAIN_JSON, cleartext.dump_plain(stored.metadata)))
         return CheckpointRow(*stored.at, stored.parent, body.tag, body.data, metadata)
 
-    def shown_metadata(self, row: CheckpointRow) -> Any:
+    def cleartext_metadata(self, row: CheckpointRow) -> Any:
         """What a sealed checkpoint leaves readable."""
-        return shown.load_shown(row.metadata)
+        return cleartext.load_cleartext(row.metadata)
 
     def metadata_of(self, row: CheckpointRow, decrypt: Callable[[Encoded], Encoded]) -> Encoded:
         """All the metadata of a checkpoint that has no seal, as a header would hold it."""
@@ -246,6 +246,6 @@ class Database(ABC):
         if metadata.tag == PLAIN_JSON:
             return metadata.data
         try:
-            return shown.dump_plain(dict(plain(metadata)))
+            return cleartext.dump_plain(dict(plain(metadata)))
         except (TypeError, ValueError):
             raise CorruptDataError("A checkpoint's metadata cannot be stored as JSON") from None

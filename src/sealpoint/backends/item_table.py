@@ -9,8 +9,8 @@ from typing import Any
 
 from sealpoint.backends.items import ItemBackend, ItemRow, Lookup
 from sealpoint.jsontext import parse_json
+from sealpoint.seal.cleartext import survives_json
 from sealpoint.seal.items import INDEX_KEY, MARK_SIZE, token_key
-from sealpoint.seal.shown import survives_json
 
 Statement = tuple[str, Sequence[Any]]
 Execute = Callable[[Sequence[Statement]], list[tuple[Any, ...]]]

@@ -10,6 +10,7 @@ from sealpoint.backends.memory.saver import MEMORY
 from sealpoint.backends.mongodb.saver import MONGODB
 from sealpoint.backends.postgres.saver import POSTGRES
 from sealpoint.backends.sqlite.saver import SQLITE
+from sealpoint.seal.rows import ValueLayout
 
 _BY_SAVER = {name: each for each in (MEMORY, SQLITE, POSTGRES, MONGODB) for name in each.savers}
 
@@ -33,8 +34,8 @@ def backend_around(saver: object, leaves: list[Any]) -> Backend:
 @cache
 def _behind_a_wrapper(backend: Backend) -> Backend:
     """A wrapper may answer a load with what it was handed, so that has to be whole."""
-    if not backend.values_apart:
+    if not backend.layout.has_value_rows:
         return backend
     whole = copy.copy(backend)
-    whole.needs_every_value = True
+    whole.layout = ValueLayout.UNKNOWN
     return whole

@@ -10,8 +10,8 @@ import ormsgpack
 
 from sealpoint.codec.wire import unpack_flat
 from sealpoint.errors import SealpointError
-from sealpoint.seal.shown import RECORD_KEY
-from sealpoint.seal.stored import Encoded
+from sealpoint.seal.cleartext import RECORD_KEY
+from sealpoint.seal.rows import Encoded
 
 
 @dataclass(frozen=True)

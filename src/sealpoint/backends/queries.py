@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from sealpoint.backends.base import Backend, reads_as_its_class_does
-from sealpoint.seal.stored import Address
+from sealpoint.seal.rows import Address
 from sealpoint.steps import Effect
 
 Query = tuple[str, dict[str, object]]

@@ -15,8 +15,8 @@ from sealpoint.codec.tags import PLAIN_JSON
 from sealpoint.errors import CorruptDataError, EncodeError
 from sealpoint.jsontext import load_plain
 from sealpoint.limits import DEFAULT_LIMITS
-from sealpoint.seal import shown
-from sealpoint.seal.stored import Encoded
+from sealpoint.seal import cleartext
+from sealpoint.seal.rows import Encoded
 
 NO_SCALAR = object()
 _NIL = b"\xc0"
@@ -32,7 +32,7 @@ def entries(value: Encoded) -> dict[str, Encoded]:
     if value.tag == "msgpack" and (found := entries_of(value.data)) is not None:
         return {key: Encoded("msgpack", data) for key, data in found.items()}
     if value.tag in _JSON_TAGS and type(document := load_plain(value.data)) is dict:
-        return {key: Encoded(value.tag, shown.dump_plain(v)) for key, v in document.items()}
+        return {key: Encoded(value.tag, cleartext.dump_plain(v)) for key, v in document.items()}
     raise CorruptDataError("A checkpoint is not a map in msgpack or JSON")
 
 
@@ -89,7 +89,7 @@ def as_json(value: Encoded) -> Encoded | None:
         return value
     found, objects = inert.parse(*value, DEFAULT_LIMITS)
     try:
-        data = shown.dump_plain(found)
+        data = cleartext.dump_plain(found)
     except (TypeError, ValueError):
         return None
     is_exact = not objects and repr(load_plain(data)) == repr(found)
@@ -111,7 +111,7 @@ def whole_checkpoint(fields: Mapping[str, Any], values: Mapping[str, Encoded]) -
         parts = {name: _NIL if v is None else _encode(v)[1] for name, v in fields.items()}
         return Encoded("msgpack", map_of({**parts, "channel_values": map_of(packed)}))
     held = {name: load_plain(_json_text(value)) for name, value in values.items()}
-    return Encoded("json", shown.dump_plain({**fields, "channel_values": held}))
+    return Encoded("json", cleartext.dump_plain({**fields, "channel_values": held}))
 
 
 def _json_text(value: Encoded) -> bytes:

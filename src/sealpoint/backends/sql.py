@@ -15,7 +15,7 @@ from sealpoint.backends.database import (
     WriteRow,
     key_of,
 )
-from sealpoint.seal.stored import Address
+from sealpoint.seal.rows import Address
 
 _COLUMNS = {
     "namespace": "checkpoint_ns",

@@ -47,7 +47,7 @@ def scan(
       sealpoint scan checkpoints.sqlite --graph app:graph
       sealpoint scan --allow-file allowlist.txt --format sarif > scan.sarif
     """
-    from sealpoint.admin.scan import scan as scan_store
+    from sealpoint.admin.commands.scan import scan as scan_store
     from sealpoint.cli import formats, reports
 
     location = options.store_location(store)
@@ -133,9 +133,9 @@ def show(
     Example:
       sealpoint show checkpoints.sqlite --thread order-17 --graph app:graph
     """
-    from sealpoint.admin.marks import Marker
-    from sealpoint.admin.scan import settings_for
-    from sealpoint.admin.show import read_history
+    from sealpoint.admin.commands.scan import settings_for
+    from sealpoint.admin.commands.show.command import read_history
+    from sealpoint.admin.commands.show.marks import Marker
     from sealpoint.cli.tree import ThreadView
 
     location = options.store_location(store)
@@ -171,7 +171,7 @@ def verify(
     Example:
       sealpoint verify checkpoints.sqlite --keys keys.json
     """
-    from sealpoint.admin.verify import verify as verify_store
+    from sealpoint.admin.commands.verify import verify as verify_store
     from sealpoint.cli import formats, reports
 
     location = options.any_store(options.store_location(store))

@@ -138,7 +138,7 @@ def retire(
     Example:
       sealpoint keys retire keys.json --store checkpoints.sqlite
     """
-    from sealpoint.admin.retire import records_needing_old_keys
+    from sealpoint.admin.commands.retire import records_needing_old_keys
 
     edit = _edit(file)
     keyring = edit.keyring

@@ -131,7 +131,7 @@ def checkpoint_store(location: str) -> "Location":
 
 def key_provider(given: str | None, store: object = None) -> "KeyProvider":
     """Unless others are given, a `SealedStore` is opened with its own."""
-    from sealpoint.admin.item_stores import own_keys
+    from sealpoint.admin.items.stores import own_keys
 
     if given is None and (own := own_keys(store)) is not None:
         return own

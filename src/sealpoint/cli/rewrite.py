@@ -10,9 +10,9 @@ from sealpoint.cli import options
 from sealpoint.cli.terminal import FINDINGS, finish, progress_bar, tell
 
 if TYPE_CHECKING:
-    from sealpoint.admin.item_stores import NamedStore
+    from sealpoint.admin.commands.rewrite.command import Rewriter
+    from sealpoint.admin.items.stores import NamedStore
     from sealpoint.admin.reports import RewriteReport
-    from sealpoint.admin.rewrite import Rewriter
     from sealpoint.admin.selection import Selection
 
 
@@ -37,7 +37,7 @@ def seal(
       sealpoint scan checkpoints.sqlite --graph app:graph
       sealpoint seal checkpoints.sqlite --keys keys.json
     """
-    from sealpoint.admin.sealing import NotSealed
+    from sealpoint.admin.commands.rewrite.sealing import NotSealed
     from sealpoint.cli import reports
 
     chosen = options.selection(thread, tenant, where)
@@ -109,8 +109,8 @@ def _rewriter(
 ) -> Iterator["Rewriter | NamedStore"]:
     from langgraph.store.base import BaseStore
 
-    from sealpoint.admin.item_stores import NamedStore
-    from sealpoint.admin.rewrite import Rewriter
+    from sealpoint.admin.commands.rewrite.command import Rewriter
+    from sealpoint.admin.items.stores import NamedStore
 
     location = options.any_store(options.store_location(store))
     provider = options.key_provider(keys, location)

@@ -7,8 +7,8 @@ from datetime import datetime
 from itertools import compress
 from typing import Any
 
-from sealpoint.admin.marks import Marker
-from sealpoint.admin.show import Delta, History, Summary, Unreadable
+from sealpoint.admin.commands.show.command import Delta, History, Summary, Unreadable
+from sealpoint.admin.commands.show.marks import Marker
 from sealpoint.cli.reports import finding_lines
 from sealpoint.cli.terminal import plural
 from sealpoint.codec import inert, wire

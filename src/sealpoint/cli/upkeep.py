@@ -49,7 +49,7 @@ def repair(
       sealpoint repair checkpoints.sqlite --thread order-17 --dry-run
       sealpoint repair checkpoints.sqlite --thread order-17 --removed removed.jsonl
     """
-    from sealpoint.admin.repair import repair as repair_store
+    from sealpoint.admin.commands.repair.command import repair as repair_store
     from sealpoint.cli import upkeep_reports
 
     location, provider = (
@@ -102,7 +102,7 @@ def prune(
       sealpoint prune checkpoints.sqlite --keep 10 --dry-run
       sealpoint prune checkpoints.sqlite --older-than 30d
     """
-    from sealpoint.admin.prune import prune as prune_store
+    from sealpoint.admin.commands.prune.command import prune as prune_store
     from sealpoint.cli import upkeep_reports
 
     with progress_bar("Pruning") as progress:
@@ -158,7 +158,7 @@ def copy(
       sealpoint copy checkpoints.sqlite "$DATABASE_URL" --keys keys.json
       sealpoint copy backup/checkpoints.sqlite checkpoints.sqlite --thread order-17 --overwrite
     """
-    from sealpoint.admin.copy import Copier
+    from sealpoint.admin.commands.copy.command import Copier
     from sealpoint.cli import upkeep_reports
 
     with progress_bar("Copying") as progress:

@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
-from sealpoint.admin.copy import CopyReport
-from sealpoint.admin.prune import PruneReport
-from sealpoint.admin.repair import RepairedThread, RepairReport
+from sealpoint.admin.commands.copy.command import CopyReport
+from sealpoint.admin.commands.prune.command import PruneReport
+from sealpoint.admin.commands.repair.command import RepairedThread, RepairReport
 from sealpoint.admin.reports import Report
 from sealpoint.cli import reports
 from sealpoint.cli.terminal import plural

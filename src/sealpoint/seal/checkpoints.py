@@ -6,11 +6,11 @@ from typing import Any
 
 from sealpoint.errors import SealpointError, UnsealedError
 from sealpoint.keys.keyring import Key
-from sealpoint.seal import links, places
-from sealpoint.seal.calls import Write
+from sealpoint.seal import links, locations
 from sealpoint.seal.headers import CheckpointHeader, Header, WriteHeader
 from sealpoint.seal.record import H, Record, Sealer
-from sealpoint.seal.stored import Address, Encoded, StoredCheckpoint, record_in
+from sealpoint.seal.rows import Address, Encoded, UnverifiedCheckpoint, record_in
+from sealpoint.seal.writes import Write
 
 
 @dataclass(slots=True)
@@ -20,7 +20,7 @@ class OpenedCheckpoint:
     A part that was accepted without a seal is its cell, as stored, in place of a `Record`.
     """
 
-    stored: StoredCheckpoint
+    stored: UnverifiedCheckpoint
     record: Record[CheckpointHeader] | None
     values: dict[str, Any]
     writes: list[Write]
@@ -33,7 +33,7 @@ class Opener:
     accept_unsealed: bool = False
 
     def checkpoint(
-        self, stored: StoredCheckpoint, only: Collection[str] | None = None
+        self, stored: UnverifiedCheckpoint, only: Collection[str] | None = None
     ) -> OpenedCheckpoint:
         """With `only`, other channels' values are checked to be there, and not opened."""
         record = self.head(stored)
@@ -46,7 +46,7 @@ class Opener:
         writes = [self.write(stored.at, *write) for write in stored.writes]
         return OpenedCheckpoint(stored, record, values, writes)
 
-    def check_rows(self, header: CheckpointHeader, stored: StoredCheckpoint) -> dict[str, str]:
+    def check_rows(self, header: CheckpointHeader, stored: UnverifiedCheckpoint) -> dict[str, str]:
         """The channel of each value row that a checkpoint needs, all of which have to be there."""
         names = dict(links.needed_rows(header))
         # A saver may mark a delta snapshot with `true`, which its row then replaces.
@@ -56,31 +56,31 @@ class Opener:
                 raise links.planted_value().locate(channel=name)
         return names
 
-    def head(self, stored: StoredCheckpoint) -> Record[CheckpointHeader] | None:
+    def head(self, stored: UnverifiedCheckpoint) -> Record[CheckpointHeader] | None:
         """The checkpoint's own record alone."""
         if record_in(stored.body) is None:
             self._check_accepted()
             return None
-        place = places.of_checkpoint(*stored.at, stored.metadata, stored.outline)
+        place = locations.of_checkpoint(*stored.at, stored.metadata, stored.cleartext)
         return self.sealer.open(place, stored.body.data, CheckpointHeader)
 
-    def _value(self, stored: StoredCheckpoint, name: str, channel: str) -> Any:
+    def _value(self, stored: UnverifiedCheckpoint, name: str, channel: str) -> Any:
         cell, (thread_id, namespace, _) = stored.values[name], stored.at
-        version = (stored.outline or stored.body)["channel_versions"].get(name)
+        version = (stored.cleartext or stored.body)["channel_versions"].get(name)
         try:
-            place = places.of_value(thread_id, namespace, name, version)
+            place = locations.of_value(thread_id, namespace, name, version)
             return self.cell(place, cell, Header) or cell
         except SealpointError as error:
             raise error.locate(channel=channel) from None
 
     def write(self, at: Address, row_id: str, channel: str, cell: Any) -> Write:
         try:
-            record = self.cell(places.of_write(*at, row_id, channel), cell, WriteHeader)
+            record = self.cell(locations.of_write(*at, row_id, channel), cell, WriteHeader)
         except SealpointError as error:
             raise error.locate(at.thread_id, at.checkpoint_id, channel) from None
         return Write(row_id, channel, record.header if record else None, record or cell)
 
-    def cell(self, place: places.Place, cell: Any, kind: type[H]) -> Record[H] | None:
+    def cell(self, place: locations.Location, cell: Any, kind: type[H]) -> Record[H] | None:
         """The record in a cell; None if it has no seal, and that is accepted."""
         if (record := record_in(cell)) is not None:
             return self.sealer.open(place, record, kind)
@@ -104,14 +104,14 @@ class RowSealer:
     def checkpoint(
         self, header: CheckpointHeader, body: Encoded, shown: Any, outline: Any
     ) -> Encoded:
-        return self._seal(places.of_checkpoint(*self.at, shown, outline), header, body)
+        return self._seal(locations.of_checkpoint(*self.at, shown, outline), header, body)
 
     def value(self, name: str, version: object, header: Header, body: Encoded) -> Encoded:
-        place = places.of_value(self.at.thread_id, self.at.namespace, name, version)
+        place = locations.of_value(self.at.thread_id, self.at.namespace, name, version)
         return self._seal(place, header, body)
 
     def write(self, row_id: str, channel: str, header: WriteHeader, body: Encoded) -> Encoded:
-        return self._seal(places.of_write(*self.at, row_id, channel), header, body)
+        return self._seal(locations.of_write(*self.at, row_id, channel), header, body)
 
-    def _seal(self, place: places.Place, header: Header, body: Encoded) -> Encoded:
+    def _seal(self, place: locations.Location, header: Header, body: Encoded) -> Encoded:
         return self.sealer.seal(self.key, place, header, body, compress=self.compress)

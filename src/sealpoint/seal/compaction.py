@@ -12,8 +12,8 @@ from typing import NamedTuple
 import msgpack
 
 from sealpoint.seal.headers import Layout
+from sealpoint.seal.rows import Encoded
 from sealpoint.seal.segments import SALT_SIZE, new_segment
-from sealpoint.seal.stored import Encoded
 
 # Naming a segment, or a piece of one, would cost more than storing these again.
 _SMALLEST_VALUE, _SHORTEST_RUN = 256, 32

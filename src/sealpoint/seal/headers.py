@@ -11,12 +11,13 @@ class Header(BaseModel):
     Keys that a later release has added are ignored, and kept when the record is resealed.
     """
 
-    model_config = ConfigDict(extra="allow", defer_build=True)
+    model_config = ConfigDict(extra="allow", defer_build=True, validate_by_name=True)
 
     trusted: bool = False
     """The application wrote it under `trust_sealed`, while enforcing."""
 
     _ALWAYS_STORED: ClassVar[frozenset[str]] = frozenset()
+    _STORED_NAMES: ClassVar[dict[str, str]] = {}
 
     @property
     def format_version(self) -> int:
@@ -27,17 +28,20 @@ class Header(BaseModel):
         fields, always = {"tag": tag}, self._ALWAYS_STORED
         for name, value in self.__dict__.items():
             if value or name in always:
-                fields[name] = value
+                fields[self._STORED_NAMES.get(name, name)] = value
         return fields | self.__pydantic_extra__ if self.__pydantic_extra__ else fields
 
     @classmethod
     def __pydantic_init_subclass__(cls, **_: Any) -> None:
         cls._ALWAYS_STORED = frozenset(n for n, f in cls.model_fields.items() if f.is_required())
+        cls._STORED_NAMES = {
+            n: str(f.validation_alias) for n, f in cls.model_fields.items() if f.validation_alias
+        }
 
 
 class WriteHeader(Header):
     slot: int
-    call: list[tuple[int, int]]
+    slots: list[tuple[int, int]] = Field(validation_alias="call")
     """All slots of its `put_writes` call, as `[start, stop)` pairs."""
     path: str
     id: bytes | None = None
@@ -57,7 +61,7 @@ class Layout(NamedTuple):
     """A position in `segments`, and a range of that segment's bytes."""
 
 
-class Trail(NamedTuple):
+class DeltaDigest(NamedTuple):
     """Which writes a `DeltaChannel` is rebuilt from."""
 
     since: str
@@ -70,13 +74,15 @@ class Trail(NamedTuple):
 class CheckpointHeader(Header):
     parent: str | None
     metadata: tuple[str, bytes]
-    held: list[str]
+    inline: list[str] = Field(validation_alias="held")
     """The channels whose values are in the body."""
-    apart: list[str]
+    in_rows: list[str] = Field(validation_alias="apart")
     """The channels whose values have rows of their own."""
-    counts_on: list[tuple[str, int]] = Field(default_factory=list)
+    required_writes: list[tuple[str, int]] = Field(
+        default_factory=list, validation_alias="counts_on"
+    )
     """The task ids and slots of the parent's writes that a `DeltaChannel` needs."""
-    trails: dict[str, Trail] = Field(default_factory=dict)
+    delta_digests: dict[str, DeltaDigest] = Field(default_factory=dict, validation_alias="trails")
     compact: dict[str, Layout] = Field(default_factory=dict)
     """The channels whose values are in segments."""
     segments: dict[bytes, bytes] = Field(default_factory=dict)
@@ -90,7 +96,7 @@ class CheckpointHeader(Header):
     @property
     def channels(self) -> set[str]:
         """Those that have a value."""
-        return {*self.held, *self.apart, *self.compact}
+        return {*self.inline, *self.in_rows, *self.compact}
 
 
 class CacheHeader(Header):

@@ -13,11 +13,11 @@ from cryptography.hazmat.primitives.hmac import HMAC
 
 from sealpoint.errors import TamperError
 from sealpoint.keys.keyring import Key
+from sealpoint.seal.cleartext import RECORD_KEY, as_text, from_text
 from sealpoint.seal.headers import Header
-from sealpoint.seal.places import Place
+from sealpoint.seal.locations import Location
 from sealpoint.seal.record import Record, Sealer, key_id_of
-from sealpoint.seal.shown import RECORD_KEY, as_text, from_text
-from sealpoint.seal.stored import Encoded
+from sealpoint.seal.rows import Encoded
 
 INDEX_KEY = "sealpoint_index"
 """Holds the item's mark, and then all its tokens."""
@@ -80,12 +80,12 @@ def claimed_key_id(stored: Mapping[str, Any]) -> str:
     return key_id_of(from_text(stored.get(RECORD_KEY)))
 
 
-def _place(namespace: tuple[str, ...], name: str, shown: Mapping[str, Any]) -> Place:
+def _place(namespace: tuple[str, ...], name: str, shown: Mapping[str, Any]) -> Location:
     try:
         scope, rest = _canonical(namespace), _canonical([name, shown])
     except (TypeError, ValueError, RecursionError):
         raise TamperError("The readable part of a sealed item was changed") from None
-    return Place(_KIND + scope.encode(), _KIND + (scope + rest).encode())
+    return Location(_KIND + scope.encode(), _KIND + (scope + rest).encode())
 
 
 def indexing_of(record: Record[ItemHeader], stored: Mapping[str, Any]) -> Indexing:

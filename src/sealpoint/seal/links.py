@@ -5,8 +5,8 @@ from typing import Any
 
 from sealpoint.errors import TamperError
 from sealpoint.seal import segments
+from sealpoint.seal.cleartext import DELTA_COUNTERS
 from sealpoint.seal.headers import CheckpointHeader
-from sealpoint.seal.shown import DELTA_COUNTERS
 
 
 def cleared_parent(header: CheckpointHeader, shown_parent: str | None) -> str | None:
@@ -24,7 +24,7 @@ def changed_parent() -> TamperError:
 
 def needed_rows(header: CheckpointHeader) -> Iterator[tuple[str, str]]:
     """Each value row that a checkpoint needs: its name in the outline, and its channel."""
-    yield from ((channel, channel) for channel in header.apart)
+    yield from ((channel, channel) for channel in header.in_rows)
     for channel, layout in header.compact.items():
         yield from ((segments.row_name(d), channel) for d, host in layout.segments if host is None)
 

@@ -16,9 +16,9 @@ from sealpoint.keys.keyring import KEY_ID_SIZE, Key
 from sealpoint.keys.provider import KeyProvider
 from sealpoint.limits import DEFAULT_LIMITS, Limits
 from sealpoint.seal.headers import Header
+from sealpoint.seal.locations import Location
 from sealpoint.seal.perkey import PerKey
-from sealpoint.seal.places import Place
-from sealpoint.seal.stored import Encoded
+from sealpoint.seal.rows import Encoded
 
 H = TypeVar("H", bound=Header)
 
@@ -77,7 +77,7 @@ class Sealer:
     limits: Limits = DEFAULT_LIMITS
 
     def seal(
-        self, key: Key, place: Place, header: Header, body: Encoded, *, compress: bool = False
+        self, key: Key, place: Location, header: Header, body: Encoded, *, compress: bool = False
     ) -> Encoded:
         packed = ormsgpack.packb(header.stored(body.tag), tuple, ormsgpack.OPT_NON_STR_KEYS)
         plain = b"".join((len(packed).to_bytes(4), packed, body.data))
@@ -92,7 +92,7 @@ class Sealer:
         sealed = _cipher(key, place.scope).encrypt(nonce, plain, _DOMAIN + prefix + place.address)
         return Encoded(SEALED, b"".join((prefix, nonce, sealed)))
 
-    def open(self, place: Place, record: bytes, kind: type[H]) -> Record[H]:
+    def open(self, place: Location, record: bytes, kind: type[H]) -> Record[H]:
         key = self.keys.key(key_id_of(record))
         try:
             plain = _cipher(key, place.scope).decrypt(

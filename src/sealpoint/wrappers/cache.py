@@ -17,11 +17,11 @@ from sealpoint.codec.serializer import JsonPlusSerializer
 from sealpoint.errors import SealpointError, TamperError, UnknownKeyError
 from sealpoint.keys.keyring import Key
 from sealpoint.keys.provider import KeyProvider, is_gone, tenant_finder
-from sealpoint.seal import places
+from sealpoint.seal import locations
 from sealpoint.seal.checkpoints import Opener
 from sealpoint.seal.headers import CacheHeader
 from sealpoint.seal.record import Record, Sealer, digest
-from sealpoint.seal.stored import Encoded
+from sealpoint.seal.rows import Encoded
 from sealpoint.steps import Call, Steps, WithKeys, arun, run
 from sealpoint.wrappers import evidence
 from sealpoint.wrappers.options import SealOptions
@@ -134,7 +134,7 @@ class ProtectedCache(BaseCache[Any], Wrapper):
             Sealer(self.options.keys, self.settings.limits), self.options.reads_unsealed
         )
         try:
-            record = opener.cell(places.of_cache_entry(*key), cell, CacheHeader)
+            record = opener.cell(locations.of_cache_entry(*key), cell, CacheHeader)
         except UnknownKeyError as error:
             # `rotate` does not reach caches, and a miss only makes the node run again.
             if not error.erased and self._serializers.listed.registry.first_time(error.key_id):
@@ -157,7 +157,7 @@ class ProtectedCache(BaseCache[Any], Wrapper):
                 # Sealed, so that the store cannot keep an entry alive.
                 expires = None if ttl is None else time.time() + ttl
                 header = CacheHeader(expires=expires, trusted=self._serializers.trusts)
-                place, body = places.of_cache_entry(*name), self._serializers.encode(value)
+                place, body = locations.of_cache_entry(*name), self._serializers.encode(value)
                 entries[name] = (
                     sealer.seal(key, place, header, body, compress=options.compress),
                     ttl,

@@ -13,7 +13,7 @@ from sealpoint.backends.base import Backend
 from sealpoint.backends.generic.saver import GENERIC
 from sealpoint.backends.known import backend_around, backend_of
 from sealpoint.errors import ConfigError, CorruptDataError, SealpointError, TamperError
-from sealpoint.seal.stored import Address
+from sealpoint.seal.rows import Address
 from sealpoint.steps import Call, Steps, run
 from sealpoint.wrappers import evidence
 from sealpoint.wrappers.takeover import Takeover, holdings_of

@@ -12,7 +12,7 @@ from sealpoint.codec.serializer import settings_of
 from sealpoint.codec.settings import Settings
 from sealpoint.errors import ConfigError, CorruptDataError
 from sealpoint.policy.derive import Derivation, derive
-from sealpoint.seal.stored import Encoded
+from sealpoint.seal.rows import Encoded
 from sealpoint.wrappers.takeover import Wrapper, holdings_of
 
 # Under this name a graph that waits for a host's saver keeps its `settings` and seal `options`.

@@ -11,8 +11,8 @@ from sealpoint.backends.generic.saver import GENERIC, is_sealed_value
 from sealpoint.codec import tags
 from sealpoint.codec.serializer import JsonPlusSerializer
 from sealpoint.errors import EncodeError, LimitError, SealpointError
-from sealpoint.seal.shown import survives_json
-from sealpoint.seal.stored import Address
+from sealpoint.seal.cleartext import survives_json
+from sealpoint.seal.rows import Address
 from sealpoint.steps import Effect, Emit, Reading, Steps
 from sealpoint.wrappers.inner import Inner, check_shape, errors_in, named_in
 from sealpoint.wrappers.policy import cipher_of, decrypted

@@ -18,8 +18,8 @@ from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 
 from sealpoint.codec.serializer import JsonPlusSerializer
 from sealpoint.errors import ConfigError, SealpointError
-from sealpoint.seal.shown import DELTA_COUNTERS
-from sealpoint.seal.stored import Address
+from sealpoint.seal.cleartext import DELTA_COUNTERS
+from sealpoint.seal.rows import Address
 from sealpoint.steps import Steps, arun, astream, run, stream
 from sealpoint.wrappers import pauses
 from sealpoint.wrappers.inner import Inner, named_in

@@ -13,7 +13,7 @@ from sealpoint.codec.tags import PLAIN_JSON, SEALED
 from sealpoint.errors import TamperError
 from sealpoint.jsontext import load_plain
 from sealpoint.seal.record import Record
-from sealpoint.seal.stored import Encoded
+from sealpoint.seal.rows import Encoded
 from sealpoint.wrappers.policy import decrypted
 
 

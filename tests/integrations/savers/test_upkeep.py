@@ -8,7 +8,7 @@ import pytest
 from langgraph.types import Command
 
 from sealpoint import ConfigError, protect, prune, repair, verify
-from sealpoint.admin.copy import Copier
+from sealpoint.admin.commands.copy.command import Copier
 from sealpoint.backends.generic.database import SaverDatabase
 
 from tests.support.chat import answer, chat, converse, history, say
@@ -66,7 +66,7 @@ def test_there_and_back(store, files, keys, mode):
 def test_a_copy_that_is_cut_short_is_finished_by_the_next(store, files, keys, monkeypatch):
     converse(graph := chat(files[0].saver()), 2)
     saver = store.saver()
-    for stage in "add", "add_call":
+    for stage in "add", "add_writes":
         saver.delete_thread("t")
         real, made = getattr(SaverDatabase, stage), []
 

@@ -12,7 +12,7 @@ import ormsgpack
 from sealpoint.backends.opaque import OpaqueSerde, plain
 from sealpoint.backends.splicing import entries_of, map_of
 from sealpoint.errors import CorruptDataError
-from sealpoint.seal.stored import Encoded
+from sealpoint.seal.rows import Encoded
 
 # The saver's own dict, the checkpoint, and its channel values.
 _OPENED_LEVELS = 3

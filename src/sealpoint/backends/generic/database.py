@@ -29,8 +29,8 @@ from sealpoint.backends.splicing import entries_of
 from sealpoint.codec.tags import PLAIN_JSON, SEALED
 from sealpoint.errors import ConfigError, CorruptDataError, SealpointError, TamperError
 from sealpoint.jsontext import load_plain
-from sealpoint.seal import shown
-from sealpoint.seal.stored import Address, Encoded, StoredCheckpoint, record_in
+from sealpoint.seal import cleartext
+from sealpoint.seal.rows import Address, Encoded, UnverifiedCheckpoint, record_in
 from sealpoint.steps import Call
 
 R = TypeVar("R", bound=Row)
@@ -90,11 +90,11 @@ class SaverDatabase(Database):
         self._rows(thread_id)
         return self._by_key.get((thread_id, namespace, channel, version))
 
-    def stored(self, row: CheckpointRow) -> StoredCheckpoint:
+    def stored(self, row: CheckpointRow) -> UnverifiedCheckpoint:
         if row.tag in _FAULTS:
             raise _FAULTS[row.tag](row.data.decode(errors="replace"))
         if row.tag == "msgpack":
-            return StoredCheckpoint(row.at, row.parent, Encoded(*row[4:6]), row.metadata)
+            return UnverifiedCheckpoint(row.at, row.parent, Encoded(*row[4:6]), row.metadata)
         return super().stored(row)
 
     def metadata_of(self, row: CheckpointRow, decrypt: Callable[[Encoded], Encoded]) -> Encoded:
@@ -115,8 +115,10 @@ class SaverDatabase(Database):
             self._held = thread_id, list(rows)
         return self._held[1]
 
-    def _rows_or_fault(self, at: Address, found: StoredCheckpoint | SealpointError) -> list[Row]:
-        if isinstance(found, StoredCheckpoint):
+    def _rows_or_fault(
+        self, at: Address, found: UnverifiedCheckpoint | SealpointError
+    ) -> list[Row]:
+        if isinstance(found, UnverifiedCheckpoint):
             try:
                 rows = [*self._checkpoint_rows(found), *_write_rows(found)]
                 hash(tuple(rows))
@@ -126,10 +128,10 @@ class SaverDatabase(Database):
         tag = next(tag for tag, kind in _FAULTS.items() if isinstance(found, kind))
         return [CheckpointRow(*at, None, tag, found.problem.encode(errors="replace"), None)]
 
-    def _checkpoint_rows(self, stored: StoredCheckpoint) -> Iterator[Row]:
+    def _checkpoint_rows(self, stored: UnverifiedCheckpoint) -> Iterator[Row]:
         body, values = stored.body, {name: _as_cell(v) for name, v in stored.values.items()}
         if record_in(body) is not None:
-            versions = stored.outline["channel_versions"] if stored.outline else {}
+            versions = stored.cleartext["channel_versions"] if stored.cleartext else {}
             # What the outline does not name stays in the row, where it is found to be planted.
             inline: dict[str, Any] = dict.fromkeys(values.keys() - versions.keys())
             row = self.sealed_row(replace(stored, values=inline))
@@ -143,7 +145,7 @@ class SaverDatabase(Database):
         yield row
 
     def add_checkpoint(
-        self, stored: StoredCheckpoint, fresh: Collection[str] | None = None
+        self, stored: UnverifiedCheckpoint, fresh: Collection[str] | None = None
     ) -> None:
         """Store a new checkpoint, after its parent.
 
@@ -163,18 +165,18 @@ class SaverDatabase(Database):
         self._loader.write(lambda saver: Call(saver, "put", where, checkpoint, metadata, versions))
 
     def _plain_for_saver(
-        self, stored: StoredCheckpoint, fresh: Collection[str] | None
+        self, stored: UnverifiedCheckpoint, fresh: Collection[str] | None
     ) -> tuple[Any, Any]:
         parts = _entries(as_cell(stored.body))
         values = _entries(parts.pop("channel_values", as_cell({}))) | stored.values
         checkpoint = {name: plain(cell) for name, cell in parts.items()}
         # A saver's own JSON can change a scalar, so only those that survive it are decoded.
         checkpoint["channel_values"] = {
-            name: value if shown.can_be_shown(value := plain(cell)) else cell
+            name: value if cleartext.can_be_cleartext(value := plain(cell)) else cell
             for name, cell in values.items()
         }
-        if not self.backend.values_apart:
-            whole = replace(stored, body=as_cell(checkpoint), outline=None)
+        if not self.backend.layout.has_value_rows:
+            whole = replace(stored, body=as_cell(checkpoint), cleartext=None)
             return self.backend.sealed_for_saver(whole, ())
         versions = checkpoint["channel_versions"]
         return checkpoint, {n: v for n, v in versions.items() if fresh is None or n in fresh}
@@ -203,7 +205,7 @@ class SaverDatabase(Database):
             return self.add_checkpoint(stored, new.fresh)
         return self.add_checkpoint(replace(stored, metadata=recoding.plain_data(stored.metadata)))
 
-    def add_call(self, rows: Sequence[WriteRow]) -> None:
+    def add_task_writes(self, rows: Sequence[WriteRow]) -> None:
         """A saver numbers the writes as they come, and special ones have slots of their own."""
         rows = sorted(rows, key=lambda row: (row.slot < 0, row.slot))
         writes = [(row.channel, Encoded(row.tag, row.data)) for row in rows]
@@ -254,10 +256,10 @@ def _entries(cell: Encoded) -> dict[str, Any]:
 def _as_cell(value: Any) -> Encoded:
     with suppress(CorruptDataError):
         return as_cell(value)
-    return Encoded("json", shown.dump_plain(value))
+    return Encoded("json", cleartext.dump_plain(value))
 
 
-def _write_rows(stored: StoredCheckpoint) -> Iterator[WriteRow]:
+def _write_rows(stored: UnverifiedCheckpoint) -> Iterator[WriteRow]:
     """A saver tells neither a write's slot nor its task's path, so both follow its order."""
     by_task: dict[str, list[tuple[str, Any]]] = defaultdict(list)
     for task_id, channel, value in stored.writes:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from sealpoint.backends.generic.asking import Ask
-from sealpoint.seal.stored import Address
+from sealpoint.seal.rows import Address
 from sealpoint.steps import Steps
 
 _PREFIX = "CHECKPOINT_"

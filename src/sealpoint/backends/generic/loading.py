@@ -12,12 +12,12 @@ from sealpoint.backends.generic.quirks import quirks_of
 from sealpoint.backends.generic.saver import GENERIC
 from sealpoint.backends.known import backend_of
 from sealpoint.errors import ConfigError, CorruptDataError, SealpointError
-from sealpoint.seal.stored import Address, StoredCheckpoint
+from sealpoint.seal.rows import Address, UnverifiedCheckpoint
 from sealpoint.steps import Call, Effect, Reading, Steps
 from sealpoint.text import describe
 
 T = TypeVar("T")
-Loaded = StoredCheckpoint | SealpointError
+Loaded = UnverifiedCheckpoint | SealpointError
 
 # In place of a checkpoint's id, for a fault that is in no one checkpoint.
 _NO_ID = "(none)"
@@ -126,7 +126,9 @@ class _Holder:
                 loaded[each] = self._load(line.at(each)) or lost
         present = {each: found for each, found in loaded.items() if found}
         yield from ((line.at(each), found) for each, found in present.items())
-        if isinstance(newest, StoredCheckpoint) and _differs(newest, present.get(_id_of(newest))):
+        if isinstance(newest, UnverifiedCheckpoint) and _differs(
+            newest, present.get(_id_of(newest))
+        ):
             yield newest.at, newest
         highest = max(present, default="")
         if isinstance(present.get(highest), SealpointError):
@@ -171,12 +173,12 @@ class _Holder:
 
 
 def _id_of(found: Loaded | None) -> str:
-    return str(found.at.checkpoint_id) if isinstance(found, StoredCheckpoint) else ""
+    return str(found.at.checkpoint_id) if isinstance(found, UnverifiedCheckpoint) else ""
 
 
-def _differs(newest: StoredCheckpoint, by_id: Loaded | None) -> bool:
+def _differs(newest: UnverifiedCheckpoint, by_id: Loaded | None) -> bool:
     """Writes aside, which a live thread adds at any time."""
-    if isinstance(by_id, StoredCheckpoint):
+    if isinstance(by_id, UnverifiedCheckpoint):
         return replace(by_id, writes=[]) != replace(newest, writes=[])
     return by_id is None
 

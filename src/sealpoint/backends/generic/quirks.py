@@ -5,7 +5,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from sealpoint.backends.generic import dynamodb, mysql, redis, valkey
-from sealpoint.seal.stored import Address
+from sealpoint.seal.rows import Address
 from sealpoint.steps import Steps
 
 

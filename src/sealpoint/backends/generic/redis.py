@@ -13,7 +13,7 @@ from sealpoint.backends.generic.asking import Ask, as_text, key_pattern
 from sealpoint.backends.generic.cells import InertSerde, as_cell
 from sealpoint.errors import ConfigError, CorruptDataError
 from sealpoint.jsontext import parse_json
-from sealpoint.seal.stored import Address, Encoded
+from sealpoint.seal.rows import Address, Encoded
 from sealpoint.steps import Steps
 
 _SERIALIZER = "langgraph.checkpoint.redis.jsonplus_redis.JsonPlusRedisSerializer"

@@ -15,8 +15,8 @@ from sealpoint.backends.base import Backend, cannot_be_sealed, raised_in, with_b
 from sealpoint.backends.generic import redis
 from sealpoint.backends.generic.cells import InertSerde, as_cell, holds_cells
 from sealpoint.codec.tags import SEALED
-from sealpoint.seal import shown
-from sealpoint.seal.stored import Address, Encoded, StoredCheckpoint
+from sealpoint.seal import cleartext
+from sealpoint.seal.rows import Address, Encoded, UnverifiedCheckpoint, ValueLayout
 
 _RECORD_CHANNEL = "__sealpoint__"
 _MARK = "__sealpoint__:1:"
@@ -26,9 +26,8 @@ _DEFERRED = "DeferredCheckpointSaver"
 
 
 class GenericBackend(Backend):
-    values_apart = True
-    needs_every_value = True
-    calls_in_order = False
+    layout = ValueLayout.UNKNOWN
+    writes_in_order = False
     lists_by_id = False
     filters_metadata = False
     matches_exactly = False
@@ -70,20 +69,24 @@ class GenericBackend(Backend):
     def sealed_serde(self, own: Any, decrypt: Callable[[Encoded], Encoded]) -> SerializerProtocol:
         return redis.Serde(own) if redis.is_its_serializer(own) else InertSerde(decrypt)
 
-    def outline_of(self, checkpoint: Any, row_versions: Mapping[str, Any]) -> dict[str, Any]:
+    def cleartext_checkpoint_of(
+        self, checkpoint: Any, row_versions: Mapping[str, Any]
+    ) -> dict[str, Any]:
         """Not the graph's own versions: a saver may turn them into text, or find rows by them."""
         as_text = {name: str(version) for name, version in row_versions.items()}
-        return shown.outline_of({**checkpoint, "channel_versions": {}}, as_text)
+        return cleartext.cleartext_checkpoint_of({**checkpoint, "channel_versions": {}}, as_text)
 
-    def sealed_for_saver(self, sealed: StoredCheckpoint, fresh: Collection[str]) -> tuple[Any, Any]:
-        assert sealed.outline is not None
+    def sealed_for_saver(
+        self, sealed: UnverifiedCheckpoint, fresh: Collection[str]
+    ) -> tuple[Any, Any]:
+        assert sealed.cleartext is not None
         # A saver keeps the first row of a version, so each `put` needs one of its own.
-        versions = {**sealed.outline["channel_versions"], _RECORD_CHANNEL: self.row_version()}
+        versions = {**sealed.cleartext["channel_versions"], _RECORD_CHANNEL: self.row_version()}
         if self._counts_versions:
             versions = {n: int(v) if v.isdecimal() else v for n, v in versions.items()}
         cells = {**sealed.values, _RECORD_CHANNEL: sealed.body}
         checkpoint = {
-            **sealed.outline,
+            **sealed.cleartext,
             "channel_values": {name: self.write_for_saver(cell) for name, cell in cells.items()},
             "channel_versions": versions,
             "versions_seen": {},
@@ -98,9 +101,9 @@ class GenericBackend(Backend):
         return f"{1:032}.{secrets.randbits(96)}"
 
     def write_for_saver(self, cell: Encoded) -> Any:
-        return [_MARK + shown.as_text(cell.data)]
+        return [_MARK + cleartext.as_text(cell.data)]
 
-    def stored(self, row: CheckpointTuple, at: Address) -> StoredCheckpoint:
+    def stored(self, row: CheckpointTuple, at: Address) -> UnverifiedCheckpoint:
         # One of a wrapper's savers may have stored it whole, before there were others.
         whole = cast("Any", row.checkpoint)
         stored = Backend().stored(row, at) if type(whole) is Encoded else super().stored(row, at)
@@ -111,7 +114,7 @@ class GenericBackend(Backend):
         if is_sealed:
             versions = dict(row.checkpoint["channel_versions"])
             versions.pop(_RECORD_CHANNEL, None)
-            stored.outline = self.outline_of(row.checkpoint, versions)
+            stored.cleartext = self.cleartext_checkpoint_of(row.checkpoint, versions)
             stored.values.update(dict.fromkeys(versions.keys() - stored.values.keys(), _CUT_SHORT))
             body = stored.values.pop(_RECORD_CHANNEL, None)
             stored.body = body if type(body) is Encoded and body.tag == SEALED else _CUT_SHORT
@@ -141,7 +144,7 @@ def is_sealed_value(value: Any) -> bool:
 
 def _cell(value: Any) -> Any:
     if is_sealed_value(value):
-        return Encoded(SEALED, shown.from_text(value[0][len(_MARK) :]))
+        return Encoded(SEALED, cleartext.from_text(value[0][len(_MARK) :]))
     return _unsealed_cell(value)
 
 

@@ -10,7 +10,7 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointTuple
 
 from sealpoint.backends.generic.asking import Ask, as_text, key_pattern
-from sealpoint.seal.stored import Address
+from sealpoint.seal.rows import Address
 from sealpoint.steps import Steps, arun, run
 
 

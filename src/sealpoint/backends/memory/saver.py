@@ -8,7 +8,7 @@ from langgraph.checkpoint.memory import PersistentDict
 from sealpoint.backends.base import Backend
 from sealpoint.backends.opaque import OpaqueSerde, plain
 from sealpoint.errors import ConfigError
-from sealpoint.seal.stored import Encoded
+from sealpoint.seal.rows import Encoded, ValueLayout
 
 
 class _Serde(OpaqueSerde):
@@ -19,7 +19,7 @@ class _Serde(OpaqueSerde):
 
 class MemoryBackend(Backend):
     savers = ("langgraph.checkpoint.memory.InMemorySaver",)
-    values_apart = True
+    layout = ValueLayout.ROWS
     lists_by_id = False
     echoes_config = True
     filters_metadata = False

@@ -25,7 +25,7 @@ from sealpoint.backends.mongodb.items import DEFAULT_COLLECTION, ItemDocuments
 from sealpoint.backends.mongodb.saver import MONGODB
 from sealpoint.backends.urls import ESCAPING, has_stray_at
 from sealpoint.errors import ConfigError, LimitError
-from sealpoint.seal.stored import Address, Encoded
+from sealpoint.seal.rows import Address, Encoded
 from sealpoint.text import is_utf8, printable
 
 _ADDRESS = ("thread_id", "checkpoint_ns", "checkpoint_id")
@@ -177,7 +177,7 @@ class MongoDatabase(Database):
         server = hello.get("setName") or hello.get("topologyVersion", {}).get("processId")
         return hello.get("hosts"), server or self._client.nodes, collection.full_name
 
-    def shown_metadata(self, row: CheckpointRow) -> Any:
+    def cleartext_metadata(self, row: CheckpointRow) -> Any:
         return metadata_form.shown(row.metadata)
 
     def metadata_of(self, row: CheckpointRow, decrypt: Callable[[Encoded], Encoded]) -> Encoded:

@@ -10,8 +10,8 @@ from sealpoint.backends.splicing import entries_of, is_one_value, map_of
 from sealpoint.codec import inert
 from sealpoint.errors import ConfigError, CorruptDataError
 from sealpoint.limits import DEFAULT_LIMITS
-from sealpoint.seal.shown import changed_metadata
-from sealpoint.seal.stored import Encoded
+from sealpoint.seal.cleartext import changed_metadata
+from sealpoint.seal.rows import Encoded
 
 _NIL = b"\xc0"
 _DEEPEST = 90  # A document may nest 100 deep.

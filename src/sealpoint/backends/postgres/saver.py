@@ -10,8 +10,8 @@ from langgraph.checkpoint.base import CheckpointTuple
 from sealpoint._langgraph import DeltaSnapshot
 from sealpoint.backends.opaque import OpaqueSerde, Wrapped, plain
 from sealpoint.backends.queries import Dialect, Query, QueryingBackend
-from sealpoint.seal.shown import survives_json
-from sealpoint.seal.stored import Address, Encoded, StoredCheckpoint, record_in
+from sealpoint.seal.cleartext import survives_json
+from sealpoint.seal.rows import Address, Encoded, UnverifiedCheckpoint, ValueLayout, record_in
 
 # The saver gathers an old checkpoint's pending sends into a list, through the serializer.
 _GATHERED = "sealpoint-gathered"
@@ -62,12 +62,12 @@ class PostgresBackend(QueryingBackend):
         "langgraph.checkpoint.postgres.PostgresSaver",
         "langgraph.checkpoint.postgres.aio.AsyncPostgresSaver",
     )
-    values_apart = True
+    layout = ValueLayout.ROWS
     dialect = Dialect("checkpoint_writes", "blob", "%({})s")
     json_metadata = True
     json_checkpoint = True
     dropped_metadata = ("writes",)
-    atomic_calls = True
+    atomic_writes = True
 
     def sealed_serde(self, own: Any, decrypt: Callable[[Encoded], Encoded]) -> OpaqueSerde:
         return _Serde(decrypt)
@@ -76,7 +76,7 @@ class PostgresBackend(QueryingBackend):
         """The saver marks snapshots, to know which threads it may not prune."""
         return DeltaSnapshot(cell)
 
-    def stored(self, row: CheckpointTuple, at: Address) -> StoredCheckpoint:
+    def stored(self, row: CheckpointTuple, at: Address) -> UnverifiedCheckpoint:
         stored = super().stored(row, at)
         for name, value in stored.values.items():
             if type(value) is DeltaSnapshot and record_in(value.value):  # As a wrapper has kept it.

@@ -36,7 +36,7 @@ class SqliteBackend(QueryingBackend):
     )
     dialect = Dialect("writes", "value", ":{}")
     json_metadata = True
-    atomic_calls = True
+    atomic_writes = True
     echoes_config = True
     sorts_whole_rows = True
 

@@ -129,7 +129,10 @@ class Routing:
         operations = yield from self._chosen(config)
         values = operations.writing.as_declared(checkpoint["channel_values"])
         checkpoint = {**checkpoint, "channel_values": values}
-        if isinstance(operations, SealedOperations) and operations.inner.backend.values_apart:
+        if (
+            isinstance(operations, SealedOperations)
+            and operations.inner.backend.layout.has_value_rows
+        ):
             parents = operations.versions_at(config)
             checkpoint, new_versions = with_unique_versions(checkpoint, new_versions, parents)
         stored = yield from operations.put(config, checkpoint, metadata, new_versions)

@@ -11,15 +11,15 @@ from langgraph.checkpoint.base import CheckpointTuple, DeltaChannelHistory
 from sealpoint.backends.base import AncestorWrite
 from sealpoint.codec.tags import SEALED
 from sealpoint.errors import SealpointError
-from sealpoint.seal import links, trails
-from sealpoint.seal.calls import Write, write_order
+from sealpoint.seal import deltas, links
 from sealpoint.seal.checkpoints import OpenedCheckpoint
-from sealpoint.seal.headers import Trail
-from sealpoint.seal.stored import Address, Encoded, StoredCheckpoint
+from sealpoint.seal.headers import DeltaDigest
+from sealpoint.seal.rows import Address, Encoded, UnverifiedCheckpoint
+from sealpoint.seal.writes import Write, write_order
 from sealpoint.steps import Collect, Steps, WithKeys
 from sealpoint.wrappers.inner import named_in, routed
+from sealpoint.wrappers.sealed.cache import CheckpointSummary
 from sealpoint.wrappers.sealed.reading import Reader
-from sealpoint.wrappers.sealed.recall import Facts
 
 _FIRST_PAGE, _LARGEST_PAGE, _PAGE_BYTES = 16, 256, 4 * 1024 * 1024
 
@@ -30,13 +30,15 @@ _Line = list[tuple[str, list[Write]]]
 class History:
     """The histories of some channels at one checkpoint."""
 
-    def __init__(self, reader: Reader, config: RunnableConfig, at: Address, facts: Facts) -> None:
+    def __init__(
+        self, reader: Reader, config: RunnableConfig, at: Address, facts: CheckpointSummary
+    ) -> None:
         self._reader, self._config, self._at, self._facts = reader, config, at, facts
         self._lines: dict[str, _Line] = {}
         self._seeds: dict[str, Any] = {}
 
     def of(self, channels: Sequence[str]) -> Steps[dict[str, DeltaChannelHistory]]:
-        by_start: dict[str, dict[str, Trail]] = defaultdict(dict)
+        by_start: dict[str, dict[str, DeltaDigest]] = defaultdict(dict)
         for channel in channels:
             if trail := self._facts.trails.get(channel):
                 by_start[trail.since][channel] = trail
@@ -46,7 +48,7 @@ class History:
             yield from self._walk(left)
         return {channel: self._decoded(channel) for channel in channels}
 
-    def _follow_trails(self, since: str, wanted: dict[str, Trail]) -> Steps[None]:
+    def _follow_trails(self, since: str, wanted: dict[str, DeltaDigest]) -> Steps[None]:
         """Ask for just these channels' writes, and take them if they are what the trails sum up.
 
         Anything else is left to `_walk`, which can tell an addition from a loss.
@@ -79,7 +81,7 @@ class History:
             at, writes = self._at.at(checkpoint_id), []
             for _, row_id, _, tag, data, siblings in group:
                 write = self._reader.opener.write(at, str(row_id), channel, Encoded(tag, data))
-                if write.header and siblings < sum(b - a for a, b in write.header.call):
+                if write.header and siblings < sum(b - a for a, b in write.header.slots):
                     return {}
                 writes.append(write)
             lines.setdefault(channel, []).append((checkpoint_id, sorted(writes, key=write_order)))
@@ -100,18 +102,22 @@ class History:
                 break
             parent = yield from reader.authenticate(self._config, stored, unseeded)
             header = child.record and child.record.header
-            made = reader.settled(parent, header.counts_on if header else ()).made
+            made = reader.settled(parent, header.required_writes if header else ()).made
             for channel in unseeded:
                 lines[channel].append((parent_id, [w for w in made if w.channel == channel]))
             self._seeds |= yield from self._values(parent, unseeded)
-            begun = {c for c, t in header.trails.items() if t.since == parent_id} if header else ()
+            begun = (
+                {c for c, t in header.delta_digests.items() if t.since == parent_id}
+                if header
+                else ()
+            )
             unseeded, child = unseeded.difference(self._seeds, begun), parent
         lines = {channel: line[::-1] for channel, line in lines.items()}
         self._lines |= lines
         # A run that goes on from here can then vouch for just what it has loaded.
         for channel, line in lines.items():
             if line and all(write.header for _, writes in line for write in writes):
-                start = trails.begun_at(line[0][0], is_seeded=channel in self._seeds)
+                start = deltas.begun_at(line[0][0], is_seeded=channel in self._seeds)
                 self._facts.trails[channel] = _summed(start, line)
 
     def _values(self, opened: OpenedCheckpoint, channels: Collection[str]) -> Steps[dict[str, Any]]:
@@ -152,7 +158,9 @@ class _Pages:
         self._page: dict[str, CheckpointTuple] = {}
         self._size = _FIRST_PAGE
 
-    def parent(self, child: StoredCheckpoint, parent_id: str) -> Steps[StoredCheckpoint | None]:
+    def parent(
+        self, child: UnverifiedCheckpoint, parent_id: str
+    ) -> Steps[UnverifiedCheckpoint | None]:
         reader, at = self._reader, child.at.at(parent_id)
         cells = (child.body, *child.values.values(), *(cell for *_, cell in child.writes))
         row_bytes = sum(len(cell.data or "") for cell in cells if type(cell) is Encoded)
@@ -179,8 +187,8 @@ def _line_order(row: AncestorWrite) -> tuple[str, str]:
     return str(row.checkpoint_id), str(row.channel)
 
 
-def _summed(trail: Trail, line: _Line) -> Trail:
-    trail = trails.begun_at(trail.since, is_seeded=trail.is_seeded)
+def _summed(trail: DeltaDigest, line: _Line) -> DeltaDigest:
+    trail = deltas.begun_at(trail.since, is_seeded=trail.is_seeded)
     for checkpoint_id, writes in line:
-        trail = trails.extended(trail, checkpoint_id, writes)
+        trail = deltas.extended(trail, checkpoint_id, writes)
     return trail

@@ -7,9 +7,9 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointTuple
 
 from sealpoint.errors import ConfigError, SealpointError, TamperError, UnknownKeyError
-from sealpoint.seal import shown
+from sealpoint.seal import cleartext
 from sealpoint.seal.checkpoints import OpenedCheckpoint
-from sealpoint.seal.stored import Address
+from sealpoint.seal.rows import Address
 from sealpoint.steps import Collect, Steps
 from sealpoint.text import is_utf8
 from sealpoint.wrappers.inner import errors_in, named_in
@@ -44,7 +44,7 @@ class Listing:
         self._limit = None if limit is None or limit < 0 else limit
         # Rows from before a key was made searchable do not show it. Within one thread it costs
         # little to find those too; across all threads, the store's index is the point.
-        readable = {*shown.LANGGRAPH_METADATA}
+        readable = {*cleartext.LANGGRAPH_METADATA}
         readable.update(reader.options.searchable if self._is_across_threads else ())
         self._wanted = filter or {}
         self._by_store = {
@@ -55,7 +55,7 @@ class Listing:
             and key.replace("-", "_").isidentifier()
             and key.isascii()
             and type(value) in (str, int)
-            and shown.can_be_shown(value)
+            and cleartext.can_be_cleartext(value)
         }
         self._is_by_address = (
             self._backend.sorts_whole_rows
@@ -152,7 +152,7 @@ class Listing:
         for key, value in self._by_store.items() if opened.record else ():
             # A store may match a list or a dict with its own JSON text.
             if metadata.get(key) != value and not isinstance(metadata.get(key), list | dict):
-                raise shown.changed_metadata()
+                raise cleartext.changed_metadata()
         return self._backend.matches(metadata, self._wanted)
 
     def _refuse(self, error: SealpointError) -> None:

@@ -10,19 +10,19 @@ from langgraph.checkpoint.base import CheckpointTuple, get_checkpoint_metadata
 from sealpoint.backends.known import backend_of
 from sealpoint.codec.serializer import JsonPlusSerializer
 from sealpoint.errors import ConfigError, RollbackError, TamperError, UnknownKeyError
-from sealpoint.seal import links, trails
+from sealpoint.seal import deltas, links
 from sealpoint.seal.checkpoints import OpenedCheckpoint
-from sealpoint.seal.stored import Address
+from sealpoint.seal.rows import Address
 from sealpoint.steps import Emit, Steps
 from sealpoint.wrappers.inner import Inner, named_in
 from sealpoint.wrappers.options import SealOptions
 from sealpoint.wrappers.policy import cipher_of, decrypted
 from sealpoint.wrappers.protected import PlainOperations
 from sealpoint.wrappers.saver import AnySaver, Histories
+from sealpoint.wrappers.sealed.cache import CheckpointSummary
 from sealpoint.wrappers.sealed.history import History
 from sealpoint.wrappers.sealed.listing import Listing
 from sealpoint.wrappers.sealed.reading import Hosted, Reader
-from sealpoint.wrappers.sealed.recall import Facts
 from sealpoint.wrappers.sealed.tenants import Tenants
 from sealpoint.wrappers.sealed.upkeep import Upkeep
 from sealpoint.wrappers.sealed.witness import Witness, check_newest
@@ -100,10 +100,10 @@ class SealedOperations:
         if opened.record is None or (header := opened.record.header).parent is None:
             return
         versions, at = row.checkpoint["channel_versions"], opened.stored.at
-        if replayed := trails.replayed(row.metadata, versions, header.channels):
+        if replayed := deltas.replayed(row.metadata, versions, header.channels):
             if opened.stored.parent is None:
                 raise links.missing_ancestor().locate(at.thread_id, at.checkpoint_id, replayed[0])
-            self._recall.note_need(at.at(header.parent), at, header.counts_on)
+            self._recall.note_need(at.at(header.parent), at, header.required_writes)
 
     def search(self, config: RunnableConfig | None, query: dict[str, Any]) -> Steps[None]:
         reader, hosted = self._reader, dict[tuple[str, str], Hosted]()
@@ -130,7 +130,7 @@ class SealedOperations:
         facts = self._recall.known(at).facts
         if channels and facts is None and (row := (yield from self._reader.reload(config, at))):
             at = Address.of(row.config)
-            facts = self._recall.known(at).facts or Facts(False, None, {}, (), {})
+            facts = self._recall.known(at).facts or CheckpointSummary(False, None, {}, (), {})
         if not channels or facts is None:
             return {channel: {"writes": []} for channel in channels}
         self._tenants.check(config, facts.tenant)
@@ -174,7 +174,7 @@ class SealedOperations:
         stored = yield from self._plain.put(config, checkpoint, metadata, new_versions)
         valued = set(checkpoint["channel_values"])
         owner = (facts and facts.tenant) or None
-        plain = Facts(False, parent.checkpoint_id, dict(versions), valued, {}, owner)
+        plain = CheckpointSummary(False, parent.checkpoint_id, dict(versions), valued, {}, owner)
         self._recall.note_checkpoint(parent.at(checkpoint["id"]), plain)
         return stored
 

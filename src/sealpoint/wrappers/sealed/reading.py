@@ -11,16 +11,17 @@ from langgraph.checkpoint.serde.types import TASKS
 from sealpoint.backends.opaque import with_leaves
 from sealpoint.errors import SealpointError, TamperError
 from sealpoint.keys.provider import tenant_finder
-from sealpoint.seal import calls, links, segments
+from sealpoint.seal import links, segments
+from sealpoint.seal import writes as calls
 from sealpoint.seal.checkpoints import OpenedCheckpoint, Opener
 from sealpoint.seal.compaction import CompactValue
 from sealpoint.seal.record import Record, Sealer
-from sealpoint.seal.stored import Address, Encoded, StoredCheckpoint
+from sealpoint.seal.rows import Address, Encoded, UnverifiedCheckpoint, ValueLayout
 from sealpoint.steps import Steps, WithKeys
 from sealpoint.wrappers.inner import Inner, check_shape, errors_in, routed
 from sealpoint.wrappers.options import SealOptions
 from sealpoint.wrappers.refusals import one_error
-from sealpoint.wrappers.sealed.recall import Facts, Recall, facts_of
+from sealpoint.wrappers.sealed.cache import CheckpointCache, CheckpointSummary, summary_of
 from sealpoint.wrappers.serializers import Serializers
 
 Hosted = dict[str, dict[bytes, bytes]]
@@ -33,10 +34,10 @@ class Reader:
         self.backend = inner.backend
         self.sealer = Sealer(options.keys, serializers.listed.settings.limits)
         self.opener = Opener(self.sealer, options.reads_unsealed)
-        self.recall = Recall()
+        self.recall = CheckpointCache()
         self.tenant_of = tenant_finder(options.keys)
 
-    def row(self, config: RunnableConfig | None, at: Address) -> Steps[StoredCheckpoint | None]:
+    def row(self, config: RunnableConfig | None, at: Address) -> Steps[UnverifiedCheckpoint | None]:
         """What the store has at an address. Nothing is authenticated."""
         row = None
         with self.inner.reading() as failures:
@@ -49,7 +50,7 @@ class Reader:
 
     def stored(
         self, row: CheckpointTuple, asked: Address, failures: list[SealpointError]
-    ) -> StoredCheckpoint:
+    ) -> UnverifiedCheckpoint:
         """A row as the checkpoint that was asked for, whichever the row says that it is."""
         claimed = Address.of(row.config)
         at = asked.at(asked.checkpoint_id or claimed.checkpoint_id)
@@ -82,7 +83,7 @@ class Reader:
     def authenticate(
         self,
         config: RunnableConfig | None,
-        stored: StoredCheckpoint,
+        stored: UnverifiedCheckpoint,
         only: Collection[str] | None = None,
     ) -> Steps[OpenedCheckpoint]:
         try:
@@ -111,9 +112,9 @@ class Reader:
 
     def settled(
         self, opened: OpenedCheckpoint, counted_on: Collection[tuple[str, int]] = ()
-    ) -> calls.Settled:
+    ) -> calls.CompleteWrites:
         try:
-            return calls.settle(opened.writes, counted_on, in_order=self.backend.calls_in_order)
+            return calls.settle(opened.writes, counted_on, in_order=self.backend.writes_in_order)
         except SealpointError as error:
             at = opened.stored.at
             raise error.locate(at.thread_id, at.checkpoint_id) from None
@@ -181,7 +182,7 @@ class Reader:
                 return None
 
         checkpoint = load(record or opened.stored.body)
-        rows = {n: v for n, v in opened.values.items() if not record or n in record.header.apart}
+        rows = {n: v for n, v in opened.values.items() if not record or n in record.header.in_rows}
         values = {name: load(content, name) for name, content in rows.items()}
         for name, value in compact.items() if record else ():
             values[name] = load(
@@ -224,18 +225,20 @@ class Reader:
         opened = yield from self.fetch(config, at)
         return (yield from self.load(config, opened, began)) if opened else None
 
-    def _facts(self, opened: OpenedCheckpoint, row: CheckpointTuple) -> Facts:
+    def _facts(self, opened: OpenedCheckpoint, row: CheckpointTuple) -> CheckpointSummary:
         stored, owner = opened.stored, self.owner(opened)
         versions = row.checkpoint["channel_versions"]
         if opened.record:
-            return facts_of(
-                opened.record.header, versions, stored.outline, opened.record.key, owner
+            return summary_of(
+                opened.record.header, versions, stored.cleartext, opened.record.key, owner
             )
         # A saver may make up an old checkpoint's pending sends as it loads; they have no row.
         rows = {
             name: versions.get(name)
             for name, cell in stored.values.items()
-            if type(cell) is Encoded and name != TASKS and not self.backend.needs_every_value
+            if type(cell) is Encoded
+            and name != TASKS
+            and self.backend.layout is not ValueLayout.UNKNOWN
         }
         valued = set(row.checkpoint["channel_values"])
-        return Facts(False, stored.parent, dict(versions), valued, rows, owner)
+        return CheckpointSummary(False, stored.parent, dict(versions), valued, rows, owner)

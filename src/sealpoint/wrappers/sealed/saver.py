@@ -97,7 +97,7 @@ class SealedSaver(SaverWrapper):
         An application that seeds `random` would repeat versions, and so rows could be swapped.
         """
         version = self.original.get_next_version(current, channel)
-        if self._operations.inner.backend.values_apart and type(version) is str:
+        if self._operations.inner.backend.layout.has_value_rows and type(version) is str:
             count, dot, _ = version.partition(".")
             if dot and count.isdecimal():
                 return f"{count}.0.{secrets.randbits(60):019}"

@@ -7,7 +7,7 @@ from langchain_core.runnables import RunnableConfig
 from sealpoint.errors import ConfigError
 from sealpoint.keys.keyring import Key
 from sealpoint.keys.provider import root_of
-from sealpoint.seal.stored import Address
+from sealpoint.seal.rows import Address
 from sealpoint.steps import Steps, WithKeys
 from sealpoint.wrappers.sealed.reading import Reader
 

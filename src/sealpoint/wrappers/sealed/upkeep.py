@@ -10,10 +10,10 @@ from langgraph.checkpoint.base import WRITES_IDX_MAP, CheckpointTuple
 
 from sealpoint.errors import ConfigError
 from sealpoint.seal import links, segments
-from sealpoint.seal.calls import Write, arrived_whole
 from sealpoint.seal.checkpoints import OpenedCheckpoint, RowSealer
-from sealpoint.seal.shown import DELTA_COUNTERS
-from sealpoint.seal.stored import Address
+from sealpoint.seal.cleartext import DELTA_COUNTERS
+from sealpoint.seal.rows import Address
+from sealpoint.seal.writes import Write, arrived_whole
 from sealpoint.steps import Effect, Steps
 from sealpoint.wrappers.protected import PlainOperations
 from sealpoint.wrappers.sealed.listing import Listing
@@ -118,7 +118,7 @@ class Upkeep:
                     metadata.get("run_id"),
                     segments.hosts(header) if header else set(),
                     parent if metadata.get(DELTA_COUNTERS) else None,
-                    header.counts_on if header else [],
+                    header.required_writes if header else [],
                 )
             )
             yield from ()
@@ -147,7 +147,7 @@ class Upkeep:
             )
             key = yield from self._tenants.writing_key(None, entry.at)
             sealer = RowSealer(self._reader.sealer, key, entry.at, record.was_compressed)
-            body = sealer.checkpoint(header, record.body, stored.metadata, stored.outline)
+            body = sealer.checkpoint(header, record.body, stored.metadata, stored.cleartext)
             yield from self._writer.store(None, replace(stored, body=body), ())
             again = yield from self._reader.fetch(None, entry.at, ())
             if again and again.record and segments.hosts(again.record.header) & gone:

@@ -11,10 +11,10 @@ from langgraph.store.base import BaseStore, GetOp, Op, PutOp, SearchOp
 
 from sealpoint.errors import ConfigError, SealpointError
 from sealpoint.keys.keyring import Key
-from sealpoint.seal import sightings
+from sealpoint.seal import witness as sightings
 from sealpoint.seal.checkpoints import OpenedCheckpoint
-from sealpoint.seal.sightings import Sighting
-from sealpoint.seal.stored import Address
+from sealpoint.seal.rows import Address
+from sealpoint.seal.witness import WitnessEntry
 from sealpoint.steps import Steps, WithKeys
 from sealpoint.wrappers.sealed.reading import Reader
 
@@ -53,11 +53,11 @@ class Witness:
         self._lock = threading.Lock()
         self._watches: OrderedDict[tuple[str, str], _Watch] = OrderedDict()
 
-    def sighting(self, at: Address) -> Steps[Sighting | None]:
+    def sighting(self, at: Address) -> Steps[WitnessEntry | None]:
         """Read this before the store."""
         where = sightings.item_of(at)
         (item,) = yield from self._batch([GetOp(*where, refresh_ttl=False)])
-        seen: Sighting | None = None
+        seen: WitnessEntry | None = None
         if item is not None:
             seen = yield WithKeys(sightings.opened, self._sealer, *where, item.value)
         with self._lock:
@@ -66,7 +66,7 @@ class Witness:
         return seen
 
     def check_store(
-        self, config: RunnableConfig | None, at: Address, sighting: Sighting
+        self, config: RunnableConfig | None, at: Address, sighting: WitnessEntry
     ) -> Steps[None]:
         """Fetch the newest checkpoint in the namespace of `at`, and hold it to a sighting."""
         check_newest(sighting, (yield from self._reader.fetch(config, at.at(None), ())))
@@ -89,7 +89,7 @@ class Witness:
         try:
             while latest := self._next_to_write(watch):
                 at, key = latest
-                seen = Sighting(at, sightings.finished_in(self._recall.results(at)))
+                seen = WitnessEntry(at, sightings.finished_in(self._recall.results(at)))
                 value = sightings.sealed(self._sealer, key, seen)
                 yield from self._batch([PutOp(*sightings.item_of(at), value, index=False)])
         except BaseException:
@@ -111,9 +111,9 @@ class Witness:
                 return list(found)
             size *= 4
 
-    def opened(self, item: Any) -> Steps[Sighting]:
+    def opened(self, item: Any) -> Steps[WitnessEntry]:
         arguments = self._sealer, item.namespace, item.key, item.value
-        seen: Sighting = yield WithKeys(sightings.opened, *arguments)
+        seen: WitnessEntry = yield WithKeys(sightings.opened, *arguments)
         return seen
 
     def forget(self, thread_id: object, items: list[Any]) -> Steps[None]:
@@ -146,6 +146,6 @@ class Witness:
         return results
 
 
-def check_newest(sighting: Sighting, newest: OpenedCheckpoint | None) -> None:
+def check_newest(sighting: WitnessEntry, newest: OpenedCheckpoint | None) -> None:
     found = newest.stored.at.checkpoint_id if newest else None
     sightings.check(sighting, found, newest.writes if newest else ())

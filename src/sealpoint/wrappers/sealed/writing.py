@@ -13,19 +13,20 @@ from sealpoint._langgraph import DeltaSnapshot, TranscriptRef, TranscriptWrite
 from sealpoint.codec.tags import PLAIN_JSON
 from sealpoint.errors import ConfigError, EncodeError, LimitError, SealpointError, TamperError
 from sealpoint.keys.keyring import Key
-from sealpoint.seal import calls, compaction, segments, shown, trails
+from sealpoint.seal import cleartext, compaction, deltas, segments
+from sealpoint.seal import writes as calls
 from sealpoint.seal.checkpoints import RowSealer
 from sealpoint.seal.compaction import CompactValue
-from sealpoint.seal.headers import CheckpointHeader, Header, Trail
-from sealpoint.seal.stored import Address, Encoded, StoredCheckpoint
+from sealpoint.seal.headers import CheckpointHeader, DeltaDigest, Header
+from sealpoint.seal.rows import Address, Encoded, UnverifiedCheckpoint, ValueLayout
 from sealpoint.steps import Steps
 from sealpoint.wrappers.inner import routed
+from sealpoint.wrappers.sealed.cache import CheckpointSummary, summary_of
 from sealpoint.wrappers.sealed.reading import Hosted, Reader
-from sealpoint.wrappers.sealed.recall import Facts, facts_of
 
 _TRANSCRIPTS = frozenset({TranscriptWrite, TranscriptRef})
 _JUST_MADE = timedelta(seconds=5)
-_UNKNOWN = Facts(False, None, {}, (), {})
+_UNKNOWN = CheckpointSummary(False, None, {}, (), {})
 
 
 @dataclass
@@ -65,7 +66,7 @@ class Writer:
                 "Use an ordinary channel or a DeltaChannel.",
             )
         at, backend = parent.at(checkpoint["id"]), self._backend
-        replayed = trails.replayed(metadata, versions, values)
+        replayed = deltas.replayed(metadata, versions, values)
         old: dict[str, CompactValue] = {}
         if parent.checkpoint_id and (replayed or self._options.compact):
             # Without its parent a child stands alone, which is better than losing the child too.
@@ -79,32 +80,38 @@ class Writer:
         header = CheckpointHeader(
             parent=parent.checkpoint_id,
             metadata=self._encoded(metadata, backend.json_metadata),
-            held=list(placed.held),
-            apart=placed.apart,
+            inline=list(placed.held),
+            in_rows=placed.apart,
             trusted=self._trusted,
         )
         if replayed:
-            header.counts_on, header.trails = self._vouched(parent, replayed, metadata)
+            header.required_writes, header.delta_digests = self._vouched(parent, replayed, metadata)
         if placed.compact:
             header.compact = {name: value.layout for name, value in placed.compact.items()}
             header.segments = placed.segments
-        if not backend.segments_apart and self._may_be_stored(at, checkpoint):
+        if backend.layout is not ValueLayout.ROWS and self._may_be_stored(at, checkpoint):
             header.segments = (yield from self._segments_at(config, at)) | placed.segments
         body = {**checkpoint, "channel_values": placed.held}
-        if not backend.values_apart:
+        if not backend.layout.has_value_rows:
             body = backend.plain_for_saver(body, {})[0]
-        outline = backend.outline_of(body, placed.row_versions) if backend.values_apart else None
-        readable = shown.shown_metadata(metadata, self._options.searchable)
+        outline = (
+            backend.cleartext_checkpoint_of(body, placed.row_versions)
+            if backend.layout.has_value_rows
+            else None
+        )
+        readable = cleartext.cleartext_metadata(metadata, self._options.searchable)
         encoded = self._encoded(body, backend.json_checkpoint)
         record = self._sized(sealer.checkpoint(header, encoded, readable, outline))
-        sealed = StoredCheckpoint(at, parent.checkpoint_id, record, readable, outline, placed.cells)
+        sealed = UnverifiedCheckpoint(
+            at, parent.checkpoint_id, record, readable, outline, placed.cells
+        )
         stored = yield from self.store(config, sealed, placed.fresh)
-        facts = facts_of(header, versions, outline, key, key.tenant)
+        facts = summary_of(header, versions, outline, key, key.tenant)
         self._recall.note_checkpoint(at, facts, key, placed.compact)
         return stored
 
     def store(
-        self, config: RunnableConfig | None, sealed: StoredCheckpoint, fresh: Collection[str]
+        self, config: RunnableConfig | None, sealed: UnverifiedCheckpoint, fresh: Collection[str]
     ) -> Steps[RunnableConfig]:
         checkpoint, new_versions = self._backend.sealed_for_saver(sealed, fresh)
         where = routed(config, sealed.at.at(sealed.parent))
@@ -142,35 +149,39 @@ class Writer:
     def _placed(
         self,
         sealer: RowSealer,
-        before: Facts,
+        before: CheckpointSummary,
         old: dict[str, CompactValue],
         checkpoint: Any,
         new_versions: Collection[str],
     ) -> _Placement:
         backend, placed = self._backend, _Placement()
         values, versions = checkpoint["channel_values"], checkpoint["channel_versions"]
-        if not (backend.values_apart or self._options.compact):
+        if not (backend.layout.has_value_rows or self._options.compact):
             placed.held = values
             return placed
-        if backend.needs_every_value:  # The parent may be from before the saver had a wrapper.
+        if (
+            backend.layout is ValueLayout.UNKNOWN
+        ):  # The parent may be from before the saver had a wrapper.
             old = {n: v for n, v in old.items() if all(host for _, host in v.layout.segments)}
 
         def is_unchanged(name: str) -> bool:
             return name not in new_versions and before.versions.get(name) == versions[name]
 
         for name in before.rows.keys() & versions.keys() - values.keys():
-            if is_unchanged(name) and not backend.needs_every_value:
+            if is_unchanged(name) and backend.layout is not ValueLayout.UNKNOWN:
                 placed.apart.append(name)  # As the saver itself would find it.
         for name, value in values.items():
             could_compact = self._options.compact and type(value) in (list, dict)
-            if not (backend.values_apart or could_compact) or shown.can_be_held(value):
+            if not (backend.layout.has_value_rows or could_compact) or cleartext.can_be_inline(
+                value
+            ):
                 placed.held[name] = value
                 continue
-            if backend.values_apart and name not in versions:
+            if backend.layout.has_value_rows and name not in versions:
                 continue  # No row could be found for it, with or without a seal.
-            is_kept = backend.values_apart and is_unchanged(name)
+            is_kept = backend.layout.has_value_rows and is_unchanged(name)
             has_row = is_kept and name in before.rows
-            if has_row and not backend.needs_every_value:
+            if has_row and backend.layout is not ValueLayout.UNKNOWN:
                 placed.apart.append(name)
             elif is_kept and name in old and before.trusted == self._trusted:
                 placed.compact[name] = old[name]
@@ -178,7 +189,7 @@ class Writer:
                 encoded = self._encoded_channel(name, value)
                 if could_compact and not has_row and compaction.is_compactable(encoded):
                     self._compact(sealer, placed, name, encoded, old.get(name))
-                elif not backend.values_apart:
+                elif not backend.layout.has_value_rows:
                     placed.held[name] = value
                 else:
                     version = before.rows[name] if has_row else backend.row_version(versions[name])
@@ -188,7 +199,7 @@ class Writer:
                     placed.row_versions[name] = version
                     placed.apart.append(name)
                     placed.fresh += [] if has_row else [name]
-        for value in placed.compact.values() if backend.segments_apart else ():
+        for value in placed.compact.values() if backend.layout is ValueLayout.ROWS else ():
             names = (segments.row_name(name) for name, _ in value.layout.segments)
             placed.row_versions |= dict.fromkeys(names, segments.ROW_VERSION)
         return placed
@@ -201,7 +212,7 @@ class Writer:
         encoded: Encoded,
         old: CompactValue | None,
     ) -> None:
-        host = None if self._backend.segments_apart else sealer.at.checkpoint_id
+        host = None if self._backend.layout is ValueLayout.ROWS else sealer.at.checkpoint_id
         placed.compact[channel], made = compaction.compacted(encoded.data, old, host)
         if host is not None:
             placed.segments |= made
@@ -213,7 +224,7 @@ class Writer:
 
     def _vouched(
         self, parent: Address, channels: list[str], metadata: dict[str, Any]
-    ) -> tuple[list[tuple[str, int]], dict[str, Trail]]:
+    ) -> tuple[list[tuple[str, int]], dict[str, DeltaDigest]]:
         known, found = self._recall.known(parent), {}
         if known.facts is None:
             return [], {}
@@ -224,10 +235,10 @@ class Writer:
             trail = known.facts.trails.get(channel)
             is_seeded = channel in known.facts.valued
             if is_seeded or channel not in known.facts.versions:
-                trail = trails.begun_at(parent.checkpoint_id, is_seeded=is_seeded)
+                trail = deltas.begun_at(parent.checkpoint_id, is_seeded=is_seeded)
             if trail is not None:
                 own = (write for write in results if write.channel == channel)
-                found[channel] = trails.extended(trail, parent.checkpoint_id, own)
+                found[channel] = deltas.extended(trail, parent.checkpoint_id, own)
         return [(write.row_id, write.header.slot) for write in results if write.header], found
 
     def _encoded(self, value: Any, as_json: bool) -> Encoded:
@@ -235,7 +246,7 @@ class Writer:
         if not as_json:
             return self._encode(value)
         try:
-            return Encoded(PLAIN_JSON, shown.dump_plain(value))
+            return Encoded(PLAIN_JSON, cleartext.dump_plain(value))
         except (TypeError, ValueError):
             raise EncodeError(
                 "This saver keeps checkpoint metadata as JSON, and some of it is not JSON",
@@ -272,8 +283,8 @@ class Writer:
         has_results = max(slots, default=-1) >= 0
         attempt = self._recall.known(at).attempts.get(task_id, 0) if has_results else 0
         row_id = calls.row_id(task_id, attempt)
-        headers = calls.call_headers(
-            slots, path, is_atomic=self._backend.atomic_calls, trusted=self._trusted
+        headers = calls.write_headers(
+            slots, path, is_atomic=self._backend.atomic_writes, trusted=self._trusted
         )
         sealer = RowSealer(self._reader.sealer, key, at, self._options.compress)
         handed, noted = [], []

@@ -20,7 +20,7 @@ from sealpoint.errors import ConfigError, CorruptDataError, TamperError
 from sealpoint.keys.provider import KeyProvider, checked_provider, tenant_finder
 from sealpoint.keys.tenants import keystore
 from sealpoint.seal.items import MOST_SEARCHABLE, ItemHeader
-from sealpoint.seal.stored import Encoded
+from sealpoint.seal.rows import Encoded
 from sealpoint.steps import Steps, WithKeys, arun, run
 from sealpoint.text import is_utf8
 from sealpoint.wrappers.refusals import log_refusal

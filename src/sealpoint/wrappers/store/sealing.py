@@ -18,7 +18,7 @@ from sealpoint.keys.tenants.provider import checked_tenant
 from sealpoint.seal import items
 from sealpoint.seal.items import ItemHeader
 from sealpoint.seal.record import Record, Sealer
-from sealpoint.seal.stored import Encoded
+from sealpoint.seal.rows import Encoded
 from sealpoint.text import printable
 from sealpoint.wrappers.store.values import Values
 

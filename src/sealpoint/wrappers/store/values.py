@@ -8,7 +8,7 @@ from sealpoint.codec.serializer import JsonPlusSerializer
 from sealpoint.errors import EncodeError, InexactValueWarning
 from sealpoint.policy.names import spell
 from sealpoint.seal.record import misshapen
-from sealpoint.seal.stored import Encoded
+from sealpoint.seal.rows import Encoded
 
 _USE_PLAIN_DATA = 'Store plain data, such as what model_dump(mode="json") gives.'
 _TO_BASE: dict[type, Any] = {bool: bool, str: str.__str__, int: int.__int__, float: float.__float__}

@@ -1,0 +1,1 @@
+"""`copy`: move threads to another store."""

@@ -1,0 +1,1 @@
+"""`prune`: trim history, and drop idle threads."""

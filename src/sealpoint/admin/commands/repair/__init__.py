@@ -1,0 +1,1 @@
+"""`repair`: take a thread back to its newest state that verifies."""

@@ -1,0 +1,102 @@
+"""Which rows of a thread `repair` removes: those that fail, and those that cannot do without."""
+
+from collections import defaultdict
+from typing import Any
+
+from sealpoint.admin.reports import Report
+from sealpoint.admin.thread.reading import RowReader
+from sealpoint.admin.thread.removal import Removal, lines_of
+from sealpoint.admin.thread.verification import VerifiedThread, verify_thread
+from sealpoint.backends.database import Row, WriteRow, key_of
+from sealpoint.codec.tags import SEALED
+from sealpoint.seal.rows import Address
+
+
+def removal_of_faults(
+    reader: RowReader, thread_id: str, verified: VerifiedThread, *, accept_unsealed: bool
+) -> Removal:
+    """The `thread` of the result is judged as if the writes that fail had gone already."""
+    damaged = {at for at, writes in verified.writes.items() if writes.failed}
+    tasks = {(at, row_id) for at in damaged for row_id in verified.writes[at].failed}
+    dropped: dict[tuple[Any, ...], WriteRow] = {}
+    # A planted row goes alone. Only if its task's other rows then fail do they follow.
+    failing = _unopened_writes(verified, accept_unsealed) or _unmade_writes(verified, tasks)
+    while failing:
+        dropped |= {key_of(row): row for row in failing}
+        rest = (row for row in reader.database.rows(thread_id) if key_of(row) not in dropped)
+        verified = verify_thread(
+            reader, thread_id, Report(), accept_unsealed=accept_unsealed, rows=rest
+        )
+        failing = _unmade_writes(verified, tasks)
+    leaving = _lost_checkpoints(verified, damaged)
+    leaving |= _subgraphs_of_undone_steps(reader, verified, leaving)
+    also: list[Row] = [*reversed(dropped.values())]
+    also += (verified.values[key] for key in verified.failed_values)
+    return Removal(reader, verified, leaving, also)
+
+
+def _unopened_writes(verified: VerifiedThread, accept_unsealed: bool) -> list[WriteRow]:
+    return [
+        write.content
+        for writes in verified.writes.values()
+        for write in writes.stored
+        if write.header is None and (write.content.tag == SEALED or not accept_unsealed)
+    ]
+
+
+def _unmade_writes(verified: VerifiedThread, tasks: set[tuple[Address, str]]) -> list[WriteRow]:
+    """What is left of these tasks and fails or does not count."""
+    found = []
+    for at, writes in verified.writes.items():
+        made = {id(write) for write in writes.made if write.row_id not in writes.failed}
+        found += [w.content for w in writes.stored if (at, w.row_id) in tasks and id(w) not in made]
+    return found
+
+
+def _lost_checkpoints(verified: VerifiedThread, damaged: set[Address]) -> set[Address]:
+    """A host that opens still gives its segments, whatever else it lacks."""
+    checkpoints, lost = verified.checkpoints, []
+    replaying: dict[Address | None, list[Address]] = defaultdict(list)
+    for at, each in checkpoints.items():
+        # Unless it names the writes that it counts on, any that was damaged may be one of them.
+        vouches = each.header and (each.header.required_writes or each.header.delta_digests)
+        hosts = [checkpoints.get(host) for host in each.hosts]
+        if (
+            not each.is_intact
+            or not all(host and host.header for host in hosts)
+            or (each.replays and each.parent in damaged and not vouches)
+        ):
+            lost.append(at)
+        elif each.replays:
+            replaying[each.parent].append(at)
+    for at in lost:  # It grows on the way.
+        lost += replaying.pop(at, ())
+    return set(lost)
+
+
+def undone(verified: VerifiedThread, leaving: set[Address]) -> set[Address]:
+    """Those of `leaving` that are newer than all that stay in their namespace."""
+    found = set()
+    for line in lines_of(verified.checkpoints).values():
+        while line and line[-1] in leaving:
+            found.add(line.pop())
+    return found
+
+
+def _subgraphs_of_undone_steps(
+    reader: RowReader, verified: VerifiedThread, leaving: set[Address]
+) -> set[Address]:
+    """A subgraph that keeps its state would otherwise be ahead of the graph that calls it."""
+    if not (steps := undone(verified, leaving)):
+        return set()
+    found = set()
+    for opened, metadata in reader.sound_checkpoints(next(iter(steps)).thread_id):
+        assert opened.stored
+        at, parents = opened.stored.at, metadata.get("parents")
+        callers = parents.items() if type(parents) is dict and at in verified.checkpoints else ()
+        if any(type(n) is str and Address(at.thread_id, name, n) in steps for name, n in callers):
+            found.add(at)
+    # What was built on them goes too, so that no checkpoint that stays lacks an ancestor.
+    for line in lines_of(verified.checkpoints).values():
+        found.update(at for at in line if verified.checkpoints[at].parent in found)
+    return found

@@ -1,0 +1,1 @@
+"""`seal`, `rotate` and `unseal`: rewrite a store in place."""

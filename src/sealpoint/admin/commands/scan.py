@@ -1,0 +1,163 @@
+"""Listing what a store names, without building any of it."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from sealpoint.admin.opening import Location, open_database
+from sealpoint.admin.reports import Progress, ScanReport, TypeUse
+from sealpoint.admin.selection import Selection, rows_of
+from sealpoint.admin.thread.reading import Opened, RowReader, not_a_checkpoint
+from sealpoint.backends.database import CheckpointRow, Row
+from sealpoint.codec import tags
+from sealpoint.codec.settings import Settings, parse_entries
+from sealpoint.codec.survey import Survey, Surveyor, Use
+from sealpoint.errors import ConfigError, SealpointError
+from sealpoint.keys.provider import KeyProvider
+from sealpoint.limits import DEFAULT_LIMITS, Limits
+from sealpoint.policy.names import TypeName, TypeSpec, spell
+from sealpoint.seal import links, segments
+from sealpoint.text import printable
+from sealpoint.wrappers.policy import enforced_settings
+
+# Planted names may be without number. Past this many, the rest share one entry.
+_MOST_TYPES = 50_000
+_OVERFLOW: TypeName = ("?", "too many names to list")
+
+
+def scan(
+    store: Location,
+    *,
+    graph: object = None,
+    allow: Iterable[TypeSpec] = (),
+    keys: KeyProvider | None = None,
+    accept_unsealed: bool = False,
+    thread: str | Sequence[str] | None = None,
+    tenant: str | None = None,
+    where: Mapping[str, object] | None = None,
+    limits: Limits = DEFAULT_LIMITS,
+    progress: Progress | None = None,
+) -> ScanReport:
+    """Report every type that a store names, and every row that is not as it should be.
+
+    It opens the store read-only, builds nothing, and imports nothing that the data names.
+    """
+    settings, selection = settings_for(graph, allow, limits), Selection.of(thread, tenant, where)
+    with open_database(store) as database:
+        scanner = Scanner(RowReader(database, keys, settings.limits), settings)
+        return scanner.scan(selection, progress, accept_unsealed=accept_unsealed)
+
+
+def settings_for(graph: object, allow: Iterable[TypeSpec], limits: Limits) -> Settings:
+    """What a load of the graph enforces, with `allow` besides."""
+    given = Settings(allowed=parse_entries(allow, "allow"), limits=limits)
+    if graph is None:
+        return given
+    enforced = enforced_settings(graph)
+    return replace(given.including(enforced), trusts=enforced.trusts)
+
+
+class Scanner:
+    def __init__(self, reader: RowReader, settings: Settings) -> None:
+        self.report = ScanReport()
+        self.shown_keys: set[str] = set()
+        """The metadata keys that sealed rows leave readable."""
+        self.has_suspicious_name = False
+        self._reader, self._surveyor, self._trusts = reader, Surveyor(settings), settings.trusts
+        self._thread = ""
+
+    def scan(
+        self, selection: Selection, progress: Progress | None, *, accept_unsealed: bool
+    ) -> ScanReport:
+        database, report, unsealed = self._reader.database, self.report, ScanReport()
+        with database.transaction():
+            chosen = selection.chosen(self._reader)
+            for _, rows in rows_of(database, chosen, progress, are_all=selection.is_everything):
+                for row in rows:
+                    opened = self.see(row)
+                    if opened and not opened.record and not accept_unsealed:
+                        unsealed.add("unsealed", "The row has no seal, though others do", row)
+            report.has_node_cache = database.has_node_cache()
+        self._reader.check_keys(report)
+        if self._reader.sealed_rows:
+            report.absorb(unsealed)
+        return report
+
+    def see(self, row: Row) -> Opened | None:
+        """Open and inspect a row. Whatever is wrong with it goes in the report."""
+        self.report.rows += 1
+        try:
+            opened = self._reader.open(row)
+            if opened.record and opened.stored:
+                self.shown_keys.update(opened.stored.metadata)
+                # Which rows exist is for `verify` to say.
+                if planted := opened.stored.values.keys() - opened.record.header.channels:
+                    raise links.planted_value().locate(channel=min(planted))
+        except ConfigError:
+            raise
+        except SealpointError as error:
+            self.report.add_error(error, row)
+            return None
+        if opened.record:
+            self.report.keys[opened.record.key.id] += 1
+        self.inspect(row, opened)
+        return opened
+
+    def inspect(self, row: Row, opened: Opened) -> Any:
+        """Note what a row names. Returns its value, with None for every object."""
+        if row.thread_id != self._thread:  # So that the sets of threads share one string.
+            self._thread = row.thread_id
+        body, record = opened.body, opened.record
+        trusted = bool(self._trusts and record and record.header.trusted)
+        is_checkpoint = isinstance(row, CheckpointRow)
+        if record and body.tag == segments.TAG:
+            found = [self._survey_segment(body.data, trusted)]
+        elif body.tag == tags.PLAIN_JSON and not (
+            is_checkpoint and (record or self._reader.database.backend.json_checkpoint)
+        ):
+            found = [Survey(fault=tags.unreadable(body.tag))]
+        else:
+            found = [self._surveyor.survey(*body, trusted=trusted)]
+        value = found[0].value
+        if is_checkpoint and not found[0].is_pickle:
+            found.append(self._surveyor.survey(*opened.metadata, trusted=trusted))
+            if not (type(value) is type(found[1].value) is dict and "channel_versions" in value):
+                found.append(Survey(fault=not_a_checkpoint()))
+            for segment in record.header.segments.values() if record else ():
+                found.append(self._survey_segment(segment, trusted))
+        self._note(row, found)
+        return value
+
+    def _survey_segment(self, segment: bytes, trusted: bool) -> Survey:
+        """Where it is stored, and so once, however many checkpoints share it."""
+        try:
+            return self._surveyor.survey("msgpack", segments.as_list(segment), trusted=trusted)
+        except SealpointError as error:
+            return Survey(fault=error)
+
+    def _note(self, row: Row, found: list[Survey]) -> None:
+        fault = None
+        for survey in found:
+            if survey.uses:
+                self._count(survey.uses)
+            if survey.is_pickle:
+                self.report.add("pickle", "The row is a pickle, which can run any code", row)
+            for module, name, method in sorted(survey.calls) if survey.calls else ():
+                call = f"{spell((module, name))}.{printable(method, 60)}"
+                self.report.add("method-call", f"The row asks to call {call}", row)
+            fault = fault or survey.fault
+        if fault:
+            self.report.add("damaged", fault.problem, row)
+
+    def _count(self, uses: list[Use]) -> None:
+        types, thread_id = self.report.types, self._thread
+        for name, status, is_suspicious in uses:
+            if (known := types.get(name)) is None:
+                if len(types) >= _MOST_TYPES:
+                    name, status, is_suspicious = _OVERFLOW, "blocked", True
+                known = types.setdefault(name, TypeUse(name, status, is_suspicious))
+            if status == "blocked":
+                known.status, known.suspicious = status, is_suspicious
+                self.has_suspicious_name |= is_suspicious
+            known.count += 1
+            known.threads.add(thread_id)

@@ -1,0 +1,1 @@
+"""`show`: print a thread without building any of it."""

@@ -1,0 +1,1 @@
+"""The commands' work on the items of a long-term store."""

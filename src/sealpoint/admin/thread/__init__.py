@@ -1,0 +1,1 @@
+"""The model of a stored thread, which every command reads through."""

@@ -1,0 +1,65 @@
+"""Where a record belongs. A record opens only in the place that it was sealed for."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import ormsgpack
+
+from sealpoint.seal.cleartext import changed_metadata
+
+
+class Location(NamedTuple):
+    scope: bytes
+    """Picks the subkey: one for each thread, and for each cache entry."""
+    address: bytes
+
+
+def _prefixed(part: bytes) -> bytes:
+    return len(part).to_bytes(4) + part
+
+
+def _text(part: str) -> bytes:
+    return _prefixed(part.encode("utf-8", "surrogatepass"))
+
+
+# Only for short texts: these come from the store, and are not yet authenticated.
+_remembered = lru_cache(maxsize=4096)(_text)
+
+
+def _joined(*parts: object) -> bytes:
+    return b"".join([(_remembered if len(p) < 256 else _text)(p) for p in map(str, parts)])
+
+
+def _in_thread(kind: str, thread_id: object, *rest: object, shown: bytes = b"") -> Location:
+    return Location(_joined("thread", thread_id), _joined(kind, thread_id, *rest) + shown)
+
+
+def of_checkpoint(
+    thread_id: object, namespace: str, checkpoint_id: str, metadata: Any, outline: Any
+) -> Location:
+    """`metadata` and `outline` are all that the row shows, so that neither can be edited."""
+    try:
+        shown = ormsgpack.packb([metadata, outline], option=ormsgpack.OPT_SORT_KEYS)
+    except TypeError:
+        raise changed_metadata() from None
+    return _in_thread("checkpoint", thread_id, namespace, checkpoint_id, shown=_prefixed(shown))
+
+
+def of_value(thread_id: object, namespace: str, channel: str, version: object) -> Location:
+    return _in_thread("value", thread_id, namespace, channel, version)
+
+
+def of_write(
+    thread_id: object, namespace: str, checkpoint_id: str, task_id: str, channel: str
+) -> Location:
+    return _in_thread("write", thread_id, namespace, checkpoint_id, task_id, channel)
+
+
+def of_cache_entry(namespace: Sequence[str], key: str) -> Location:
+    address = _joined("cache", key, *namespace)
+    return Location(address, address)
+
+
+def of_witness_entry(thread_id: object, namespace: str, sighting: bytes) -> Location:
+    return _in_thread("witness", thread_id, namespace, shown=_prefixed(sighting))

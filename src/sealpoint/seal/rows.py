@@ -1,0 +1,91 @@
+"""What a store hands back, in the same terms for every database. None of it is authenticated."""
+
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import Any, NamedTuple
+
+from langchain_core.runnables import RunnableConfig
+
+from sealpoint.codec.tags import SEALED
+from sealpoint.errors import ConfigError
+
+
+class ValueLayout(Enum):
+    """Where a saver keeps the values of a checkpoint's channels."""
+
+    INLINE = auto()
+    """In the checkpoint's own row. A segment lives in the checkpoint that first wrote it."""
+    ROWS = auto()
+    """In rows of their own, which checkpoints share. Segments have such rows too."""
+    UNKNOWN = auto()
+    """In either way. So each value is sealed as a row, and handed over at every `put`."""
+
+    @property
+    def has_value_rows(self) -> bool:
+        return self is not ValueLayout.INLINE
+
+
+class Address(NamedTuple):
+    """Which checkpoint is meant. Without an id, it is the newest in the namespace."""
+
+    thread_id: Any
+    namespace: str
+    checkpoint_id: Any
+
+    @classmethod
+    def of(cls, config: RunnableConfig) -> "Address":
+        given = config.get("configurable", {})
+        if "thread_id" not in given:
+            raise ConfigError(
+                "The config names no thread", 'Pass {"configurable": {"thread_id": ...}}.'
+            )
+        namespace = given.get("checkpoint_ns") or ""
+        return cls(given["thread_id"], namespace, given.get("checkpoint_id") or None)
+
+    def at(self, checkpoint_id: str | None) -> "Address":
+        return Address(self.thread_id, self.namespace, checkpoint_id)
+
+    @property
+    def as_text(self) -> tuple[str, str, str | None]:
+        """A thread may be named by a number or a UUID, which every store takes as its text."""
+        return str(self.thread_id), self.namespace, self.checkpoint_id and str(self.checkpoint_id)
+
+    @property
+    def config(self) -> RunnableConfig:
+        given = {"thread_id": self.thread_id, "checkpoint_ns": self.namespace}
+        if self.checkpoint_id:
+            given["checkpoint_id"] = self.checkpoint_id
+        return {"configurable": given}
+
+
+class Encoded(NamedTuple):
+    """A value as bytes, and the tag that says how to read them."""
+
+    tag: str
+    data: bytes
+
+
+def record_in(cell: object) -> bytes | None:
+    """The sealed record that a cell claims to hold."""
+    return cell.data if type(cell) is Encoded and cell.tag == SEALED else None
+
+
+@dataclass(slots=True)
+class UnverifiedCheckpoint:
+    """A checkpoint's row, with its values and writes.
+
+    A cell is an `Encoded` or, if it has no seal, perhaps a value that the saver has parsed itself.
+    """
+
+    at: Address
+    parent: str | None
+    body: Any
+    """A cell."""
+    metadata: Any
+    """For a sealed checkpoint, the part that stays readable."""
+    cleartext: dict[str, Any] | None = None
+    """What stays readable of a sealed checkpoint whose values have rows of their own."""
+    values: dict[str, Any] = field(default_factory=dict)
+    """The cell of each channel that has such a row."""
+    writes: list[tuple[str, str, Any]] = field(default_factory=list)
+    """Task ids, channels and cells."""
