@@ -11,7 +11,7 @@ from tests.support.servers import ROOT
 SOURCE = ROOT / "src" / "sealpoint"
 ROOMS = (
     *("__main__", "cli", "demo", "protection", "admin", "wrappers", "backends", "seal"),
-    *("steps", "keys", "codec", "policy"),
+    *("keys", "stores", "steps", "codec", "policy"),
 )
 MODULES = {
     ".".join(path.relative_to(SOURCE).with_suffix("").parts).removesuffix(".__init__"): path
@@ -59,7 +59,7 @@ def test_only_the_backends_name_a_database(database):
     naming = [
         module
         for module, path in MODULES.items()
-        if not module.startswith(("backends", "demo", "policy.suspicion"))
+        if not module.startswith(("backends", "stores", "demo", "policy.suspicion"))
         and re.search(database, path.read_text().replace("checkpoints.sqlite", ""), re.IGNORECASE)
     ]
     assert naming == []

@@ -3,7 +3,7 @@
 from collections.abc import AsyncGenerator, Callable, Generator, Iterator
 from typing import Any, Protocol, TypeAlias, TypeVar
 
-from sealpoint.keys.provider import off_loop
+from sealpoint.blocking import off_loop
 
 T = TypeVar("T")
 

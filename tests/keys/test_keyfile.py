@@ -5,8 +5,9 @@ import threading
 import pytest
 
 from sealpoint import ConfigError, KeyFile, KeyProvider, Keyring, UnknownKeyError
+from sealpoint.blocking import off_loop
 from sealpoint.keys import keyfile
-from sealpoint.keys.provider import checked_provider, listed_keys, off_loop
+from sealpoint.keys.provider import checked_provider, listed_keys
 
 FIRST = "hcvault:///transit/keys/first"
 

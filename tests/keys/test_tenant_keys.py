@@ -13,7 +13,8 @@ from langgraph.store.base import PutOp
 from langgraph.store.memory import InMemoryStore
 
 from sealpoint import ConfigError, Keyring, TamperError, TenantKeys, UnknownKeyError
-from sealpoint.keys.provider import checked_provider, listed_keys, off_loop, tenant_finder
+from sealpoint.blocking import off_loop
+from sealpoint.keys.provider import checked_provider, listed_keys, tenant_finder
 from sealpoint.keys.tenants import provider
 from sealpoint.keys.tenants.wrapping import label_of
 

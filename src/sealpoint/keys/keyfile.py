@@ -7,11 +7,11 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 
+from sealpoint.blocking import before_slow_call
 from sealpoint.errors import ConfigError, UnknownKeyError
 from sealpoint.keys.budget import Budget
 from sealpoint.keys.files import quotable, read_file
 from sealpoint.keys.keyring import Key, Keyring
-from sealpoint.keys.provider import before_slow_call
 
 LOOK_EVERY_SECONDS = 1.0
 RETRY_SECONDS = 10.0

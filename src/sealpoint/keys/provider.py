@@ -1,16 +1,11 @@
-"""What sealing asks of a source of keys, and keeping its slow calls off an event loop."""
+"""What sealing asks of a source of keys."""
 
-import asyncio
 from collections.abc import Callable, Sequence
-from contextvars import ContextVar
-from typing import Any, Protocol, TypeVar, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
+from sealpoint.blocking import before_slow_call
 from sealpoint.errors import ConfigError
 from sealpoint.keys.keyring import Key, Keyring
-
-T = TypeVar("T")
-
-_is_on_loop: ContextVar[bool] = ContextVar("sealpoint_on_loop", default=False)
 
 
 @runtime_checkable
@@ -22,28 +17,6 @@ class KeyProvider(Protocol):
 
     def key(self, key_id: str) -> Key:
         """The key with this id, or `UnknownKeyError`. The store picks the id, so it may be any."""
-
-
-class _WouldBlock(BaseException):
-    """Not an `Exception`, so that no handler between the provider and `off_loop` takes it."""
-
-
-def before_slow_call() -> None:
-    """Call before waiting on a file, a store or a KMS, and before changing anything."""
-    if _is_on_loop.get():
-        raise _WouldBlock
-
-
-async def off_loop(work: Callable[..., T], *arguments: Any) -> T:
-    """Do `work` at once if its keys are at hand. Otherwise do it again, on another thread."""
-    token = _is_on_loop.set(True)
-    try:
-        return work(*arguments)
-    except _WouldBlock:
-        pass
-    finally:
-        _is_on_loop.reset(token)
-    return await asyncio.to_thread(work, *arguments)
 
 
 class _ForeignKeys:

@@ -10,7 +10,7 @@ from langgraph.store.postgres import AsyncPostgresStore, PostgresStore
 from langgraph.store.sqlite import AsyncSqliteStore, SqliteStore
 
 from sealpoint import ConfigError, TenantKeys, UnknownKeyError
-from sealpoint.keys.provider import off_loop
+from sealpoint.blocking import off_loop
 
 from tests.support import servers
 from tests.support.keys import tenant_of

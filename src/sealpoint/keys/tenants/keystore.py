@@ -9,8 +9,8 @@ from typing import Any
 
 from langgraph.store.base import BaseStore, GetOp, Op, PutOp, SearchOp
 
+from sealpoint.blocking import before_slow_call
 from sealpoint.errors import ConfigError
-from sealpoint.keys.provider import before_slow_call
 from sealpoint.keys.tenants.wrapping import ERASURE, KEY, Item
 from sealpoint.text import describe, is_utf8
 

@@ -11,16 +11,11 @@ from typing import Any
 
 from langgraph.store.base import BaseStore
 
+from sealpoint.blocking import before_slow_call
 from sealpoint.errors import ConfigError, TamperError, UnknownKeyError
 from sealpoint.keys.budget import Budget
 from sealpoint.keys.keyring import Key, looks_like_tenant_key
-from sealpoint.keys.provider import (
-    KeyProvider,
-    before_slow_call,
-    checked_provider,
-    listed_keys,
-    tenant_finder,
-)
+from sealpoint.keys.provider import KeyProvider, checked_provider, listed_keys, tenant_finder
 from sealpoint.keys.tenants.keystore import KeyStore
 from sealpoint.keys.tenants.memory import Memory
 from sealpoint.keys.tenants.wrapping import (

@@ -10,9 +10,9 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointTuple
 
 from sealpoint._langgraph import served_graphs
+from sealpoint.blocking import before_slow_call
 from sealpoint.codec.events import logger
 from sealpoint.codec.settings import Settings
-from sealpoint.keys.provider import before_slow_call
 from sealpoint.policy.names import name_of
 from sealpoint.protection.recent import Recent
 from sealpoint.protection.server.copies import superseded_in

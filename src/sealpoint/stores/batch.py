@@ -1,0 +1,54 @@
+"""One batch of operations on a `BaseStore`, as an effect for `steps`."""
+
+import asyncio
+from collections.abc import Awaitable, Sequence
+from typing import Any
+
+from langgraph.store.base import BaseStore, GetOp, Op, PutOp, SearchOp
+from langgraph.store.base.batch import AsyncBatchedBaseStore
+
+
+class Batch:
+    __slots__ = ("operations", "store")
+
+    def __init__(self, store: BaseStore, operations: Sequence[Op]) -> None:
+        self.store, self.operations = store, operations
+
+    def make(self) -> list[Any]:
+        return self.store.batch(self.operations)
+
+    async def amake(self) -> list[Any]:
+        store = self.store
+        if isinstance(store, AsyncBatchedBaseStore) and store._loop is asyncio.get_running_loop():
+            # The queue merges concurrent calls, and finishes a batch whose caller is cancelled.
+            # A cancelled `abatch` can leave the store's connection inside a transaction.
+            return await asyncio.gather(*(_through_queue(store, op) for op in self.operations))
+        try:
+            return await store.abatch(self.operations)
+        except NotImplementedError:  # A store that is sync only, under an async caller.
+            return await asyncio.to_thread(self.make)
+
+
+def _through_queue(store: AsyncBatchedBaseStore, op: Op) -> Awaitable[Any]:
+    if isinstance(op, GetOp):
+        return store.aget(op.namespace, op.key, refresh_ttl=op.refresh_ttl)
+    if isinstance(op, PutOp):
+        if op.value is None:
+            return store.adelete(op.namespace, op.key)
+        return store.aput(op.namespace, op.key, op.value, op.index, ttl=op.ttl)
+    if isinstance(op, SearchOp):
+        return store.asearch(
+            op.namespace_prefix,
+            query=op.query,
+            filter=op.filter,
+            limit=op.limit,
+            offset=op.offset,
+            refresh_ttl=op.refresh_ttl,
+        )
+    # The queue's method takes fewer kinds of condition than the operation can have.
+    return asyncio.shield(_only_result(store, op))
+
+
+async def _only_result(store: BaseStore, op: Op) -> Any:
+    (result,) = await store.abatch([op])
+    return result
