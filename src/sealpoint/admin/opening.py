@@ -6,8 +6,10 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cache, partial
 from typing import Any, TypeAlias, TypeVar
 
+from langchain_core.runnables import Runnable
 from langgraph.checkpoint.base import BaseCheckpointSaver
 
+from sealpoint.admin.application import saver_of
 from sealpoint.backends import locations
 from sealpoint.backends.base import Backend
 from sealpoint.backends.database import Database
@@ -22,13 +24,14 @@ from sealpoint.wrappers.policy import cipher_of, decrypted, own_settings
 from sealpoint.wrappers.takeover import Wrapper, holdings_of
 
 T = TypeVar("T")
-Location: TypeAlias = locations.Location | BaseCheckpointSaver[Any]
+Location: TypeAlias = locations.Location | BaseCheckpointSaver[Any] | Runnable[Any, Any]
+"""A path, a URL, a saver, or a compiled graph that has one."""
 
 
 @contextmanager
 def open_database(location: Location, *, writable: bool = False) -> Iterator[Database]:
     """`writable` asks to change rows in place, which cannot be done through a saver."""
-    if not isinstance(location, BaseCheckpointSaver):
+    if not isinstance(location := saver_of(location), BaseCheckpointSaver):
         opening = locations.open_database(location, writable=writable)
     elif writable:
         refuse_rewriting()
@@ -47,7 +50,7 @@ def open_for_upkeep(
     location: Location, *, dry_run: bool, create: bool = False
 ) -> AbstractContextManager[Database]:
     """For a command that looks at `can_change_rows`, and otherwise works on whole threads."""
-    if isinstance(location, BaseCheckpointSaver):
+    if isinstance(location := saver_of(location), BaseCheckpointSaver):
         return open_saver(location)
     return locations.open_database(location, writable=not dry_run, create=create and not dry_run)
 

@@ -133,14 +133,14 @@ def show(
     Example:
       sealpoint show checkpoints.sqlite --thread order-17 --graph app:graph
     """
-    from sealpoint.admin.commands.scan import settings_for
+    from sealpoint.admin.allowlists import allowlist_for
     from sealpoint.admin.commands.show.command import read_history
     from sealpoint.admin.commands.show.marks import Marker
     from sealpoint.cli.tree import ThreadView
 
     location = options.store_location(store)
     imported = import_graph(graph) if graph else None
-    settings = settings_for(imported, options.allowed(allow_file), options.limits(limit))
+    settings = allowlist_for(None, imported, options.allowed(allow_file), options.limits(limit))
     provider = options.optional_key_provider(keys)
     found = options.checkpoint_store(location)
     history = read_history(found, thread, checkpoint, provider, settings.limits, last)

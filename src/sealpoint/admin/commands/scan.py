@@ -1,16 +1,17 @@
 """Listing what a store names, without building any of it."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
+from sealpoint.admin.allowlists import allowlist_for
+from sealpoint.admin.application import Application
 from sealpoint.admin.opening import Location, open_database
 from sealpoint.admin.reports import Progress, ScanReport, TypeUse
 from sealpoint.admin.selection import Selection, rows_of
 from sealpoint.admin.thread.reading import Opened, RowReader, not_a_checkpoint
 from sealpoint.backends.database import CheckpointRow, Row
 from sealpoint.codec import tags
-from sealpoint.codec.settings import Settings, parse_entries
+from sealpoint.codec.settings import Settings
 from sealpoint.codec.survey import Survey, Surveyor, Use
 from sealpoint.errors import ConfigError, SealpointError
 from sealpoint.keys.provider import KeyProvider
@@ -18,7 +19,6 @@ from sealpoint.limits import DEFAULT_LIMITS, Limits
 from sealpoint.policy.names import TypeName, TypeSpec, spell
 from sealpoint.seal import links, segments
 from sealpoint.text import printable
-from sealpoint.wrappers.policy import enforced_settings
 
 # Planted names may be without number. Past this many, the rest share one entry.
 _MOST_TYPES = 50_000
@@ -42,19 +42,13 @@ def scan(
 
     It opens the store read-only, builds nothing, and imports nothing that the data names.
     """
-    settings, selection = settings_for(graph, allow, limits), Selection.of(thread, tenant, where)
+    application = Application.of(store)
+    keys, accept_unsealed = application.keys(keys), accept_unsealed or application.reads_unsealed
+    settings = allowlist_for(store, graph, allow, limits)
+    selection = Selection.of(thread, tenant, where)
     with open_database(store) as database:
         scanner = Scanner(RowReader(database, keys, settings.limits), settings)
         return scanner.scan(selection, progress, accept_unsealed=accept_unsealed)
-
-
-def settings_for(graph: object, allow: Iterable[TypeSpec], limits: Limits) -> Settings:
-    """What a load of the graph enforces, with `allow` besides."""
-    given = Settings(allowed=parse_entries(allow, "allow"), limits=limits)
-    if graph is None:
-        return given
-    enforced = enforced_settings(graph)
-    return replace(given.including(enforced), trusts=enforced.trusts)
 
 
 class Scanner:

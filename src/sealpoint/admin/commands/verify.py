@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from langgraph.store.base import BaseStore
 
+from sealpoint.admin.application import required_keys, settings_of
 from sealpoint.admin.items.stores import Beside, NamedStore
 from sealpoint.admin.opening import Location, open_database
 from sealpoint.admin.reports import Progress, VerifyReport
@@ -11,13 +12,13 @@ from sealpoint.admin.selection import Selection, rows_of
 from sealpoint.admin.thread.reading import RowReader
 from sealpoint.admin.thread.verification import VerifiedThread, verify_thread
 from sealpoint.admin.thread.witness import WitnessSnapshot
-from sealpoint.keys.provider import KeyProvider, checked_provider
+from sealpoint.keys.provider import KeyProvider
 from sealpoint.limits import DEFAULT_LIMITS, Limits
 
 
 def verify(
     store: Location | BaseStore,
-    keys: KeyProvider,
+    keys: KeyProvider | None = None,
     *,
     witness: BaseStore | None = None,
     thread: str | Sequence[str] | None = None,
@@ -30,7 +31,8 @@ def verify(
 
     With a `witness`, also each thread that is behind what the witness has seen, or is gone.
     """
-    report, keys = VerifyReport(), checked_provider(keys)
+    keys, witness, limits = settings_of(store, keys, witness, limits)
+    report, keys = VerifyReport(), required_keys(keys)
     selection = Selection.of(thread, tenant, where)
     if isinstance(store, BaseStore):
         return NamedStore(store, keys, progress=progress, selection=selection).verify(witness)

@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 
 from langgraph.store.base import BaseStore
 
+from sealpoint.admin.application import settings_of
 from sealpoint.admin.changes import Change, change_thread
 from sealpoint.admin.commands.prune.plan import Plan
 from sealpoint.admin.commands.prune.survey import Survey, size_of
@@ -55,6 +56,7 @@ def prune(
     newest checkpoints and whatever those need.
     """
     _check_arguments(keep, older_than, drop_paused)
+    keys, witness, limits = settings_of(store, keys, witness, limits)
     if witness is not None and keys is None:
         raise ConfigError("A witness cannot be checked without keys", "Add --keys.")
     report, selection = PruneReport(), Selection.of(thread, tenant, where)

@@ -8,6 +8,7 @@ from typing import Any
 
 from langgraph.store.base import BaseStore
 
+from sealpoint.admin.application import Application, required_keys, settings_of
 from sealpoint.admin.changes import Change, LeaveThread, change_thread
 from sealpoint.admin.commands.repair.plan import removal_of_faults, undone
 from sealpoint.admin.commands.repair.removed_rows import RemovedFile, entry_of
@@ -21,7 +22,7 @@ from sealpoint.admin.thread.verification import VerifiedThread, verify_thread
 from sealpoint.admin.thread.witness import Alarm, WitnessSnapshot
 from sealpoint.backends.database import Unreached, key_of
 from sealpoint.errors import ConfigError, LimitError, SealpointError
-from sealpoint.keys.provider import KeyProvider, checked_provider
+from sealpoint.keys.provider import KeyProvider
 from sealpoint.limits import DEFAULT_LIMITS, Limits
 from sealpoint.seal.rows import Address
 from sealpoint.seal.witness import namespace_of
@@ -60,7 +61,7 @@ class RepairReport(Report):
 
 def repair(
     store: Location,
-    keys: KeyProvider,
+    keys: KeyProvider | None = None,
     *,
     removed: str | os.PathLike[str] | None = None,
     witness: BaseStore | None = None,
@@ -80,9 +81,11 @@ def repair(
     """
     if removed is None and not dry_run:
         raise ConfigError("repair needs a file to save the rows it removes", "Add --removed FILE.")
+    keys, witness, limits = settings_of(store, keys, witness, limits)
+    accept_unsealed = accept_unsealed or Application.of(store).reads_unsealed
     report, selection = RepairReport(), Selection.of(thread, tenant, where)
     with open_for_upkeep(store, dry_run=dry_run) as database:
-        reader = RowReader(database, checked_provider(keys), limits)
+        reader = RowReader(database, required_keys(keys), limits)
         file = None if dry_run or removed is None else RemovedFile(removed)
         sighted = WitnessSnapshot(witness, reader, selection.threads)
         damaged = [one for one in selection.threads if namespace_of(one) in sighted.damaged]

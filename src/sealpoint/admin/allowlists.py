@@ -1,0 +1,53 @@
+"""The allowlist that `scan` and `show` compare stored names with."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import reduce
+
+from langgraph.checkpoint.base import BaseCheckpointSaver
+
+from sealpoint.admin.application import Application, graph_of
+from sealpoint.codec.settings import Settings, parse_entries
+from sealpoint.errors import ConfigError
+from sealpoint.limits import Limits
+from sealpoint.policy.names import TypeSpec
+from sealpoint.wrappers.policy import enforced_settings
+
+
+def allowlist_for(
+    store: object, graph: object, allow: Iterable[TypeSpec], limits: Limits
+) -> Settings:
+    """Return what loads of the store and of `graph` enforce, with `allow` besides.
+
+    `graph` is a graph, a protected saver, a list of those, or None.
+    """
+    sources = list(graph) if isinstance(graph, list | tuple) else [graph] * (graph is not None)
+    if has_allowlist(store):
+        sources.append(store)
+    given = Settings(
+        allowed=parse_entries(allow, "allow"), limits=Application.of(store).limits(limits)
+    )
+    enforced = [_enforced_by(source) for source in sources]
+    trusts = bool(enforced) and all(each.trusts for each in enforced)
+    return replace(reduce(Settings.including, enforced, given), trusts=trusts)
+
+
+def has_allowlist(store: object) -> bool:
+    """Say whether a store brings an allowlist: it is a graph, or a saver that `protect` made."""
+    if graph_of(store) is not None:
+        return True
+    protected = Application.of(store).protected
+    return protected is not None and getattr(protected, "is_protected", True)
+
+
+def _enforced_by(source: object) -> Settings:
+    if not isinstance(source, BaseCheckpointSaver):
+        return enforced_settings(graph_of(source) or source)
+    application = Application.of(source)
+    if not has_allowlist(source):
+        raise ConfigError(
+            f"This {type(source).__name__} is not protected, so it has no allowlist",
+            "Name the graph, or a saver from protect_saver(saver, graphs).",
+        )
+    trusts = bool(application.seal and application.seal.trust_sealed)
+    return replace(application.protected.settings, trusts=trusts)

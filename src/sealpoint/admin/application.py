@@ -1,0 +1,175 @@
+"""Taking a command's settings from the protected graph or saver that is named as its store."""
+
+from collections.abc import Collection
+from dataclasses import asdict, dataclass, replace
+from typing import Any, NamedTuple
+
+from langchain_core.runnables.base import RunnableBindingBase
+from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.pregel import Pregel
+from langgraph.store.base import BaseStore
+
+from sealpoint.errors import ConfigError
+from sealpoint.keys.provider import (
+    KeyProvider,
+    checked_provider,
+    listed_keys,
+    root_of,
+    tenant_finder,
+)
+from sealpoint.limits import DEFAULT_LIMITS, Limits
+from sealpoint.text import printable
+from sealpoint.wrappers.options import SealOptions
+from sealpoint.wrappers.store import SealedStore
+from sealpoint.wrappers.takeover import holdings_of
+
+
+class CommandSettings(NamedTuple):
+    keys: KeyProvider | None
+    witness: BaseStore | None
+    limits: Limits
+
+
+@dataclass(frozen=True)
+class Application:
+    """What the application has set for a store. A path, a URL or a plain saver has set nothing.
+
+    Each method joins one setting with the option that a command was given, and raises
+    `ConfigError` if the option contradicts it.
+    """
+
+    protected: Any = None
+    """sealpoint's wrapper of the saver."""
+
+    @classmethod
+    def of(cls, store: object) -> "Application":
+        saver = saver_of(store)
+        if not isinstance(saver, BaseCheckpointSaver):
+            return cls()
+        wrappers = holdings_of(saver).wrappers
+        # A seal may be inside the application's own wrapper, with the allowlist around that.
+        inside = [each for outer in wrappers for each in holdings_of(outer.original).wrappers]
+        sealed = [each for each in (*wrappers, *inside) if getattr(each, "options", None)]
+        return cls(next(iter(sealed or wrappers), None))
+
+    @property
+    def seal(self) -> SealOptions | None:
+        return getattr(self.protected, "options", None)
+
+    @property
+    def reads_unsealed(self) -> bool:
+        """Whether it has keys, and still loads rows that have no seal."""
+        return bool(self.seal and self.seal.reads_unsealed)
+
+    @property
+    def compresses(self) -> bool:
+        return bool(self.seal and self.seal.compress)
+
+    def keys(self, given: KeyProvider | None) -> KeyProvider | None:
+        if self.seal is None:
+            return given
+        if given is not None and not are_same_keys(checked_provider(given), self.seal.keys):
+            raise ConfigError(
+                "The keys that were given are not those of the protected graph or saver",
+                "Leave out --keys, or name the store by its file or URL.",
+            )
+        return self.seal.keys
+
+    def witness(self, given: BaseStore | None) -> BaseStore | None:
+        own = self.seal.witness if self.seal else None
+        if own is not None and given is not None and given is not own:
+            raise ConfigError(
+                "The witness that was given is not that of the protected graph or saver",
+                "Leave out --witness, or name the store by its file or URL.",
+            )
+        return given if own is None else own
+
+    def limits(self, given: Limits) -> Limits:
+        if self.protected is None:
+            return given
+        own: Limits = self.protected.settings.limits
+        changed = dict(asdict(given).items() - asdict(DEFAULT_LIMITS).items())
+        for name, figure in changed.items():
+            if figure > getattr(own, name):
+                raise ConfigError(
+                    f"The limit {name} is above that of the protected graph or saver "
+                    f"({getattr(own, name):,})",
+                    "Leave out --limit, or raise it in the application's limits=.",
+                )
+        return replace(own, **changed)
+
+    def searchable(self, given: Collection[str]) -> frozenset[str]:
+        if self.seal is None:
+            return frozenset(given)
+        if extra := set(given) - self.seal.searchable:
+            raise ConfigError(
+                f"The protected graph or saver keeps the metadata key '{printable(min(extra))}' "
+                "encrypted",
+                "Leave out --searchable, or add the key to the application's searchable=.",
+            )
+        return self.seal.searchable
+
+    def check_reads_sealed(self) -> None:
+        """Refuse to seal the rows of an application that could no longer load them."""
+        if self.protected is not None and self.seal is None:
+            raise ConfigError(
+                "The protected graph or saver has no keys, so it could not load sealed rows",
+                "Give it keys= and accept_unsealed=True first, or name the store by its file or "
+                "URL.",
+            )
+
+
+def settings_of(
+    store: object,
+    keys: KeyProvider | None = None,
+    witness: BaseStore | None = None,
+    limits: Limits = DEFAULT_LIMITS,
+) -> CommandSettings:
+    """Return the keys, witness and limits for a command: the store's own, or else these."""
+    application = Application.of(store)
+    if keys is None and isinstance(store, SealedStore):
+        keys = store.keys
+    return CommandSettings(
+        application.keys(keys), application.witness(witness), application.limits(limits)
+    )
+
+
+def required_keys(keys: KeyProvider | None) -> KeyProvider:
+    if keys is None:
+        raise ConfigError(
+            "No keys were given",
+            "Pass --keys FILE, set SEALPOINT_KEYS, or name a graph that has keys as the store.",
+        )
+    return checked_provider(keys)
+
+
+def graph_of(store: object) -> "Pregel[Any, Any, Any, Any] | None":
+    """Return the compiled graph that `store` is, also behind `with_retry` and its like."""
+    while isinstance(store, RunnableBindingBase):
+        store = store.bound
+    return store if isinstance(store, Pregel) else None
+
+
+def saver_of(store: Any) -> Any:
+    """Return a graph's saver. Any other store is returned as it is."""
+    if (graph := graph_of(store)) is None:
+        return store
+    if not isinstance(graph.checkpointer, BaseCheckpointSaver):
+        raise ConfigError(
+            "The graph has no checkpointer, so it names no store",
+            "Name the saver that its host uses, a function that opens the graph with its saver, "
+            "or the database's file or URL.",
+        )
+    return graph.checkpointer
+
+
+def are_same_keys(one: KeyProvider, other: KeyProvider) -> bool:
+    """Say whether two providers seal alike, as two that are made from one key file do."""
+    return one is other or _key_ids(one) == _key_ids(other)
+
+
+def _key_ids(keys: KeyProvider) -> object:
+    has_tenants = tenant_finder(keys) is not None
+    if (root := root_of(keys)) is None:
+        return keys
+    return has_tenants, root.writing_key().id, {key.id for key in listed_keys(root) or ()}
