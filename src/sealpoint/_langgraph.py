@@ -1,18 +1,39 @@
-"""Every private name of LangGraph that sealpoint relies on."""
+"""The names of LangGraph that are private, or that some supported release lacks."""
 
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from langgraph import types as graph_types
 from langgraph._internal import _constants, _serde
+from langgraph.checkpoint import base
 from langgraph.checkpoint.serde import _msgpack, types
 from langgraph.func import _TaskFunction
 
-DeltaSnapshot = types._DeltaSnapshot
+from sealpoint.errors import RestoreError
+
+
+def _class_in(module: object, name: str, since: str) -> Any:
+    """Return a class of LangGraph's. In a release without it, return one that has no instances."""
+
+    def refuse(*_args: Any, **_kwargs: Any) -> None:
+        raise RestoreError(
+            f"The store holds a {name.lstrip('_')}, which this release of LangGraph lacks",
+            f"Install {since} or later, as the worker that wrote it had.",
+        )
+
+    return getattr(module, name, None) or type(name, (), {"__new__": refuse})
+
+
 TaskFunction = _TaskFunction
-# Transcripts arrived in langgraph-checkpoint 4.4; before it, these match no value.
-TranscriptRef: Any = getattr(types, "_TranscriptRef", type("NoTranscriptRef", (), {}))
-TranscriptWrite: Any = getattr(types, "_TranscriptWrite", type("NoTranscriptWrite", (), {}))
+TimeoutPolicy = _class_in(graph_types, "TimeoutPolicy", "langgraph 1.2")
+DeltaSnapshot = _class_in(types, "_DeltaSnapshot", "langgraph-checkpoint 4.1")
+TranscriptRef = _class_in(types, "_TranscriptRef", "langgraph-checkpoint 4.4")
+TranscriptWrite = _class_in(types, "_TranscriptWrite", "langgraph-checkpoint 4.4")
+if TYPE_CHECKING:
+    DeltaChannelHistory = base.DeltaChannelHistory
+else:
+    DeltaChannelHistory = getattr(base, "DeltaChannelHistory", dict)
 
 # The graph's method that each call passes its saver through, and the config key that lends one.
 SAVER_HOOK = "_apply_checkpointer_allowlist"
@@ -26,12 +47,12 @@ _ADAPTER = ("langgraph_api", "_CustomCheckpointerAdapter")
 
 
 def read_strict_at_import() -> bool:
-    """Whether LANGGRAPH_STRICT_MSGPACK was set when LangGraph was imported."""
+    """Return whether LANGGRAPH_STRICT_MSGPACK was set when LangGraph was imported."""
     return bool(_msgpack.STRICT_MSGPACK_ENABLED or vars(_serde)["STRICT_MSGPACK_ENABLED"])
 
 
 def stock_settings(serde: Any) -> dict[str, Any]:
-    """The arguments that one of LangGraph's own serializers was made with."""
+    """Return the arguments that one of LangGraph's own serializers was made with."""
     hook: Callable[[int, bytes], Any] | None = None
     if serde._custom_unpack_ext_hook:
         hook = serde._unpack_ext_hook
@@ -44,17 +65,17 @@ def stock_settings(serde: Any) -> dict[str, Any]:
 
 
 def behind_adapter(saver: Any) -> Any:
-    """The saver that LangGraph's server has put in its adapter. Any other saver is itself."""
+    """Return the saver that LangGraph's server has put in its adapter, or any other as it is."""
     cls = type(saver)
     is_adapter = (cls.__module__.partition(".")[0], cls.__name__) == _ADAPTER
     return saver._inner if is_adapter else saver
 
 
 def adapter_like(adapter: Any, saver: Any) -> Any:
-    """The server's adapter, around another saver."""
+    """Return the server's adapter, around another saver."""
     return type(adapter)(saver, adapter._capabilities)
 
 
 def served_graphs() -> dict[str, Any]:
-    """The graphs and factories that LangGraph's server has loaded in this process, by id."""
+    """Return the graphs and factories that LangGraph's server has loaded in this process, by id."""
     return getattr(sys.modules.get("langgraph_api.graph"), "GRAPHS", {})

@@ -16,6 +16,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from sealpoint.errors import ConfigError, SealpointError
+from sealpoint.signatures import signature_of
 from sealpoint.text import describe, printable
 
 if TYPE_CHECKING:
@@ -109,7 +110,7 @@ def _check_is_file(module: object, where: str) -> None:
 def _called(factory: Any) -> object:
     """A graph's factory may take the run's config."""
     try:
-        inspect.signature(factory).bind()
+        signature_of(factory).bind()
     except TypeError:
         return factory({"configurable": {}})
     return factory()

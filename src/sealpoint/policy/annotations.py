@@ -47,7 +47,7 @@ class Declared:
 
     classes: dict[type, str] = field(default_factory=dict)
     opaque: dict[str, str] = field(default_factory=dict)
-    _visited: dict[tuple[object, int], Any] = field(default_factory=dict)
+    _visited: dict[object, Any] = field(default_factory=dict)
     _extended: set[type] = field(default_factory=set)
 
     def add(self, hint: Any, why: str, owner: Any = None) -> None:
@@ -68,13 +68,7 @@ class Declared:
             return []
         if isinstance(hint, type) and hint in self._extended:
             return []
-        # Keyed on the hint as written, since evaluating a quoted one makes a new object each time.
-        # `list["Node"]` is one cached object for every module, so the owner counts too.
-        key = (
-            getattr(hint, "__forward_arg__", hint) if hints.is_quoted(hint) else id(hint),
-            id(owner),
-        )
-        written = hint, owner
+        key, written = hints.identity(hint, owner), (hint, owner)
         hint, owner, _ = hints.unwrap(hint, owner)
         if hint is Any or hint is object or (type(hint) is type and hint in _BARE_CONTAINERS):
             self.opaque.setdefault(why, "Any")
@@ -143,8 +137,7 @@ class Declared:
 def _parts(hint: Any, origin: Any) -> list[Any]:
     """The hints inside a hint that is not a class."""
     if isinstance(hint, typing.TypeVar):
-        default = getattr(hint, "__default__", None)
-        return [hint.__bound__, *hint.__constraints__, default]
+        return hints.bounds_of(hint)
     if isinstance(hint, dataclasses.InitVar):
         return [hint.type]
     if origin in _NOT_VALUES or origin is Command:

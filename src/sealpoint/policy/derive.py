@@ -20,6 +20,7 @@ from sealpoint.policy.names import TypeName, name_of
 from sealpoint.policy.reach import Reach, ResponseSchema
 from sealpoint.policy.safe import MESSAGES
 from sealpoint.policy.shapes import package_of
+from sealpoint.signatures import signature_of
 
 AnyGraph = Pregel[Any, Any, Any, Any]
 
@@ -60,7 +61,7 @@ class Derivation:
         for name, node in graph.nodes.items():
             # Only an entrypoint's function knows the names in its quoted annotations.
             function = getattr(node.bound, "func", None) or getattr(node.bound, "afunc", None)
-            for parameter, hint in _signature(function).items():
+            for parameter, hint in _annotations(function).items():
                 if parameter not in ("config", "store", "writer", "runtime"):
                     self.declared.add(hint, f"{name}({parameter})", _unwrapped(function))
             self._add_reachable(name, node.bound)
@@ -85,10 +86,10 @@ class Derivation:
     def _add_input(self, name: str, runnable: object) -> None:
         """LangGraph takes a node's input type only if it is a schema; a `Send` may carry any."""
         function: Any = getattr(runnable, "func", None) or getattr(runnable, "afunc", None)
-        if _is_framework(function) or not _signature(function):
+        if _is_framework(function) or not _annotations(function):
             return
         with suppress(TypeError, ValueError):  # Not everything that can be called has a signature.
-            for parameter in list(inspect.signature(function).parameters.values())[:1]:
+            for parameter in list(signature_of(function).parameters.values())[:1]:
                 if parameter.annotation is not parameter.empty:
                     why = f"the input of node {name}"
                     self.declared.add(parameter.annotation, why, _unwrapped(function))
@@ -103,7 +104,7 @@ class Derivation:
             if _is_framework(function := _unwrapped(reducer)) and "messages" in function.__name__:
                 self.declared.add(BaseMessage, f"channel {name}")
             if not _is_framework(reducer):
-                for hint in _signature(reducer).values():
+                for hint in _annotations(reducer).values():
                     self.declared.add(hint, f"the reducer of {name}", _unwrapped(reducer))
 
     def _add_reachable(self, node: str, start: object) -> None:
@@ -116,7 +117,7 @@ class Derivation:
                 self.declared.add(found.schema, f"the response format of node {node}")
             else:
                 function = _unwrapped(found.func)
-                result = _signature(function).get("return", Any)
+                result = _annotations(function).get("return", Any)
                 name = getattr(function, "__name__", node)
                 self.declared.add(result, f"the result of task {name}", function)
 
@@ -156,7 +157,7 @@ def _unwrapped(function: Any) -> Any:
     return function
 
 
-def _signature(function: Any) -> dict[str, Any]:
+def _annotations(function: Any) -> dict[str, Any]:
     function = _unwrapped(function)
     return hints.own_annotations(function) if inspect.isfunction(function) else {}
 

@@ -1,7 +1,6 @@
 """Reading annotations one at a time, so that a name that does not resolve spoils nothing else."""
 
 import builtins
-import inspect
 import sys
 import types
 import typing
@@ -10,14 +9,23 @@ from typing import Any
 
 from sealpoint.policy.names import loaded_classes
 from sealpoint.policy.shapes import is_model, package_of
+from sealpoint.signatures import annotations_of, lazy_part
 
 _QUALIFIERS = frozenset({"Required", "NotRequired", "ReadOnly", "Final"})
 
 
 class _UnresolvedType(type):
-    """Survives `Missing[int]` and `missing.Name`, so the rest of an annotation is evaluated."""
+    """Survives `Missing[Order]`, `Missing()` and `missing.Name`, so that the rest is evaluated."""
 
-    def __getitem__(cls, _: object) -> type:
+    def __getitem__(cls, arguments: object) -> types.GenericAlias:
+        given = arguments if isinstance(arguments, tuple) else (arguments,)
+        # Text may be a `Literal`'s value, which is not to be evaluated.
+        return types.GenericAlias(cls, tuple(part for part in given if not isinstance(part, str)))
+
+    def __iter__(cls) -> Iterator[type]:
+        yield cls
+
+    def __call__(cls, *_args: object, **_kwargs: object) -> type:
         return cls
 
     def __getattr__(cls, name: str) -> type:
@@ -64,20 +72,36 @@ class _Scope(dict[str, Any]):
 def resolve(hint: Any, owner: Any) -> Any:
     """Evaluate a hint that is a string or forward reference; leave any other as it is."""
     for _ in range(5):  # A quoted hint under postponed evaluation is a string in a string.
-        module = None
         if isinstance(hint, typing.ForwardRef):
-            hint, module = hint.__forward_arg__, hint.__forward_module__
-        if not isinstance(hint, str):
+            scope = _Scope(getattr(hint, "__owner__", None) or owner, hint.__forward_module__)
+            scope.update(_evaluated_parts(hint))
+            hint = hint.__forward_arg__
+        elif isinstance(hint, str):
+            scope = _Scope(owner, None)
+        else:
             return type(None) if hint is None else hint
         try:
-            hint = eval(hint, {}, _Scope(owner, module))  # The application's source, never data.
+            hint = eval(hint, {}, scope)  # The application's source, never data.
         except Exception:
             break
     return Unresolved
 
 
-def is_quoted(hint: Any) -> bool:
-    return isinstance(hint, str | typing.ForwardRef)
+def _evaluated_parts(hint: Any) -> dict[str, Any]:
+    """Return what Python 3.14 could evaluate of a forward reference, by the names in its text."""
+    return getattr(hint, "__extra_names__", None) or {}
+
+
+def identity(hint: Any, owner: Any) -> tuple[object, ...]:
+    """Return a key for a hint as it is written, which holds while the hint and its owner live.
+
+    Evaluating a quoted hint makes a new object each time, so its text stands for it. The owner
+    counts too, since `list["Node"]` is one cached object for every module.
+    """
+    if not isinstance(hint, str | typing.ForwardRef):
+        return id(hint), id(owner)
+    text = getattr(hint, "__forward_arg__", hint)
+    return text, id(owner), repr(_evaluated_parts(hint))
 
 
 def is_alias(hint: Any) -> bool:
@@ -104,12 +128,12 @@ def unwrap(hint: Any, owner: Any) -> tuple[Any, Any, list[Any]]:
             return hint, owner, metadata
         origin = typing.get_origin(hint)
         if origin is typing.Annotated:
-            metadata += hint.__metadata__
+            metadata += [item for item in hint.__metadata__ if item is not Unresolved]
             hint = hint.__origin__
         elif getattr(origin, "_name", None) in _QUALIFIERS or _is_column(origin):
             hint = hint.__args__[0]
         elif is_alias(hint):
-            hint, owner = _alias_value(hint), hint
+            hint, owner = _part(hint, "value"), hint
         elif isinstance(hint, typing.NewType):
             hint = hint.__supertype__
         else:
@@ -122,19 +146,27 @@ def _is_column(origin: Any) -> bool:
     return package_of(origin) == "sqlalchemy" and getattr(origin, "__name__", "") == "Mapped"
 
 
-def _alias_value(alias: Any) -> Any:
+def _part(owner: Any, part: str) -> Any:
     try:
-        return alias.__value__
+        return lazy_part(owner, part)
     except Exception:
         return Unresolved
 
 
+def bounds_of(variable: Any) -> list[Any]:
+    """Return the hints that say what a type variable may stand for."""
+    constraints = _part(variable, "constraints")
+    options = constraints if isinstance(constraints, tuple) else (constraints,)
+    return [_part(variable, "bound"), *options, _part(variable, "default")]
+
+
 def own_annotations(owner: Any) -> dict[str, Any]:
-    # Before Python 3.14, a class holds them as a plain dict.
-    if isinstance(owner, type) and type(held := vars(owner).get("__annotations__")) is dict:
-        return held
+    """Return the annotations of a function or a class; none if they cannot be read."""
+    # A class may have them as a plain dict, which is much quicker to read.
+    if isinstance(owner, type) and type(plain := vars(owner).get("__annotations__")) is dict:
+        return plain
     try:
-        return inspect.get_annotations(owner)
+        return annotations_of(owner)
     except Exception:
         return {}
 

@@ -19,15 +19,11 @@ _FUNCTIONS = (importlib.import_module, pkgutil.resolve_name, __import__)
 
 def imports_by_name(cls: type) -> bool:
     """Whether any field of a class does, or of a class inside it."""
-    seen: dict[int, Any] = {}
+    seen: dict[object, Any] = {}
     pending: list[tuple[Any, Any]] = [(cls, cls)]
     while pending:
         written, owner = pending.pop()
-        if hints.is_quoted(written):  # Evaluating it makes a new object each time.
-            key = hash((getattr(written, "__forward_arg__", written), id(owner)))
-        else:
-            key = hash((id(written), id(owner)))
-        if key in seen:
+        if (key := hints.identity(written, owner)) in seen:
             continue
         seen[key] = written
         hint, owner, metadata = hints.unwrap(written, owner)
@@ -36,7 +32,7 @@ def imports_by_name(cls: type) -> bool:
         origin = typing.get_origin(hint)
         parts = [] if hints.is_literal(origin) else [origin, *typing.get_args(hint)]
         if isinstance(hint, typing.TypeVar):
-            parts = [hint.__bound__, *hint.__constraints__, getattr(hint, "__default__", None)]
+            parts = hints.bounds_of(hint)
         elif isinstance(hint, type) and (has_fields(hint) or is_typed_dict(hint)):
             pending += [(part, scope) for _, part, scope in hints.field_hints(hint)]
             infos = getattr(hint, "__pydantic_fields__", {}).values()

@@ -20,6 +20,7 @@ from langchain_core.documents import Document
 from langgraph import types as graph_types
 from langgraph.store import base as store
 
+from sealpoint._langgraph import TimeoutPolicy
 from sealpoint.policy.names import TypeName, name_of
 
 MESSAGES: tuple[type, ...] = (
@@ -40,7 +41,7 @@ FRAMEWORK_OBJECTS: tuple[type, ...] = (
     graph_types.Overwrite,
     graph_types.PregelTask,
     graph_types.StateSnapshot,
-    graph_types.TimeoutPolicy,
+    TimeoutPolicy,
     store.GetOp,
 )
 
@@ -85,6 +86,7 @@ VALUE_TYPES: tuple[type, ...] = (
 _FIXED_NAMES: dict[type, TypeName] = {
     re.Pattern: ("re", "compile"),
     types.MappingProxyType: ("types", "MappingProxyType"),
+    TimeoutPolicy: ("langgraph.types", "TimeoutPolicy"),
     **{cls: ("pathlib", cls.__name__) for cls in PATHS},
 }
 NAME_OF_SAFE: dict[type, TypeName] = {

@@ -1,6 +1,5 @@
 """Calling the application's saver, and making sense of the ways in which that fails."""
 
-import inspect
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -14,6 +13,7 @@ from sealpoint.backends.generic.saver import GENERIC
 from sealpoint.backends.known import backend_around, backend_of
 from sealpoint.errors import ConfigError, CorruptDataError, SealpointError, TamperError
 from sealpoint.seal.rows import Address
+from sealpoint.signatures import signature_of
 from sealpoint.steps import Call, Steps, run
 from sealpoint.wrappers import evidence
 from sealpoint.wrappers.takeover import Takeover, holdings_of
@@ -84,7 +84,7 @@ class Inner:
         self._unproven = [leaf for leaf in self.leaves if backend_of(leaf) is GENERIC]
         self.has_read_through_us, self._may_have_kept = not self._unproven, False
         methods = (type(saver).put_writes, type(saver).aput_writes)
-        self._takes_path = all("task_path" in inspect.signature(m).parameters for m in methods)
+        self._takes_path = all("task_path" in signature_of(m).parameters for m in methods)
         if all(type(leaf).aput is BaseCheckpointSaver.aput for leaf in self._unproven):
             try:  # With no event loop to wait for, a refusal need not wait for the first call.
                 run(self.checked(None))

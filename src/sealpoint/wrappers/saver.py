@@ -12,10 +12,10 @@ from langgraph.checkpoint.base import (
     Checkpoint,
     CheckpointMetadata,
     CheckpointTuple,
-    DeltaChannelHistory,
 )
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 
+from sealpoint._langgraph import DeltaChannelHistory
 from sealpoint.codec.serializer import JsonPlusSerializer
 from sealpoint.errors import ConfigError, SealpointError
 from sealpoint.seal.cleartext import DELTA_COUNTERS

@@ -6,9 +6,9 @@ from typing import Any
 
 import pydantic
 from langgraph.store.base import Item, SearchItem
-from langgraph.types import Send, TimeoutPolicy
+from langgraph.types import Send
 
-from sealpoint._langgraph import DeltaSnapshot, TranscriptRef
+from sealpoint._langgraph import DeltaSnapshot, TimeoutPolicy, TranscriptRef
 from sealpoint.codec import wire
 from sealpoint.codec.kinds.base import Form, Kind, Malformed, expect, expect_each, initialised
 from sealpoint.policy.safe import BYTE_SECRETS, TEXT_SECRETS, URLS
@@ -34,8 +34,8 @@ def _load_url(base: Any, cls: Any, text: str) -> Any:
 
 
 def _dump_send(send: Send) -> tuple[Any, ...]:
-    arguments = [send.node, send.arg]
-    return (arguments if send.timeout is None else [*arguments, send.timeout],)
+    timeout = getattr(send, "timeout", None)  # Before LangGraph 1.2 there is none.
+    return ([send.node, send.arg] if timeout is None else [send.node, send.arg, timeout],)
 
 
 def _load_send(cls: type, arguments: list[Any]) -> Any:
@@ -43,7 +43,9 @@ def _load_send(cls: type, arguments: list[Any]) -> Any:
     (timeout,) = rest or [None]
     if not isinstance(node, str):
         raise Malformed
-    return initialised(Send, cls, node, arg, timeout=expect(timeout, TimeoutPolicy, type(None)))
+    if timeout is None:
+        return initialised(Send, cls, node, arg)
+    return initialised(Send, cls, node, arg, timeout=expect(timeout, TimeoutPolicy))
 
 
 def _dump_item(item: Item) -> tuple[Any, ...]:

@@ -174,6 +174,8 @@ def _describe(hint: Any, owner: Any, depth: int) -> str:
     cls = origin or hint
     if not isinstance(cls, type):
         return "?"
+    if cls is hints.Unresolved:
+        arguments = ()  # Stored digests leave them out.
     if is_typed_dict(cls):
         keys = (
             f"{key}:{_describe(part, scope, depth + 2)}"

@@ -24,6 +24,7 @@ from sealpoint.codec.signals import tolerating
 from sealpoint.codec.wire import Record
 from sealpoint.policy import hints
 from sealpoint.policy.names import TypeName
+from sealpoint.signatures import signature_of
 
 _FIX = "Pass an upgrade or a Codec for the class."
 _set_attribute = object.__setattr__
@@ -101,7 +102,7 @@ class DataclassKind(_RecordKind):
 
     def _can_set_up(self, obj: Any) -> bool:
         post_init = getattr(obj, "__post_init__", None)
-        return post_init is not None and not inspect.signature(post_init).parameters
+        return post_init is not None and not signature_of(post_init).parameters
 
     def can_spare(self, obj: Any, name: str) -> bool:
         return name not in self.fields

@@ -1,6 +1,5 @@
 """`protect_saver`."""
 
-import inspect
 from collections.abc import Collection
 from typing import Any, Self
 
@@ -15,13 +14,14 @@ from sealpoint.protection.options import Options
 from sealpoint.protection.server.routing import Routing
 from sealpoint.protection.server.sources import Sources
 from sealpoint.protection.wiring import Wiring
+from sealpoint.signatures import signature_of
 from sealpoint.wrappers.protected import ProtectedSaver
 from sealpoint.wrappers.saver import AnySaver, SaverWrapper
 from sealpoint.wrappers.sealed.saver import SealedSaver
 
 _DEFAULTS = {
     name: parameter.default
-    for name, parameter in inspect.signature(protect).parameters.items()
+    for name, parameter in signature_of(protect).parameters.items()
     if name not in ("graph", "hosted")
 }
 
