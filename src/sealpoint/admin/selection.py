@@ -1,4 +1,4 @@
-"""Which threads a command works on: `--thread`, `--tenant` and `--where`."""
+"""Chooses the threads that a command works on: `--thread`, `--tenant` and `--where`."""
 
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -7,7 +7,7 @@ from typing import Any
 
 from sealpoint.admin.reports import Progress
 from sealpoint.admin.thread.reading import RowReader
-from sealpoint.admin.thread.tenants import tenant_of_thread
+from sealpoint.admin.thread.tenants import may_belong_to, tenant_of_thread
 from sealpoint.backends.database import Database, Row
 from sealpoint.errors import ConfigError
 from sealpoint.keys.provider import tenant_finder
@@ -27,7 +27,10 @@ class Selection:
     def of(
         cls, thread: object, tenant: str | None, where: Mapping[str, object] | None
     ) -> "Selection":
-        """`thread` is an id or several. A number or a UUID is taken as its text, as savers do."""
+        """Return the selection for a command's arguments. `thread` is an id or several.
+
+        A number or a UUID is taken as its text, as savers do.
+        """
         threads = thread if isinstance(thread, list | tuple | set | frozenset) else [thread]
         if thread is not None and not threads:  # It must not widen to the whole store.
             raise ConfigError("thread is an empty list", "To take every thread, leave it out.")
@@ -38,10 +41,18 @@ class Selection:
     def is_everything(self) -> bool:
         return not self.threads and self.tenant is None and not self.where
 
-    def chosen(self, reader: RowReader, known_elsewhere: Iterable[str] = ()) -> list[str]:
-        """The threads' ids. It needs a transaction, and refuses a selection that finds nothing.
+    def chosen(
+        self,
+        reader: RowReader,
+        known_elsewhere: Iterable[str] = (),
+        *,
+        accept_unsealed: bool = False,
+        in_doubt: bool = False,
+    ) -> list[str]:
+        """Return the threads' ids, and refuse a selection that finds none. It needs a transaction.
 
         `known_elsewhere` has threads that may be named though the store has no row of them.
+        `in_doubt`, for a command that only reports, adds the threads that are too damaged to tell.
         """
         database = reader.database
         if self.tenant is not None and not (reader.keys and tenant_finder(reader.keys)):
@@ -49,8 +60,13 @@ class Selection:
         absent = {one for one in self.threads if not database.count(one)}
         if unknown := absent.difference(known_elsewhere):
             raise ConfigError(f"The store has no thread '{printable(min(unknown))}'")
-        candidates = list(dict.fromkeys(self.threads)) or database.threads()
-        chosen = [one for one in candidates if one in absent or self._meets(reader, one)]
+        chosen = [
+            one
+            for one in list(dict.fromkeys(self.threads)) or database.threads()
+            if one in absent
+            or self.includes(reader, one, accept_unsealed=accept_unsealed)
+            or (in_doubt and self._may_include(reader, one))
+        ]
         if not chosen and not self.is_everything:
             raise ConfigError(
                 "No thread in the store meets the selection",
@@ -58,13 +74,38 @@ class Selection:
             )
         return chosen
 
-    def _meets(self, reader: RowReader, thread_id: str) -> bool:
-        if self.tenant is not None and tenant_of_thread(reader, thread_id) != self.tenant:
-            return False
-        return not self.where or any(
-            all(key in held and _spelled(held[key]) == text for key, text in self.where.items())
-            for _, held in reader.sound_checkpoints(thread_id)
+    def includes(self, reader: RowReader, thread_id: str, *, accept_unsealed: bool) -> bool:
+        """Return whether a thread meets `tenant` and `where`.
+
+        An unsealed row of a sealed thread has no say, unless such rows are accepted.
+        """
+        if self.tenant is None and not self.where:
+            return True
+        accept = accept_unsealed or not reader.is_sealed(thread_id)
+        if self.tenant is not None:
+            tenant = tenant_of_thread(reader, thread_id, accept_unsealed=accept)
+            if tenant != self.tenant:
+                return False
+        found = reader.metadata(thread_id, accept_unsealed=accept)
+        return not self.where or any(self._matches(metadata) for _, metadata in found)
+
+    def _matches(self, metadata: Mapping[Any, Any]) -> bool:
+        return all(
+            key in metadata and _spelled(metadata[key]) == text for key, text in self.where.items()
         )
+
+    def _may_include(self, reader: RowReader, thread_id: str) -> bool:
+        """Return whether a sealed thread has no checkpoint that opens, and may meet the rest."""
+        if reader.keys is None or not reader.is_sealed(thread_id):
+            return False
+        if any(reader.metadata(thread_id)):
+            return False
+        if self.tenant is None:
+            return True
+        tenant = tenant_of_thread(reader, thread_id, accept_unsealed=False)
+        if tenant is None:
+            return may_belong_to(reader, thread_id, self.tenant)
+        return tenant == self.tenant
 
 
 EVERYTHING = Selection()
@@ -73,7 +114,7 @@ EVERYTHING = Selection()
 def rows_of(
     database: Database, thread_ids: list[str], progress: Progress | None, *, are_all: bool
 ) -> Iterator[tuple[str, Iterable[Row]]]:
-    """Each thread with its rows. `progress` is told how many rows are done."""
+    """Yield each thread with its rows. `progress` is told how many rows are done."""
     if progress is None:
         yield from database.rows_by_thread(thread_ids)
         return

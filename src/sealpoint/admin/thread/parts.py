@@ -1,6 +1,6 @@
-"""A checkpoint taken apart into its fields and its encoded values, whichever way it was stored."""
+"""Splits a checkpoint into its fields and its encoded values, whichever way it was stored."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +9,7 @@ from sealpoint.admin.thread.values import ValueFinder
 from sealpoint.admin.thread.verification import VerifiedCheckpoint
 from sealpoint.backends import recoding
 from sealpoint.backends.database import Busy, ValueRow
+from sealpoint.codec.tags import SEALED
 from sealpoint.seal.rows import Encoded
 
 PENDING_SENDS = "pending_sends"
@@ -35,7 +36,7 @@ class Parts:
 
 
 class PartsReader:
-    """It remembers each channel's last row, which the next checkpoint is likely to share."""
+    """Reads verified checkpoints. It caches each channel's last row, which the next may share."""
 
     def __init__(self, reader: RowReader) -> None:
         self._reader, self.finder = reader, ValueFinder(reader)
@@ -49,44 +50,46 @@ class PartsReader:
         *,
         expand: bool = True,
     ) -> Parts:
-        """Without `expand`, the compact channels are left out."""
+        """Return a checkpoint's parts. Without `expand`, compact values are left out."""
         entries = recoding.entries(opened.body)
-        held, sends = entries.pop("channel_values", None), entries.pop(PENDING_SENDS, None)
+        inline, sends = entries.pop("channel_values", None), entries.pop(PENDING_SENDS, None)
         fields = {name: recoding.plain_data(value) for name, value in entries.items()}
         tables = fields.get("channel_versions"), fields.get("versions_seen", {})
         if type(tables[0]) is not dict or type(tables[1]) is not dict:
             raise not_a_checkpoint()
         if not all(type(seen) is dict for seen in tables[1].values()):
             raise not_a_checkpoint()
-        values = {n: v for n, v in recoding.entries(held).items() if wanted(n)} if held else {}
+        values = {n: v for n, v in recoding.entries(inline).items() if wanted(n)} if inline else {}
         header = opened.record.header if opened.record else None
         parts = Parts(fields, values, sends, is_trusted=True, was_compressed=False)
         parts.take_in(opened)
-        self._add_rows(
-            parts,
-            [
-                row
-                for row in verified.values
-                if wanted(row.channel) and (header is None or row.channel in header.in_rows)
-            ],
-        )
-        for channel in filter(wanted, header.compact) if header and expand else ():
-            assert header
-            values[channel] = self.finder.assembled(verified.row.at, header, channel)
+        for row in verified.values:
+            if wanted(row.channel) and not (header and row.channel not in header.in_rows):
+                value = self._opened(row)
+                values[row.channel] = value.body
+                parts.take_in(value)
+        if header and expand:
+            for channel in filter(wanted, header.compact):
+                values[channel] = self.finder.assembled(verified.row.at, header, channel)
         return parts
 
-    def _add_rows(self, parts: Parts, rows: Sequence[ValueRow]) -> None:
-        for row in rows:
-            last, opened = self._recent.get(row.channel, (None, None))
-            if opened is None or last != row:
-                if (found := self._reader.database.value(*row[:4])) is None:
-                    raise changed_meanwhile()
-                opened = self._reader.open(found)
-                self._recent[row.channel] = row, opened
-            parts.values[row.channel] = opened.body
-            parts.take_in(opened)
+    def _opened(self, verified: ValueRow) -> Opened:
+        last, opened = self._recent.get(verified.channel, (None, None))
+        if opened is None or last != verified:
+            if (row := self._reader.database.value(*verified[:4])) is None:
+                raise changed_meanwhile()
+            opened = self._reader.open(row, accept_unsealed=verified.tag != SEALED)
+            self._recent[verified.channel] = verified, opened
+        return opened
+
+
+def reopened(reader: RowReader, verified: VerifiedCheckpoint) -> Opened:
+    """Read a checkpoint that has verified again. It may lack a seal only if it did then."""
+    if (row := reader.database.checkpoint(verified.row.at)) is None:
+        raise changed_meanwhile()
+    return reader.open(row, accept_unsealed=verified.header is None)
 
 
 def changed_meanwhile() -> Busy:
-    """Only a store without transactions can change between two readings of a thread."""
-    return Busy("Rows of a thread kept vanishing while it was read")
+    """Return the error for a store without transactions that changed between two reads."""
+    return Busy("Rows of a thread kept changing while it was read")

@@ -1,7 +1,7 @@
-"""Getting at the encoded value in a row, through a seal or LangGraph's encryption, and back."""
+"""Opens a row's seal, or LangGraph's encryption, and seals a row again."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -34,16 +34,18 @@ _NO_METADATA = Encoded("null", b"")
 
 
 class Opened(NamedTuple):
+    """The encoded value in a row."""
+
     body: Encoded
     record: Record[Any] | None
-    """None if the row has no seal."""
+    """None if the row has no seal. Nothing in it is authenticated then."""
     stored: UnverifiedCheckpoint | None = None
     """Only a checkpoint has this, and metadata."""
     metadata: Encoded = _NO_METADATA
 
 
 class RowReader:
-    """A `ConfigError` that it raises is about the keys. Any other error is about the row."""
+    """Opens rows. A `ConfigError` that it raises is about the keys, and any other about the row."""
 
     def __init__(
         self, database: Database, keys: KeyProvider | None, limits: Limits = DEFAULT_LIMITS
@@ -61,15 +63,15 @@ class RowReader:
         return self._opener
 
     def open(self, row: Row, *, accept_unsealed: bool = True) -> Opened:
-        _check_cells(row)
+        """Authenticate a row, and return what it holds."""
+        _check_field_types(row)
         if isinstance(row, CheckpointRow):
             return self._checkpoint(row, accept_unsealed)
-        cell = Encoded(row.tag, row.data or b"")
-        if cell.tag != SEALED:
-            return Opened(self._accepted(cell, accept_unsealed), None)
+        if row.tag != SEALED:
+            return Opened(self._accepted(Encoded(row.tag, row.data or b""), accept_unsealed), None)
         self.sealed_rows += 1
         kind = WriteHeader if type(row) is WriteRow else Header
-        record = self.opener.sealer.open(_place_of(row), cell.data, kind)
+        record = self.opener.sealer.open(_location_of(row), row.data or b"", kind)
         self._opened += 1
         return Opened(record.body, record)
 
@@ -83,59 +85,71 @@ class RowReader:
         return Opened(body, None, stored, self.database.metadata_of(row, self._decrypt))
 
     def sealed(self, row: Row, opened: Opened, header: Header, key: Key, compress: bool) -> Row:
-        """The row with what was opened sealed in it. A checkpoint shows what `stored` has."""
+        """Return the row with `opened` sealed in it. A checkpoint's cleartext is `stored`'s."""
         seal = self.opener.sealer.seal
         if not isinstance(row, CheckpointRow):
-            tag, data = seal(key, _place_of(row), header, opened.body, compress=compress)
+            tag, data = seal(key, _location_of(row), header, opened.body, compress=compress)
             return row._replace(tag=tag, data=data)
         assert opened.stored and isinstance(header, CheckpointHeader)
-        shown, outline, inline = (
-            opened.stored.metadata,
-            opened.stored.cleartext,
-            opened.stored.values,
+        stored = opened.stored
+        location = locations.of_checkpoint(*row.at, stored.metadata, stored.cleartext)
+        body = seal(key, location, header, opened.body, compress=compress)
+        return self.database.sealed_row(
+            UnverifiedCheckpoint(
+                row.at, row.parent, body, stored.metadata, stored.cleartext, stored.values
+            )
         )
-        place = locations.of_checkpoint(*row.at, shown, outline)
-        body = seal(key, place, header, opened.body, compress=compress)
-        stored = UnverifiedCheckpoint(row.at, row.parent, body, shown, outline, inline)
-        return self.database.sealed_row(stored)
 
     def inert(self, value: Encoded) -> Any:
-        """The value, with a `Node` in place of every object."""
+        """Return the value with a `Node` in place of every object."""
         try:
             return inert.parse_tagged(*value, self.limits)
         except ConfigError as error:  # A tag that asks for keys, inside what keys have opened.
             raise CorruptDataError(error.problem) from None
 
     def mapping(self, value: Encoded) -> dict[Any, Any]:
-        """The same, for a checkpoint or its metadata."""
+        """Return a checkpoint or its metadata as `inert` does."""
         if type(found := self.inert(value)) is not dict:
             raise not_a_checkpoint()
         return found
 
-    def sound_checkpoints(self, thread_id: str) -> Iterator[tuple[Opened, dict[Any, Any]]]:
-        """Those of a thread that can be opened, oldest first, each with its metadata."""
-        for row in self.database.checkpoints(thread_id):
+    def open_each(self, rows: Iterable[Row], *, accept_unsealed: bool = False) -> Iterator[Opened]:
+        """Yield what the rows hold, and pass over those that do not open."""
+        for row in rows:
             try:
-                opened = self.open(row)
-                metadata = self.mapping(opened.metadata)
+                yield self.open(row, accept_unsealed=accept_unsealed)
             except ConfigError:
                 raise
             except SealpointError:
                 continue
-            yield opened, metadata
 
-    def _accepted(self, cell: Encoded, accept_unsealed: bool) -> Encoded:
+    def metadata(
+        self, thread_id: str, *, accept_unsealed: bool = False
+    ) -> Iterator[tuple[Opened, dict[Any, Any]]]:
+        """Yield each checkpoint of a thread that opens, oldest first, with its metadata."""
+        rows = self.database.checkpoints(thread_id)
+        for opened in self.open_each(rows, accept_unsealed=accept_unsealed):
+            try:
+                yield opened, self.mapping(opened.metadata)
+            except SealpointError:
+                continue
+
+    def is_sealed(self, thread_id: str) -> bool:
+        """Return whether any row of a thread looks sealed."""
+        return any(claims_seal(self.database, row) for row in self.database.rows(thread_id))
+
+    def _accepted(self, unverified: Encoded, accept_unsealed: bool) -> Encoded:
         if not accept_unsealed:
             raise UnsealedError
-        return self._decrypt(cell)
+        return self._decrypt(unverified)
 
-    def _decrypt(self, cell: Encoded) -> Encoded:
-        if "+" not in cell.tag:
-            return cell
+    def _decrypt(self, unverified: Encoded) -> Encoded:
+        if "+" not in unverified.tag:
+            return unverified
         self._undecrypted += 1
         if self._cipher is None:
             raise Unopened(f"The record is encrypted, and {_AES_VARIABLE} is not set")
-        plain = decrypted(self._cipher, cell)
+        plain = decrypted(self._cipher, unverified)
         self._undecrypted -= 1
         self._decrypted += 1
         return plain
@@ -161,7 +175,7 @@ class RowReader:
             )
 
     def check_keys(self, report: Report) -> None:
-        """Keys that open nothing are the wrong keys, and no finding about the store."""
+        """Raise if the keys opened nothing: then they are at fault, and not the store."""
         if self._opened or report.erased:
             return
         check_keys_open_something(report)
@@ -185,23 +199,31 @@ def check_keys_open_something(report: Report) -> None:
 
 
 def claimed_record(database: Database, row: Row) -> bytes | None:
-    """The sealed record that a row claims to hold. Nothing is authenticated."""
+    """Return the sealed record that a row claims to hold. Nothing is authenticated."""
     if isinstance(row, CheckpointRow) and database.backend.layout.has_value_rows:
         return record_in(database.stored(row).body)
     return record_in(Encoded(row.tag, row.data or b""))
+
+
+def claims_seal(database: Database, row: Row) -> bool:
+    """Return whether a row looks sealed. It serves only to be stricter with the other rows."""
+    try:
+        return claimed_record(database, row) is not None
+    except (SealpointError, TypeError):
+        return True
 
 
 def not_a_checkpoint() -> CorruptDataError:
     return CorruptDataError("The row is not a checkpoint")
 
 
-def _place_of(row: ValueRow | WriteRow) -> locations.Location:
+def _location_of(row: ValueRow | WriteRow) -> locations.Location:
     if isinstance(row, ValueRow):
         return locations.of_value(*row[:4])
     return locations.of_write(*row[:4], row.channel)
 
 
-def _check_cells(row: Row) -> None:
+def _check_field_types(row: Row) -> None:
     fourth = (row.parent or "") if isinstance(row, CheckpointRow) else row[3]
     try:
         "".join((*row[:3], fourth, getattr(row, "channel", ""), row.tag)).encode()

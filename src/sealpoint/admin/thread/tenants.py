@@ -1,35 +1,82 @@
-"""Whose a thread is, and so which key a command seals it with."""
+"""Finds whose a thread is, and so which key a command seals it with."""
 
+from collections.abc import Iterable
 from contextlib import suppress
+from typing import Any
 
 from sealpoint.admin.reports import NoTenant, RewriteReport
-from sealpoint.admin.thread.reading import RowReader
-from sealpoint.errors import UnknownKeyError
+from sealpoint.admin.thread.reading import RowReader, claimed_record
+from sealpoint.errors import ConfigError, SealpointError, UnknownKeyError, is_erased
 from sealpoint.keys.keyring import Key
 from sealpoint.keys.provider import KeyProvider, tenant_finder
 from sealpoint.keys.tenants.provider import TenantKeys
+from sealpoint.seal.record import key_id_of
 
 
-def tenant_of_thread(reader: RowReader, thread_id: str) -> str | None:
-    """The tenant whose key first sealed it, or else the only one that its metadata names."""
-    find = reader.keys and tenant_finder(reader.keys)
-    if not find:
+def tenant_of_thread(reader: RowReader, thread_id: str, *, accept_unsealed: bool) -> str | None:
+    """Return the tenant whose key sealed a thread, or else the only one that its metadata names.
+
+    Unsealed checkpoints are asked last, so one that was planted cannot overrule a sealed one.
+    """
+    if not (reader.keys and tenant_finder(reader.keys)):
         return None
-    named: set[str | None] = set()
-    for opened, metadata in reader.sound_checkpoints(thread_id):
+    in_sealed: set[str] = set()
+    in_unsealed: set[str] = set()
+    for opened, metadata in reader.metadata(thread_id, accept_unsealed=accept_unsealed):
         if opened.record and opened.record.key.tenant is not None:
             return opened.record.key.tenant
-        config = {"configurable": {**metadata, "thread_id": thread_id}, "metadata": metadata}
-        with suppress(Exception):  # The application's function expects the config of a live call.
-            named.add(find(config))
-    named.discard(None)
+        if (tenant := _tenant_named_by(reader.keys, thread_id, metadata)) is not None:
+            (in_sealed if opened.record else in_unsealed).add(tenant)
+    # Where no checkpoint opens, a value or a write may still say whose it is.
+    for rows in reader.database.values, reader.database.writes:
+        for opened in reader.open_each(rows(thread_id)):
+            if opened.record and opened.record.key.tenant is not None:
+                return opened.record.key.tenant
+    named = in_sealed or in_unsealed
     return named.pop() if len(named) == 1 else None
 
 
-def sealing_key(reader: RowReader, thread_id: str, *, dry_run: bool = False) -> Key:
-    """The key for a thread's new records. Raises `NoTenant` if that takes one, and it has none."""
+def _tenant_named_by(keys: KeyProvider, thread_id: str, metadata: dict[Any, Any]) -> str | None:
+    config = {"configurable": {**metadata, "thread_id": thread_id}, "metadata": metadata}
+    with suppress(Exception):  # The application's function expects the config of a live call.
+        if find := tenant_finder(keys):
+            return find(config)
+    return None
+
+
+def may_belong_to(reader: RowReader, thread_id: str, tenant: str) -> bool:
+    """Return whether a thread in which nothing opens may be a tenant's.
+
+    It goes by the keys that the rows claim, so it may decide what is reported, and nothing else.
+    """
+    claimed = set(_claimed_tenants(reader, thread_id))
+    return tenant in claimed or not claimed
+
+
+def _claimed_tenants(reader: RowReader, thread_id: str) -> Iterable[str | None]:
+    """Yield the tenant of each key that a row names. An erased key's is None."""
+    for row in reader.database.rows(thread_id):
+        try:
+            key = reader.opener.sealer.keys.key(key_id_of(claimed_record(reader.database, row)))
+        except ConfigError:
+            raise
+        except SealpointError as error:
+            if is_erased(error):
+                yield None
+        except TypeError:
+            continue
+        else:
+            if key.tenant is not None:
+                yield key.tenant
+
+
+def sealing_key(
+    reader: RowReader, thread_id: str, *, accept_unsealed: bool, dry_run: bool = False
+) -> Key:
+    """Return the key for a thread's new records. Raise `NoTenant` if it needs one, and has none."""
     keys = reader.opener.sealer.keys
-    if (tenant := tenant_of_thread(reader, thread_id)) is not None:
+    tenant = tenant_of_thread(reader, thread_id, accept_unsealed=accept_unsealed)
+    if tenant is not None:
         # Asking for a new tenant's key would store one.
         return Key.generate(tenant) if dry_run else keys.writing_key(tenant)
     if tenant_finder(keys):

@@ -1,4 +1,4 @@
-"""Which steps a checkpoint is waiting to run, as far as that shows without the graph."""
+"""Finds the steps that a checkpoint is waiting to run, as far as that shows without the graph."""
 
 import re
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from langgraph.checkpoint.serde.types import INTERRUPT, TASKS
 from langgraph.constants import START
 
-from sealpoint.admin.thread.parts import Parts, PartsReader, changed_meanwhile
+from sealpoint.admin.thread.parts import Parts, PartsReader, reopened
 from sealpoint.admin.thread.reading import RowReader
 from sealpoint.admin.thread.verification import VerifiedCheckpoint
 from sealpoint.codec.inert import Node
@@ -29,7 +29,7 @@ class Upcoming(NamedTuple):
         return self.nodes + self.sends
 
     def name_at(self, task_path: str) -> str:
-        """The node whose writes have this path."""
+        """Return the node whose writes have this path."""
         path = _PATH.fullmatch(task_path)
         if path and path["send"]:
             return self.sends[n] if (n := int(path["send"])) < len(self.sends) else UNNAMED
@@ -37,9 +37,8 @@ class Upcoming(NamedTuple):
 
 
 def upcoming(reader: RowReader, verified: VerifiedCheckpoint) -> Upcoming:
-    if (row := reader.database.checkpoint(verified.row.at)) is None:
-        raise changed_meanwhile()
-    parts = PartsReader(reader).of(verified, reader.open(row), _starts_nodes)
+    """Return the steps that a verified checkpoint starts."""
+    parts = PartsReader(reader).of(verified, reopened(reader, verified), _starts_nodes)
     sends = parts.values.pop(TASKS, parts.pending_sends)
     nodes = [node for channel in parts.values if (node := _started_by(reader, parts, channel))]
     listed = reader.inert(sends) if sends else []

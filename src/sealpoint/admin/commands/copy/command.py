@@ -215,7 +215,9 @@ class _Job:
         options = self.options
         if not options.seals:
             return None
-        key = tenants.sealing_key(self.reader, source.thread_id, dry_run=options.dry_run)
+        key = tenants.sealing_key(
+            self.reader, source.thread_id, accept_unsealed=True, dry_run=options.dry_run
+        )
         return Sealing(key, options.searchable, options.compress)
 
 

@@ -113,7 +113,7 @@ class SourceThread:
             raise changed_meanwhile()
 
     def _opened(self, row: Row) -> Opened:
-        opened = self.reader.open(row)
+        opened = self.reader.open(row, accept_unsealed=True)
         if opened.record:
             return opened
         if "+" in row.tag and not self.may_decrypt:

@@ -74,7 +74,7 @@ class Survey:
 
     def _note_checkpoint(self, row: CheckpointRow) -> None:
         if (record := claimed_record(self._database, row)) is None:
-            metadata = self.reader.mapping(self.reader.open(row).metadata)
+            metadata = self.reader.mapping(self.reader.open(row, accept_unsealed=True).metadata)
         else:
             metadata = self._database.cleartext_metadata(row)
             self._uses_segments |= may_use_segments(record)
@@ -155,7 +155,15 @@ class Survey:
     def _fields(self, verified: VerifiedCheckpoint) -> dict[str, Any]:
         if (row := self._database.checkpoint(verified.row.at)) is None:
             raise changed_meanwhile()
-        return PartsReader(self.reader).of(verified, self.reader.open(row), lambda _: False).fields
+        return (
+            PartsReader(self.reader)
+            .of(
+                verified,
+                self.reader.open(row, accept_unsealed=verified.header is None),
+                lambda _: False,
+            )
+            .fields
+        )
 
 
 def time_in_id(at: Address) -> datetime | None:

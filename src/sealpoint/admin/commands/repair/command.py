@@ -90,7 +90,9 @@ def repair(
         sighted = WitnessSnapshot(witness, reader, selection.threads)
         damaged = [one for one in selection.threads if namespace_of(one) in sighted.damaged]
         with database.transaction():
-            chosen = selection.chosen(reader, [*sighted.threads, *damaged])
+            chosen = selection.chosen(
+                reader, [*sighted.threads, *damaged], accept_unsealed=accept_unsealed
+            )
         if selection.is_everything:
             chosen += sorted(set(sighted.threads).difference(chosen))
         repairer = _Repairer(reader, sighted, file, selection, accept_unsealed, force)

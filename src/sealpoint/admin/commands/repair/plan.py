@@ -29,7 +29,7 @@ def removal_of_faults(
         )
         failing = _unmade_writes(verified, tasks)
     leaving = _lost_checkpoints(verified, damaged)
-    leaving |= _subgraphs_of_undone_steps(reader, verified, leaving)
+    leaving |= _subgraphs_of_undone_steps(reader, verified, leaving, accept_unsealed)
     also: list[Row] = [*reversed(dropped.values())]
     also += (verified.values[key] for key in verified.failed_values)
     return Removal(reader, verified, leaving, also)
@@ -84,13 +84,15 @@ def undone(verified: VerifiedThread, leaving: set[Address]) -> set[Address]:
 
 
 def _subgraphs_of_undone_steps(
-    reader: RowReader, verified: VerifiedThread, leaving: set[Address]
+    reader: RowReader, verified: VerifiedThread, leaving: set[Address], accept_unsealed: bool
 ) -> set[Address]:
     """A subgraph that keeps its state would otherwise be ahead of the graph that calls it."""
     if not (steps := undone(verified, leaving)):
         return set()
     found = set()
-    for opened, metadata in reader.sound_checkpoints(next(iter(steps)).thread_id):
+    for opened, metadata in reader.metadata(
+        next(iter(steps)).thread_id, accept_unsealed=accept_unsealed
+    ):
         assert opened.stored
         at, parents = opened.stored.at, metadata.get("parents")
         callers = parents.items() if type(parents) is dict and at in verified.checkpoints else ()

@@ -25,7 +25,7 @@ def key_for(
     # What is left of an erased tenant's thread must not give that tenant a new key.
     if not report.erased:
         with suppress(NoTenant):
-            return tenants.sealing_key(reader, thread_id, dry_run=dry_run)
+            return tenants.sealing_key(reader, thread_id, accept_unsealed=False, dry_run=dry_run)
         report.threads_without_tenant = 1
     if (root := root_of(keys)) is None:
         raise tenants.no_tenant()

@@ -88,7 +88,9 @@ class _PlainThread:
 
     @cached_property
     def _key(self) -> Key:
-        return tenants.sealing_key(self._reader, self._thread_id, dry_run=self._options.dry_run)
+        return tenants.sealing_key(
+            self._reader, self._thread_id, accept_unsealed=True, dry_run=self._options.dry_run
+        )
 
     def changes(self) -> Iterator[Change]:
         for value in self._database.values(self._thread_id):
@@ -102,7 +104,7 @@ class _PlainThread:
                 yield from self._checkpoint(row)
 
     def _inspected(self, row: Row) -> tuple[Opened, Any]:
-        opened = self._reader.open(row)
+        opened = self._reader.open(row, accept_unsealed=True)
         value = self._scanner.inspect(row, opened)
         if not self._options.force:
             check_fit_to_seal(self._scanner, "The thread now")

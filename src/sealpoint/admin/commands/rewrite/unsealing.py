@@ -75,8 +75,8 @@ class ThreadUnsealer:
         ]
         keys = set(map(key_of, rows))
         for row in self._database.rows(self._thread_id):
-            if key_of(row) in keys and (opened := self._reader.open(row)).record:
-                yield Change(row, self._resealed(row, opened, {_MARK: True}))
+            if key_of(row) in keys:
+                yield Change(row, self._resealed(row, self._reader.open(row), {_MARK: True}))
 
     def _resealed(self, row: Row, opened: Opened, update: dict[str, Any]) -> Row:
         record = opened.record
