@@ -7,7 +7,7 @@ import ormsgpack
 import zstandard
 
 from sealpoint import Keyring, Limits, SealpointError
-from sealpoint.seal import compaction, links, locations, record, segments
+from sealpoint.seal import compaction, gate, locations, record, segments
 from sealpoint.seal import writes as calls
 from sealpoint.seal.headers import CacheHeader, CheckpointHeader, Header, WriteHeader
 from sealpoint.seal.rows import Encoded
@@ -59,10 +59,12 @@ def judge_header(data):
         SEALER.open(PLACE, sealed, CacheHeader)
     with suppress(SealpointError):
         header = SEALER.open(PLACE, sealed, WriteHeader).header
-        calls.settle([calls.Write("task", "channel", header, None)], [("task", 0)])
+        calls.complete_writes([calls.Write("task", "channel", header, None)], [("task", 0)])
     with suppress(SealpointError):
         header = SEALER.open(PLACE, sealed, CheckpointHeader).header
-        assert all(name for name, _ in links.needed_rows(header) if name not in header.in_rows)
+        assert all(
+            name for name in gate.needs_of(header, "").value_rows if name not in header.in_rows
+        )
         for layout in header.compact.values():
             value, sizes = segments.assemble(layout, lambda n, _: HELD.get(n), SEALER.limits)
             assert len(value) <= SEALER.limits.max_bytes + len(layout.head)

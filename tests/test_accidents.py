@@ -19,6 +19,7 @@ from sealpoint import TamperError, protect, verify
 
 from tests.support import servers
 from tests.support.chat import chat, converse, history, say
+from tests.support.chats import idle
 from tests.support.cli import EVERY, succeeds
 from tests.support.keys import eventually
 from tests.support.shop import extend
@@ -87,12 +88,12 @@ def test_a_second_message_ends_first_and_prunes(store, keys, refused_until_repai
 
 
 @EVERY
-def test_a_chat_is_deleted_while_it_answers(store, keys, refused_until_repaired):
+def test_a_chat_is_deleted_while_it_answers(store, keys):
     saver = store.saver()
-    graph = during_a_run(
-        saver, keys, DeltaNotes, {"notes": [1]}, lambda _: saver.delete_thread("t")
-    )
-    assert refused_until_repaired(lambda: graph.invoke({"notes": [2]}, thread())) == {"notes": [2]}
+    with pytest.raises(TamperError, match="goes on from is gone"):
+        during_a_run(saver, keys, DeltaNotes, {"notes": [1]}, lambda _: saver.delete_thread("t"))
+    graph = protect(idle(saver, DeltaNotes), keys=keys)
+    assert graph.invoke({"notes": [2]}, thread()) == {"notes": [2]}
 
 
 def clean_up(store, keep):

@@ -139,7 +139,7 @@ class TamperError(SealpointError):
         "Damage to the store can cause this, and so can a prune, a deletion, a TTL or a clean-up "
         "job that took rows which the thread still needs. If nothing of the kind explains it, "
         "treat the store as compromised. `sealpoint verify` lists every such record, and "
-        "`sealpoint repair` takes the thread back to its newest sound state."
+        "`sealpoint repair` takes the thread back to its newest state that verifies."
     )
 
     def __init__(self, problem: str, fix: str = FIX) -> None:
@@ -149,14 +149,14 @@ class TamperError(SealpointError):
 class RollbackError(TamperError):
     """The witness has seen a later state of the thread than the store holds."""
 
-    def __init__(
-        self,
-        problem: str,
-        fix: str = "A restore from backup, a lagging replica, a TTL, or a deletion during a run or "
-        "past graph.checkpointer can cause this. If nothing of the kind explains it, treat the "
-        "store as compromised. `sealpoint repair --witness` accepts the store as it is, after "
-        "which finished steps may run again.",
-    ) -> None:
+    FIX = (
+        "A restore from backup, a lagging replica, a TTL, or a deletion during a run or past "
+        "graph.checkpointer can cause this. If nothing of the kind explains it, treat the store "
+        "as compromised. `sealpoint repair --witness` accepts the store as it is, after which "
+        "finished steps may run again."
+    )
+
+    def __init__(self, problem: str, fix: str = FIX) -> None:
         super().__init__(problem, fix)
 
 

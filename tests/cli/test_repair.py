@@ -23,7 +23,7 @@ from sealpoint import (
     verify,
 )
 from sealpoint.admin.commands.copy.command import Copier
-from sealpoint.seal import witness as sightings
+from sealpoint.seal import witness_items
 
 from tests.support import upkeep
 from tests.support.chat import answer, chat, converse, history, say
@@ -236,7 +236,7 @@ def test_the_witness_follows_a_thread_back_and_is_made_anew(store, keys, witness
     assert run("--witness", "app:witness").status == 0
     assert graph.invoke(None, thread())["notes"][-1] == "filed"
     (item,) = witness.search(())
-    for namespace in item.namespace, sightings.namespace_of("unknown"):
+    for namespace in item.namespace, witness_items.namespace_of("unknown"):
         witness.put(namespace, item.key, {"sighting": "damaged"})
     assert run("--witness", "app:witness").status == 0
     report = verify(store.location, keys, witness=witness)

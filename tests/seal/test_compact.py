@@ -3,7 +3,6 @@
 import math
 import random
 import sqlite3
-from datetime import timedelta
 
 import ormsgpack
 import pytest
@@ -25,8 +24,7 @@ from sealpoint import (
 )
 from sealpoint.limits import DEFAULT_LIMITS
 from sealpoint.seal import compaction, segments
-from sealpoint.wrappers.sealed import cache as recall
-from sealpoint.wrappers.sealed import writing
+from sealpoint.wrappers.sealed import cache
 
 from tests.support.chats import Journal, Trimming, idle, message, stored_bytes, talk, trimming
 from tests.support.stores import thread
@@ -126,13 +124,11 @@ def test_an_authentic_host_that_lacks_the_segment_is_refused(store, keys):
 @pytest.mark.stores(*ALL)
 @pytest.mark.parametrize("compact", [True, False])
 @pytest.mark.parametrize("is_remembered", [True, False])
-def test_a_checkpoint_may_be_stored_again(store, keys, monkeypatch, compact, is_remembered):
+def test_a_checkpoint_may_be_stored_again(store, keys, compact, is_remembered):
     graph = protect(idle(store.saver()), keys=keys, compact=True)
     talk(graph, 12)
     before = messages_in(graph)
     editor = SealedSaver(store.saver(), keys, compact=compact)
-    if not is_remembered:
-        monkeypatch.setattr(writing, "_JUST_MADE", timedelta(0))
     for row in list((editor if is_remembered else graph.checkpointer).list(thread()))[::-1]:
         parent = row.parent_config or thread(checkpoint_ns="")
         editor.put(parent, row.checkpoint, row.metadata | {"title": "new"}, {})
@@ -195,9 +191,9 @@ def test_a_compact_value_is_held_to_max_bytes(store, keys):
 
 
 def test_what_a_worker_remembers_is_bounded_and_forgetting_loses_nothing(store, keys, monkeypatch):
-    monkeypatch.setattr(recall, "MOST_BYTES", 30_000)
+    monkeypatch.setattr(cache, "MOST_BYTES", 30_000)
     graph = protect(idle(store.saver()), keys=keys, compact=True)
-    memory = graph.checkpointer._operations._recall
+    memory = graph.checkpointer._operations._parts.cache
     for n in range(80):
         for name in "abc":
             messages = talk(graph, 1, name, first=n)

@@ -10,8 +10,10 @@ from langgraph.graph import START, StateGraph
 from langgraph.types import Command, interrupt
 
 from sealpoint import SealedSaver, TamperError, protect, verify
+from sealpoint.seal import gate
 
 from tests.support.chats import Journal, idle
+from tests.support.counting import count_calls
 from tests.support.stores import Driver, thread
 
 DATABASES = ("sqlite", "postgres", "mongodb")
@@ -57,12 +59,10 @@ def test_the_end_of_a_call_that_is_counted_on_cannot_be_dropped(store, keys):
 
 
 @pytest.mark.stores("sqlite", "postgres")
-def test_a_load_does_not_read_the_ancestors(store, keys):
+def test_a_load_does_not_read_the_ancestors(store, keys, monkeypatch):
     journal(store, keys, turns=20)
     graph = protect(idle(store.saver(), Journal), keys=keys)
-    reader, opened = graph.checkpointer._operations._reader, []
-    authenticate = reader.authenticate
-    reader.authenticate = lambda *arguments: opened.append(1) or authenticate(*arguments)
+    opened = count_calls(monkeypatch, gate, "verify")
     assert graph.get_state(thread()).values["log"] == list(range(20))
     assert len(opened) == 1
 

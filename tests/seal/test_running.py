@@ -22,9 +22,11 @@ from sealpoint import (
     UnlistedTypeWarning,
     protect,
 )
+from sealpoint.seal import gate
 
 from tests.support import cli
 from tests.support.chats import idle, message, talk
+from tests.support.counting import count_calls
 from tests.support.graphs import Canary, pausing
 from tests.support.shop import pause, shop
 from tests.support.stores import thread
@@ -61,12 +63,10 @@ def test_paging_loses_and_repeats_nothing_when_threads_share_ids(store, keys):
 
 
 @pytest.mark.stores("memory", *DATABASES)
-def test_listing_opens_only_the_rows_that_it_needs(store, keys):
+def test_listing_opens_only_the_rows_that_it_needs(store, keys, monkeypatch):
     graph = protect(idle(store.saver()), keys=keys)
     talk(graph, 60, user="ann")
-    reader, opened = graph.checkpointer._operations._reader, []
-    authenticate = reader.authenticate
-    reader.authenticate = lambda *arguments: opened.append(1) or authenticate(*arguments)
+    opened = count_calls(monkeypatch, gate, "verify")
     assert len(list(graph.checkpointer.list(thread(), filter={"user": "ann"}, limit=1))) == 1
     assert next(graph.checkpointer.list(None))
     assert len(opened) == 2

@@ -15,7 +15,7 @@ from langgraph.store.sqlite import SqliteStore
 from langgraph.types import Command, Send, interrupt
 
 from sealpoint import ConfigError, RollbackError, SealedSaver, TamperError, protect
-from sealpoint.wrappers.sealed import cache as recall
+from sealpoint.wrappers.sealed import cache
 
 from tests.support import servers
 from tests.support.chats import idle, talk, trimming
@@ -170,7 +170,7 @@ def test_many_tasks_are_counted_in_a_sighting_of_bounded_size(store, keys):
 
 
 def test_a_task_is_witnessed_though_a_busy_worker_forgot_its_checkpoint(store, keys, monkeypatch):
-    monkeypatch.setattr(recall, "_MOST_ENTRIES", 4)
+    monkeypatch.setattr(cache, "_MOST_ENTRIES", 4)
     saver = SealedSaver(store.saver(), keys, witness=InMemoryStore())
     config = saver.put(thread(checkpoint_ns=""), empty_checkpoint(), {}, {})
     for task in "first", "second":
@@ -249,7 +249,7 @@ def test_deleting_and_pruning_through_the_saver_keep_it_right(store, keys):
         saver.prune(["t"])  # It must not make the old copy the truth.
     bank.assert_refused()
     saver.delete_thread("t")
-    assert not bank.witness.search(("sealpoint",))
+    assert [item.namespace for item in bank.witness.search(())] == [("sealpoint", "deleted")]
     assert bank.worker().state().values == {}
 
 

@@ -53,6 +53,8 @@ class Backend:
     atomic_writes = False
     """It stores all of a `put_writes` call or none, so two calls never interleave."""
     writes_in_order = True
+    replaces_writes = True
+    """A later answer, interrupt or error of a task takes the place of the earlier one."""
     largest_record: int | None = None
     lists_by_id = True
     """`list` gives the highest checkpoint ids first, across threads too, and heeds `before`."""
@@ -149,6 +151,10 @@ class Backend:
 
         It covers one thread, or all. By it, a listing gets past a row that the saver cannot parse.
         """
+        return None
+
+    def existing(self, saver: Any, at: Address, ids: Sequence[str]) -> Effect | None:
+        """Return one query, if the database has one, for those of some checkpoints that exist."""
         return None
 
     def ancestor_writes(

@@ -1,4 +1,4 @@
-"""The two queries that a saver's API lacks, for databases that speak SQL."""
+"""The queries that a saver's API lacks, for databases that speak SQL."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -35,6 +35,16 @@ class Dialect:
             WHERE {" AND ".join(tests) or "true"} ORDER BY checkpoint_id DESC"""
         return sql if limit is None else f"{sql} LIMIT {limit:d}", dict(values)
 
+    def existing(self, at: Address, ids: Sequence[str]) -> Query:
+        """For `Backend.existing`."""
+        arguments = {"thread": str(at.thread_id), "ns": at.namespace}
+        arguments |= {f"c{n}": each for n, each in enumerate(ids)}
+        thread, namespace, *marks = map(self.mark.format, arguments)
+        sql = f"""
+            SELECT checkpoint_id FROM checkpoints WHERE thread_id = {thread}
+                AND checkpoint_ns = {namespace} AND checkpoint_id IN ({", ".join(marks)})"""
+        return sql, {**arguments}
+
     def ancestor_writes(self, parent: Address, since: str, channels: Sequence[str]) -> Query:
         """For `Backend.ancestor_writes`."""
         names = {f"c{n}": name for n, name in enumerate(channels)}
@@ -67,7 +77,7 @@ class Dialect:
 
 
 class QueryingBackend(Backend):
-    """Makes both queries on the saver's own connection."""
+    """Makes those queries on the saver's own connection."""
 
     dialect: Dialect
 
@@ -78,6 +88,9 @@ class QueryingBackend(Backend):
         self, saver: Any, thread_id: Any, before: str | None, limit: int | None
     ) -> Effect | None:
         return self._query(saver, self.dialect.addresses(thread_id, before, limit))
+
+    def existing(self, saver: Any, at: Address, ids: Sequence[str]) -> Effect | None:
+        return self._query(saver, self.dialect.existing(at, ids))
 
     def ancestor_writes(
         self, saver: Any, parent: Address, since: str, channels: Sequence[str]

@@ -1,4 +1,5 @@
-"""The sealed protocol, as functions of bytes and headers. docs/sealed-format.md specifies it.
+"""The seal, as functions of bytes and headers. docs/sealed-format.md specifies it.
 
-Wrappers and commands both judge a row by these, so that they give one answer.
+`record` encrypts one record for its location, `checkpoints` opens a checkpoint's rows, and `gate`
+says whether what was opened may be believed. Workers and commands both go through those.
 """

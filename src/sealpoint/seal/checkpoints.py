@@ -1,12 +1,12 @@
-"""Sealing and opening each kind of row, in its place."""
+"""Sealing and opening each kind of row, at its location."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
-from sealpoint.errors import SealpointError, UnsealedError
+from sealpoint.errors import SealpointError, TamperError, UnsealedError
 from sealpoint.keys.keyring import Key
-from sealpoint.seal import links, locations
+from sealpoint.seal import gate, locations
 from sealpoint.seal.headers import CheckpointHeader, Header, WriteHeader
 from sealpoint.seal.record import H, Record, Sealer
 from sealpoint.seal.rows import Address, Encoded, UnverifiedCheckpoint, record_in
@@ -15,81 +15,116 @@ from sealpoint.seal.writes import Write
 
 @dataclass(slots=True)
 class OpenedCheckpoint:
-    """A stored checkpoint that has been authenticated, and is still encoded.
+    """A checkpoint whose records are authenticated and still encoded: what the gate takes.
 
-    A part that was accepted without a seal is its cell, as stored, in place of a `Record`.
+    A part that was accepted without a seal is there as it was stored, in place of a `Record`.
     """
 
-    stored: UnverifiedCheckpoint
+    unverified: UnverifiedCheckpoint
     record: Record[CheckpointHeader] | None
+    value_rows: Collection[str]
     values: dict[str, Any]
+    """Those of the `value_rows` that were asked for."""
     writes: list[Write]
-    """All that are stored, each with its record or cell as the content. See `calls.settle`."""
+    tenants: set[str]
+
+    @property
+    def at(self) -> Address:
+        return self.unverified.at
+
+    @property
+    def header(self) -> CheckpointHeader | None:
+        return self.record.header if self.record else None
+
+    @property
+    def unverified_parent(self) -> str | None:
+        return self.unverified.parent
 
 
 @dataclass(frozen=True)
 class Opener:
+    """Authenticates rows. It refuses one without a seal, unless it was told to accept those."""
+
     sealer: Sealer
     accept_unsealed: bool = False
 
     def checkpoint(
-        self, stored: UnverifiedCheckpoint, only: Collection[str] | None = None
+        self, unverified: UnverifiedCheckpoint, only: Collection[str] | None = None
     ) -> OpenedCheckpoint:
-        """With `only`, other channels' values are checked to be there, and not opened."""
-        record = self.head(stored)
-        names = self.check_rows(record.header, stored) if record else {n: n for n in stored.values}
+        """Open a checkpoint with its writes, and the values of all channels or of `only` some."""
+        record = self.checkpoint_record(unverified)
+        rows = {name: name for name in unverified.values}
+        if record is not None:
+            rows = self.needed_rows(record.header, unverified)
         values = {
-            name: self._value(stored, name, channel)
-            for name, channel in names.items()
+            name: self._value(unverified, name, channel)
+            for name, channel in rows.items()
             if only is None or channel in only
         }
-        writes = [self.write(stored.at, *write) for write in stored.writes]
-        return OpenedCheckpoint(stored, record, values, writes)
+        writes = [self.write(unverified.at, *write) for write in unverified.writes]
+        parts = (record, *values.values(), *(write.content for write in writes))
+        tenants = {part.key.tenant for part in parts if type(part) is Record and part.key.tenant}
+        return OpenedCheckpoint(unverified, record, rows, values, writes, tenants)
 
-    def check_rows(self, header: CheckpointHeader, stored: UnverifiedCheckpoint) -> dict[str, str]:
-        """The channel of each value row that a checkpoint needs, all of which have to be there."""
-        names = dict(links.needed_rows(header))
-        # A saver may mark a delta snapshot with `true`, which its row then replaces.
-        links.check_rows(header, {n for n, v in stored.values.items() if v is not True})
-        for name in stored.values.keys() - names.keys() if not self.accept_unsealed else ():
-            if record_in(stored.values[name]) is None:
-                raise links.planted_value().locate(channel=name)
-        return names
-
-    def head(self, stored: UnverifiedCheckpoint) -> Record[CheckpointHeader] | None:
-        """The checkpoint's own record alone."""
-        if record_in(stored.body) is None:
-            self._check_accepted()
+    def checkpoint_record(
+        self, unverified: UnverifiedCheckpoint
+    ) -> Record[CheckpointHeader] | None:
+        """Open the checkpoint's own record, which authenticates all of its cleartext too."""
+        if record_in(unverified.body) is None:
+            self._check_accepts_unsealed()
             return None
-        place = locations.of_checkpoint(*stored.at, stored.metadata, stored.cleartext)
-        return self.sealer.open(place, stored.body.data, CheckpointHeader)
+        location = locations.of_checkpoint(
+            *unverified.at, unverified.metadata, unverified.cleartext
+        )
+        return self.sealer.open(location, unverified.body.data, CheckpointHeader)
 
-    def _value(self, stored: UnverifiedCheckpoint, name: str, channel: str) -> Any:
-        cell, (thread_id, namespace, _) = stored.values[name], stored.at
-        version = (stored.cleartext or stored.body)["channel_versions"].get(name)
+    def needed_rows(
+        self, header: CheckpointHeader, unverified: UnverifiedCheckpoint
+    ) -> dict[str, str]:
+        """Return the value rows that a checkpoint needs and the store has, with their channels."""
+        needed, stored = gate.needs_of(header, unverified.at.checkpoint_id), unverified.values
+        for name in stored.keys() - needed.value_rows.keys():
+            if record_in(stored[name]) is None and not self.accept_unsealed:
+                raise planted_value().locate(channel=name)
+        # A saver may mark a delta snapshot with `true`, which its row then replaces.
+        return {
+            name: channel
+            for name, channel in needed.value_rows.items()
+            if stored.get(name, True) is not True
+        }
+
+    def _value(self, unverified: UnverifiedCheckpoint, name: str, channel: str) -> Any:
+        thread_id, namespace, _ = unverified.at
+        version = (unverified.cleartext or unverified.body)["channel_versions"].get(name)
+        location = locations.of_value(thread_id, namespace, name, version)
         try:
-            place = locations.of_value(thread_id, namespace, name, version)
-            return self.cell(place, cell, Header) or cell
+            return self.record(location, unverified.values[name], Header) or unverified.values[name]
         except SealpointError as error:
             raise error.locate(channel=channel) from None
 
-    def write(self, at: Address, row_id: str, channel: str, cell: Any) -> Write:
+    def write(self, at: Address, row_id: str, channel: str, unverified: Any) -> Write:
         try:
-            record = self.cell(locations.of_write(*at, row_id, channel), cell, WriteHeader)
+            record = self.record(locations.of_write(*at, row_id, channel), unverified, WriteHeader)
         except SealpointError as error:
             raise error.locate(at.thread_id, at.checkpoint_id, channel) from None
-        return Write(row_id, channel, record.header if record else None, record or cell)
+        return Write(row_id, channel, record.header if record else None, record or unverified)
 
-    def cell(self, place: locations.Location, cell: Any, kind: type[H]) -> Record[H] | None:
-        """The record in a cell; None if it has no seal, and that is accepted."""
-        if (record := record_in(cell)) is not None:
-            return self.sealer.open(place, record, kind)
-        self._check_accepted()
+    def record(
+        self, location: locations.Location, unverified: Any, kind: type[H]
+    ) -> Record[H] | None:
+        """Open what a row holds. Return None if it has no seal, and that is accepted."""
+        if (record := record_in(unverified)) is not None:
+            return self.sealer.open(location, record, kind)
+        self._check_accepts_unsealed()
         return None
 
-    def _check_accepted(self) -> None:
+    def _check_accepts_unsealed(self) -> None:
         if not self.accept_unsealed:
             raise UnsealedError
+
+
+def planted_value() -> TamperError:
+    return TamperError("A value was planted in the readable part of a sealed record")
 
 
 @dataclass(frozen=True)
@@ -102,16 +137,17 @@ class RowSealer:
     compress: bool = False
 
     def checkpoint(
-        self, header: CheckpointHeader, body: Encoded, shown: Any, outline: Any
+        self, header: CheckpointHeader, body: Encoded, metadata: Any, cleartext: Any
     ) -> Encoded:
-        return self._seal(locations.of_checkpoint(*self.at, shown, outline), header, body)
+        """Seal a checkpoint, bound to its cleartext `metadata` and its `cleartext` checkpoint."""
+        return self._seal(locations.of_checkpoint(*self.at, metadata, cleartext), header, body)
 
     def value(self, name: str, version: object, header: Header, body: Encoded) -> Encoded:
-        place = locations.of_value(self.at.thread_id, self.at.namespace, name, version)
-        return self._seal(place, header, body)
+        location = locations.of_value(self.at.thread_id, self.at.namespace, name, version)
+        return self._seal(location, header, body)
 
     def write(self, row_id: str, channel: str, header: WriteHeader, body: Encoded) -> Encoded:
         return self._seal(locations.of_write(*self.at, row_id, channel), header, body)
 
-    def _seal(self, place: locations.Location, header: Header, body: Encoded) -> Encoded:
-        return self.sealer.seal(self.key, place, header, body, compress=self.compress)
+    def _seal(self, location: locations.Location, header: Header, body: Encoded) -> Encoded:
+        return self.sealer.seal(self.key, location, header, body, compress=self.compress)

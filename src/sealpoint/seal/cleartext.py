@@ -1,4 +1,4 @@
-"""What stays readable of a sealed checkpoint: some of its metadata, and perhaps an outline."""
+"""What stays readable of a sealed checkpoint: its cleartext metadata and checkpoint."""
 
 import base64
 import json
@@ -21,12 +21,12 @@ LANGGRAPH_METADATA = frozenset(
     {"source", "step", "parents", "run_id", DELTA_COUNTERS, "delta_writes_versioned"}
 )
 # Longer text gets a row of its own, which is stored once and has no JSON column's limit.
-_LONGEST_HELD = 4096
+_LONGEST_INLINE = 4096
 _compact_json = json.JSONEncoder(separators=(",", ":")).encode
 
 
 def survives_json(value: object) -> bool:
-    """Whether a database's JSON column gives a scalar back as it went in."""
+    """Tell whether a database's JSON column gives a scalar back as it went in."""
     if type(value) is str:
         return "\0" not in value and is_utf8(value)
     if type(value) is float:
@@ -38,8 +38,8 @@ def survives_json(value: object) -> bool:
 
 
 def can_be_inline(value: object) -> bool:
-    """Whether a value stays in its checkpoint's body, where other values have rows."""
-    return (type(value) is not str or len(value) <= _LONGEST_HELD) and survives_json(value)
+    """Tell whether a value stays in its checkpoint's body, where other values have rows."""
+    return (type(value) is not str or len(value) <= _LONGEST_INLINE) and survives_json(value)
 
 
 def can_be_cleartext(value: object) -> bool:
@@ -64,8 +64,8 @@ def cleartext_metadata(metadata: Mapping[str, Any], searchable: Collection[str])
 def cleartext_checkpoint_of(
     checkpoint: Mapping[str, Any], row_versions: Mapping[str, Any]
 ) -> dict[str, Any]:
-    """`row_versions` has the rows that the checkpoint's own version table does not name."""
-    # A saver may rewrite a checkpoint with `v < 4` as it loads, so the outline never says that.
+    """Return what a saver needs to find the value rows. `row_versions` has those of segments."""
+    # A saver may rewrite a checkpoint with `v < 4` as it loads, so the cleartext never says that.
     return {
         "v": 4,
         "id": checkpoint["id"],
@@ -85,13 +85,13 @@ def from_text(text: Any) -> bytes:
         raise TamperError("A sealed record is damaged") from None
 
 
-def with_record(outline: dict[str, Any], record: bytes, values: dict[str, Any]) -> dict[str, Any]:
-    return {**outline, "channel_values": values, RECORD_KEY: as_text(record)}
+def with_record(cleartext: dict[str, Any], record: bytes, values: dict[str, Any]) -> dict[str, Any]:
+    return {**cleartext, "channel_values": values, RECORD_KEY: as_text(record)}
 
 
 def split_cleartext_checkpoint(stored: Mapping[str, Any]) -> tuple[dict[str, Any], bytes]:
-    outline = {k: v for k, v in stored.items() if k not in (RECORD_KEY, "channel_values")}
-    return outline, from_text(stored[RECORD_KEY])
+    cleartext = {k: v for k, v in stored.items() if k not in (RECORD_KEY, "channel_values")}
+    return cleartext, from_text(stored[RECORD_KEY])
 
 
 def dump_plain(value: object) -> bytes:
@@ -99,7 +99,10 @@ def dump_plain(value: object) -> bytes:
 
 
 def load_cleartext(data: bytes) -> Any:
-    """Of a repeated key, a database's queries may see the first value, and Python sees the last."""
+    """Parse cleartext metadata, and refuse a repeated key.
+
+    A database's queries may see its first value, and Python sees the last.
+    """
 
     # Quickly, for the usual text: a repeat that was dropped takes its colon with it.
     if type(data) is bytes and b"\\" not in data:

@@ -49,9 +49,9 @@ def _head_size(data: bytes) -> int:
 
 
 def compacted(
-    data: bytes, old: CompactValue | None, host: str | None
+    data: bytes, old: CompactValue | None, owner: str | None
 ) -> tuple[CompactValue, dict[bytes, bytes]]:
-    """The value, and its new segment if it needs one. `host` is where that will be kept."""
+    """Return the value, and its new segment if it needs one. `owner` will keep that."""
     if old is not None and old.data == data:
         return old, {}
     whole = [_Span(_head_size(data), len(data))]
@@ -71,13 +71,13 @@ def compacted(
         follows = pieces and (pieces[-1][0], pieces[-1][2]) == (index, offset)
         pieces.append((index, pieces.pop()[1] if follows else offset, offset + stop - start))
     made = dict([new_segment(fresh)] if fresh else [])
-    named = [*(old_segments[n] for n in kept), *((name, host) for name in made)]
+    named = [*(old_segments[n] for n in kept), *((name, owner) for name in made)]
     sizes = [*(old_sizes[n] for n in kept), *map(len, made.values())]
     return CompactValue(Layout(data[: _head_size(data)], named, pieces), data, sizes), made
 
 
 def _worth_keeping(spans: list[_Span], sizes: list[int]) -> list[int]:
-    """The old segments that the new one does not take in.
+    """Return the old segments that the new one does not take in.
 
     It takes in those that are mostly dead, and those in no higher class of size than itself. So a
     value of n items has about log2(n) segments, and an item is rewritten as often.
@@ -100,7 +100,7 @@ def _worth_keeping(spans: list[_Span], sizes: list[int]) -> list[int]:
 
 
 def _runs(data: bytes, old: bytes) -> list[tuple[int, int, int | None]]:
-    """Ranges that cover the new items, each with where the same items start among the old."""
+    """Return ranges that cover the new items, each with where the old has the same items."""
     head, old_head = _head_size(data), _head_size(old)
     is_alike = (data[0] in _MAP_MARKERS) == (old[0] in _MAP_MARKERS)
     if is_alike and data.startswith(memoryview(old)[old_head:], head):
@@ -123,7 +123,7 @@ def _runs(data: bytes, old: bytes) -> list[tuple[int, int, int | None]]:
 
 
 def _boundaries(data: bytes) -> list[int]:
-    """Where each item starts, and the last one ends. An item of a dict is a key and its value."""
+    """Return where each item starts, and the last ends. A dict's item is a key and a value."""
     reader = msgpack.Unpacker(max_buffer_size=len(data))
     reader.feed(data)
     is_map = data[0] in _MAP_MARKERS
@@ -138,7 +138,7 @@ def _boundaries(data: bytes) -> list[int]:
 
 
 def _located(runs: list[tuple[int, int, int | None]], old: Layout) -> Iterator[_Span]:
-    """Each run, cut where the old value passes from one piece to the next."""
+    """Yield each run, cut where the old value passes from one piece to the next."""
     starts = list(accumulate((b - a for _, a, b in old.pieces), initial=len(old.head)))
     fresh_from = None
     for start, stop, source in runs:

@@ -1,7 +1,7 @@
-"""Vouching for the writes that a `DeltaChannel` is rebuilt from.
+"""Naming the writes that a `DeltaChannel` is rebuilt from.
 
-A checkpoint's `counts_on` names its parent's writes. Its trail sums up all of them since the
-channel's last value, so that a load which finds just those writes need not open the ancestors.
+A checkpoint's `required_writes` are those at its parent. Its delta digest sums up all of them since
+the channel's last value, so that a load which finds just those writes need not open the ancestors.
 """
 
 from collections.abc import Collection, Iterable, Mapping
@@ -18,7 +18,7 @@ _DIGEST_SIZE = 16
 
 
 def replayed(metadata: Any, versioned: Collection[str], valued: Collection[str]) -> list[str]:
-    """The `DeltaChannel`s that a checkpoint has no value of, and has to rebuild."""
+    """Return the `DeltaChannel`s that a checkpoint has no value of, and has to rebuild."""
     counters = metadata.get(DELTA_COUNTERS) if isinstance(metadata, Mapping) else None
     names = counters if isinstance(counters, Mapping) else ()
     return [name for name in names if name in versioned and name not in valued]
@@ -28,10 +28,10 @@ def begun_at(checkpoint_id: str, *, is_seeded: bool) -> DeltaDigest:
     return DeltaDigest(checkpoint_id, is_seeded, b"")
 
 
-def extended(trail: DeltaDigest, checkpoint_id: str, writes: Iterable[Write]) -> DeltaDigest:
-    """The trail with one more checkpoint's sealed writes to its channel."""
+def extended(summed: DeltaDigest, checkpoint_id: str, writes: Iterable[Write]) -> DeltaDigest:
+    """Return the digest with one more checkpoint's sealed writes to its channel."""
     slots = [(w.row_id, w.header.slot) for w in sorted(writes, key=write_order) if w.header]
     if not slots:
-        return trail
-    summed = digest(ormsgpack.packb([trail.digest, checkpoint_id, slots]))
-    return DeltaDigest(trail.since, trail.is_seeded, summed[:_DIGEST_SIZE])
+        return summed
+    hashed = digest(ormsgpack.packb([summed.digest, checkpoint_id, slots]))
+    return DeltaDigest(summed.since, summed.is_seeded, hashed[:_DIGEST_SIZE])

@@ -24,7 +24,7 @@ class Header(BaseModel):
         return 1
 
     def stored(self, tag: str) -> dict[str, Any]:
-        """The map that is sealed. It leaves out optional keys that are empty."""
+        """Return the map that is sealed. It leaves out optional keys that are empty."""
         fields, always = {"tag": tag}, self._ALWAYS_STORED
         for name, value in self.__dict__.items():
             if value or name in always:
@@ -42,12 +42,14 @@ class Header(BaseModel):
 class WriteHeader(Header):
     slot: int
     slots: list[tuple[int, int]] = Field(validation_alias="call")
-    """All slots of its `put_writes` call, as `[start, stop)` pairs."""
+    """The slots of all the writes that were stored with it, as `[start, stop)` pairs."""
     path: str
     id: bytes | None = None
-    """Shared by the writes of one call, in a store that keeps a call whole or not at all."""
+    """Shared by those writes, in a store that keeps all of them or none."""
     run: bytes | None = None
-    """The same, in a store where two honest calls can interleave."""
+    """The same, in a store where the writes of two honest runs can interleave."""
+    revision: int = 0
+    """Grows when a special write is replaced. Only a worker with a witness seals one."""
 
 
 class Layout(NamedTuple):
@@ -56,7 +58,7 @@ class Layout(NamedTuple):
     head: bytes
     """msgpack's marker and count, which the pieces follow."""
     segments: list[tuple[bytes, str | None]]
-    """Each one's digest, and the checkpoint that holds it, or None if it has a row of its own."""
+    """Each one's digest, and its owning checkpoint, or None if it has a row of its own."""
     pieces: list[tuple[int, int, int]]
     """A position in `segments`, and a range of that segment's bytes."""
 
@@ -81,12 +83,16 @@ class CheckpointHeader(Header):
     required_writes: list[tuple[str, int]] = Field(
         default_factory=list, validation_alias="counts_on"
     )
-    """The task ids and slots of the parent's writes that a `DeltaChannel` needs."""
+    """The row ids and slots of the parent's writes that a `DeltaChannel` needs."""
     delta_digests: dict[str, DeltaDigest] = Field(default_factory=dict, validation_alias="trails")
     compact: dict[str, Layout] = Field(default_factory=dict)
     """The channels whose values are in segments."""
     segments: dict[bytes, bytes] = Field(default_factory=dict)
-    """The segments that this checkpoint holds, by digest."""
+    """The segments that this checkpoint owns, by digest."""
+    revision: int = 0
+    """Grows when the checkpoint is stored again. Only a worker with a witness seals one."""
+    scope: list[tuple[str, str]] = Field(default_factory=list)
+    """The further config keys that the saver finds it by, with their values."""
 
     @property
     def format_version(self) -> int:

@@ -1,4 +1,4 @@
-"""Where a record belongs. A record opens only in the place that it was sealed for."""
+"""Where a record belongs. A record opens only at the location that it was sealed for."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -31,19 +31,19 @@ def _joined(*parts: object) -> bytes:
     return b"".join([(_remembered if len(p) < 256 else _text)(p) for p in map(str, parts)])
 
 
-def _in_thread(kind: str, thread_id: object, *rest: object, shown: bytes = b"") -> Location:
-    return Location(_joined("thread", thread_id), _joined(kind, thread_id, *rest) + shown)
+def _in_thread(kind: str, thread_id: object, *rest: object, tail: bytes = b"") -> Location:
+    return Location(_joined("thread", thread_id), _joined(kind, thread_id, *rest) + tail)
 
 
 def of_checkpoint(
-    thread_id: object, namespace: str, checkpoint_id: str, metadata: Any, outline: Any
+    thread_id: object, namespace: str, checkpoint_id: str, metadata: Any, cleartext: Any
 ) -> Location:
-    """`metadata` and `outline` are all that the row shows, so that neither can be edited."""
+    """Bind a checkpoint to all that its row has in cleartext, so that none can be edited."""
     try:
-        shown = ormsgpack.packb([metadata, outline], option=ormsgpack.OPT_SORT_KEYS)
+        packed = ormsgpack.packb([metadata, cleartext], option=ormsgpack.OPT_SORT_KEYS)
     except TypeError:
         raise changed_metadata() from None
-    return _in_thread("checkpoint", thread_id, namespace, checkpoint_id, shown=_prefixed(shown))
+    return _in_thread("checkpoint", thread_id, namespace, checkpoint_id, tail=_prefixed(packed))
 
 
 def of_value(thread_id: object, namespace: str, channel: str, version: object) -> Location:
@@ -61,5 +61,5 @@ def of_cache_entry(namespace: Sequence[str], key: str) -> Location:
     return Location(address, address)
 
 
-def of_witness_entry(thread_id: object, namespace: str, sighting: bytes) -> Location:
-    return _in_thread("witness", thread_id, namespace, shown=_prefixed(sighting))
+def of_witness_entry(thread_id: object, namespace: str, text: bytes) -> Location:
+    return _in_thread("witness", thread_id, namespace, tail=_prefixed(text))

@@ -46,7 +46,7 @@ class Record(NamedTuple, Generic[H]):
 
 
 def key_id_of(record: object) -> str:
-    """The key that a record claims to be sealed with. Nothing is authenticated."""
+    """Return the key that a record claims to be sealed with. Nothing is authenticated."""
     if not isinstance(record, bytes) or len(record) < _SMALLEST:
         raise TamperError("A sealed record is cut short")
     if record[0] not in _VERSIONS:
@@ -58,7 +58,7 @@ def key_id_of(record: object) -> str:
 
 
 def may_use_segments(record: bytes) -> bool:
-    """By the format version that a record claims. Nothing is authenticated."""
+    """Tell it by the format version that a record claims. Nothing is authenticated."""
     return record[:1] != bytes(_VERSIONS[:1])
 
 
@@ -77,7 +77,7 @@ class Sealer:
     limits: Limits = DEFAULT_LIMITS
 
     def seal(
-        self, key: Key, place: Location, header: Header, body: Encoded, *, compress: bool = False
+        self, key: Key, location: Location, header: Header, body: Encoded, *, compress: bool = False
     ) -> Encoded:
         packed = ormsgpack.packb(header.stored(body.tag), tuple, ormsgpack.OPT_NON_STR_KEYS)
         plain = b"".join((len(packed).to_bytes(4), packed, body.data))
@@ -89,16 +89,18 @@ class Sealer:
                 plain, encoding = smaller, _ZSTD
         prefix = bytes((header.format_version, encoding)) + bytes.fromhex(key.id)
         nonce = os.urandom(12)
-        sealed = _cipher(key, place.scope).encrypt(nonce, plain, _DOMAIN + prefix + place.address)
+        sealed = _cipher(key, location.scope).encrypt(
+            nonce, plain, _DOMAIN + prefix + location.address
+        )
         return Encoded(SEALED, b"".join((prefix, nonce, sealed)))
 
-    def open(self, place: Location, record: bytes, kind: type[H]) -> Record[H]:
+    def open(self, location: Location, record: bytes, kind: type[H]) -> Record[H]:
         key = self.keys.key(key_id_of(record))
         try:
-            plain = _cipher(key, place.scope).decrypt(
+            plain = _cipher(key, location.scope).decrypt(
                 record[_PREFIX_SIZE:_NONCE_END],
                 memoryview(record)[_NONCE_END:],
-                _DOMAIN + record[:_PREFIX_SIZE] + place.address,
+                _DOMAIN + record[:_PREFIX_SIZE] + location.address,
             )
         except InvalidTag:
             raise TamperError(

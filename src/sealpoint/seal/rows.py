@@ -1,4 +1,4 @@
-"""What a store hands back, in the same terms for every database. None of it is authenticated."""
+"""A store's rows, in the same terms for every database. Nothing here is authenticated."""
 
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -8,6 +8,9 @@ from langchain_core.runnables import RunnableConfig
 
 from sealpoint.codec.tags import SEALED
 from sealpoint.errors import ConfigError
+
+Scope = tuple[tuple[str, str], ...]
+"""The further config keys that a saver finds its rows by, such as an actor's id, with values."""
 
 
 class ValueLayout(Enum):
@@ -47,7 +50,7 @@ class Address(NamedTuple):
 
     @property
     def as_text(self) -> tuple[str, str, str | None]:
-        """A thread may be named by a number or a UUID, which every store takes as its text."""
+        """The same with text for a number or a UUID, as every store takes those."""
         return str(self.thread_id), self.namespace, self.checkpoint_id and str(self.checkpoint_id)
 
     @property
@@ -65,27 +68,26 @@ class Encoded(NamedTuple):
     data: bytes
 
 
-def record_in(cell: object) -> bytes | None:
-    """The sealed record that a cell claims to hold."""
-    return cell.data if type(cell) is Encoded and cell.tag == SEALED else None
+def record_in(unverified: object) -> bytes | None:
+    """Return the sealed record that a row claims to hold, or None."""
+    return unverified.data if type(unverified) is Encoded and unverified.tag == SEALED else None
 
 
 @dataclass(slots=True)
 class UnverifiedCheckpoint:
-    """A checkpoint's row, with its values and writes.
+    """A checkpoint's row with its values and writes, as the store has them.
 
-    A cell is an `Encoded` or, if it has no seal, perhaps a value that the saver has parsed itself.
+    The body, a value or a write is an `Encoded` or, without a seal, what the saver has parsed.
     """
 
     at: Address
     parent: str | None
     body: Any
-    """A cell."""
     metadata: Any
     """For a sealed checkpoint, the part that stays readable."""
     cleartext: dict[str, Any] | None = None
     """What stays readable of a sealed checkpoint whose values have rows of their own."""
     values: dict[str, Any] = field(default_factory=dict)
-    """The cell of each channel that has such a row."""
+    """By channel, what those rows hold."""
     writes: list[tuple[str, str, Any]] = field(default_factory=list)
-    """Task ids, channels and cells."""
+    """Each one's row id, channel and content."""

@@ -27,7 +27,7 @@ Find: TypeAlias = Callable[[bytes, str | None], bytes | None]
 
 
 def new_segment(items: list[bytes]) -> tuple[bytes, bytes]:
-    """A segment's digest, and the segment."""
+    """Return a segment's digest, and the segment."""
     segment = b"".join([os.urandom(SALT_SIZE), *items])
     return name_of(segment), segment
 
@@ -37,19 +37,8 @@ def name_of(segment: bytes) -> bytes:
 
 
 def row_name(name: bytes) -> str:
-    """The channel that a segment is stored under, where it has a row of its own."""
+    """Return the channel that a segment is stored under, where it has a row of its own."""
     return _ROW_PREFIX + name.hex()
-
-
-def hosts(header: CheckpointHeader, channels: Container[str] | None = None) -> set[str]:
-    """The checkpoints that hold this one's segments, itself perhaps among them."""
-    return {
-        host
-        for channel, layout in header.compact.items()
-        if channels is None or channel in channels
-        for _, host in layout.segments
-        if host is not None
-    }
 
 
 def checked_segment(name: bytes, found: bytes | None) -> bytes:
@@ -61,12 +50,12 @@ def checked_segment(name: bytes, found: bytes | None) -> bytes:
 
 
 def checked_row(channel: str, segment: bytes) -> bytes:
-    """The segment in a value row, held to that row's name."""
+    """Return the segment in a value row, checked against that row's name."""
     return checked_segment(bytes.fromhex(channel.removeprefix(_ROW_PREFIX)), segment)
 
 
 def as_list(segment: bytes) -> bytes:
-    """A segment's items as one msgpack array. A dict's keys and values take turns in it."""
+    """Return a segment's items as one msgpack array. A dict's keys and values take turns in it."""
     reader = msgpack.Unpacker(max_buffer_size=len(segment))
     reader.feed(items := segment[SALT_SIZE:])
     count = 0
@@ -84,10 +73,10 @@ def missing_segment() -> TamperError:
 
 
 def assemble(layout: Layout, find: Find, limits: Limits) -> tuple[bytes, list[int]]:
-    """The value's msgpack, and the size of each of its segments."""
+    """Return the value's msgpack, and the size of each of its segments."""
     if sum(stop - start for _, start, stop in layout.pieces) > limits.max_bytes:
         raise limits.exceeded("max_bytes", "A compact value")
-    found = [checked_segment(name, find(name, host)) for name, host in layout.segments]
+    found = [checked_segment(name, find(name, owner)) for name, owner in layout.segments]
     parts: list[bytes | memoryview] = [layout.head]
     for index, start, stop in layout.pieces:
         if not (0 <= index < len(found) and SALT_SIZE <= start < stop <= len(found[index])):
@@ -103,22 +92,24 @@ def rehomed(
     find: Find,
     moved: dict[bytes, str],
 ) -> CheckpointHeader:
-    """The header of a checkpoint that no longer needs the checkpoints in `leaving`.
+    """Return the header of a checkpoint that no longer needs the checkpoints in `leaving`.
 
     It takes in each of their segments that no other has yet. `moved` says which have, and is
     brought up to date. So store each result before asking for the next.
     """
-    held = dict(header.segments)
+    owned = dict(header.segments)
 
-    def home(name: bytes, host: str | None) -> str | None:
-        if host is None or host not in leaving:
-            return host
+    def new_owner(name: bytes, owner: str | None) -> str | None:
+        if owner is None or owner not in leaving:
+            return owner
         if name not in moved:
-            held[name], moved[name] = checked_segment(name, find(name, host)), checkpoint_id
+            owned[name], moved[name] = checked_segment(name, find(name, owner)), checkpoint_id
         return moved[name]
 
     compact: Mapping[str, Layout] = {
-        channel: layout._replace(segments=[(n, home(n, host)) for n, host in layout.segments])
+        channel: layout._replace(
+            segments=[(n, new_owner(n, owner)) for n, owner in layout.segments]
+        )
         for channel, layout in header.compact.items()
     }
-    return header.model_copy(update={"compact": compact, "segments": held})
+    return header.model_copy(update={"compact": compact, "segments": owned})

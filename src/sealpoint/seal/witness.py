@@ -1,121 +1,192 @@
-"""What a witness keeps of a thread, and the rule that it holds a store to.
+"""What a witness knows of a thread, and the rules that it holds a store to.
 
 The witness is written after the store and read before it, so a store may be ahead, never behind.
+A row that is honestly replaced gets a higher *revision*, and the witness keeps the highest. A row
+without one was written with no witness, or by 0.2.0, and cannot be dated.
 """
 
-from collections.abc import Iterable
-from itertools import islice
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, TypeVar
 
-from sealpoint.errors import RollbackError, TamperError, UnknownKeyError
-from sealpoint.jsontext import load_plain
-from sealpoint.keys.keyring import Key
-from sealpoint.seal import cleartext, locations
-from sealpoint.seal.headers import Header
-from sealpoint.seal.record import Sealer, digest
-from sealpoint.seal.rows import Address, Encoded
-from sealpoint.seal.writes import Write, arrived_whole
+from sealpoint.errors import RollbackError
+from sealpoint.seal.headers import CheckpointHeader
+from sealpoint.seal.rows import Address
+from sealpoint.seal.writes import Write, WriteSlot, fully_arrived, split_row_id
 
-ROOT = ("sealpoint", "witness")
-"""The namespace in the witness that all sightings are under."""
-# Further tasks are only counted, or a step of n tasks would send the witness n squared ids.
-_MOST_NAMED = 64
+_K = TypeVar("_K")
 
 
-class WitnessEntry(NamedTuple):
-    """The newest checkpoint of one namespace of a thread."""
+class Deletion(NamedTuple):
+    """A thread was deleted: its checkpoints up to an id are gone, unless they are stored anew."""
+
+    up_to: str
+    revision: int
+    """The highest that any of them had."""
+
+    def covers(self, checkpoint_id: str, revision: int) -> bool:
+        return checkpoint_id <= self.up_to and revision <= self.revision
+
+
+class Repair(NamedTuple):
+    """The witness was told to accept the store as it was, after which steps run again."""
+
+    checkpoint_id: str
+    restart: int
+    """Above every revision and attempt before then, so that none of those passes for a new one."""
+
+
+@dataclass(frozen=True, slots=True)
+class WitnessEntry:
+    """What the witness knows of one namespace of a thread."""
 
     at: Address
-    finished: dict[str, int]
-    """By row id, the last slot of each task whose results are stored there."""
+    """The newest checkpoint. Its id is empty if the witness has seen none."""
+    finished: dict[str, int] = field(default_factory=dict)
+    """By row id, the last slot of tasks whose results are stored at that checkpoint."""
     unnamed: int = 0
     """How many more such tasks there are."""
+    special: dict[WriteSlot, int] = field(default_factory=dict)
+    """The revision of each answer, interrupt and error that is stored at that checkpoint."""
+    revisions: dict[str, int] = field(default_factory=dict)
+    """By id, the revision of each checkpoint that was stored again."""
+    deletion: Deletion | None = None
+    repair: Repair | None = None
+    key_id: str | None = field(default=None, compare=False)
+    """The key that the thread was last written under."""
+
+    def next_revision(self, checkpoint_id: str, stored: int = 0) -> int:
+        """Return the revision for a checkpoint that is about to replace one of `stored`."""
+        highest = max(stored, self.revisions.get(checkpoint_id, 0))
+        if self.deletion and checkpoint_id <= self.deletion.up_to:
+            highest = max(highest, self.deletion.revision)
+        if self.repair and stored:
+            highest = max(highest, self.repair.restart)
+        return highest + 1
+
+    def next_write_revision(self, checkpoint_id: str, slot: WriteSlot, stored: int = 0) -> int:
+        """Return the revision for a special write that is about to replace one of `stored`."""
+        seen = self.special.get(slot, 0) if checkpoint_id == self.at.checkpoint_id else 0
+        return max(stored, seen, self.first_attempt(checkpoint_id)) + 1
+
+    def first_attempt(self, checkpoint_id: str) -> int:
+        """Return the attempt for a task with no results. Before a repair it may have had some."""
+        repair = self.repair
+        return repair.restart if repair and repair.checkpoint_id == checkpoint_id else 0
+
+    @property
+    def highest_number(self) -> int:
+        """The highest revision or attempt that it knows of."""
+        return max(
+            1,
+            *self.special.values(),
+            *self.revisions.values(),
+            *(split_row_id(row_id)[1] for row_id in self.finished),
+            self.deletion.revision if self.deletion else 0,
+            self.repair.restart if self.repair else 0,
+        )
 
 
-def _label(text: object) -> str:
-    # A label of a `BaseStore` may not be empty or hold a dot.
-    return digest(str(text).encode("utf-8", "surrogatepass"))[:16].hex()
+def entry_of(at: Address, revision: int, writes: Iterable[Write]) -> WitnessEntry:
+    """Return the entry that says that a checkpoint and these writes at it are stored."""
+    finished: dict[str, int] = {}
+    special: dict[WriteSlot, int] = {}
+    for row_id, _, header, _ in writes:
+        if header and header.slot >= 0:
+            finished[row_id] = max(header.slot, finished.get(row_id, 0))
+        elif header and header.revision:
+            special[row_id, header.slot] = header.revision
+    revisions = {at.checkpoint_id: revision} if revision > 1 else {}
+    return WitnessEntry(at, finished, 0, special, revisions)
 
 
-def namespace_of(thread_id: object) -> tuple[str, ...]:
-    return (*ROOT, _label(thread_id))
+def merged(known: WitnessEntry, news: WitnessEntry) -> WitnessEntry:
+    """Return all that two entries know, so that an entry never moves back."""
+    revisions = _highest_of(known.revisions, news.revisions)
+    deletion, repair = known.deletion or news.deletion, known.repair or news.repair
+    if known.at.checkpoint_id != news.at.checkpoint_id:
+        newer = known if known.at.checkpoint_id > news.at.checkpoint_id else news
+        return replace(newer, revisions=revisions, deletion=deletion, repair=repair)
+    finished = _highest_of(known.finished, news.finished)
+    count = max(len(each.finished) + each.unnamed for each in (known, news))
+    special = _highest_of(known.special, news.special)
+    unnamed = max(0, count - len(finished))
+    return WitnessEntry(known.at, finished, unnamed, special, revisions, deletion, repair)
 
 
-def item_of(at: Address) -> tuple[tuple[str, ...], str]:
-    """The namespace and key of a sighting in the witness."""
-    return namespace_of(at.thread_id), _label(at.namespace)
+def _highest_of(one: dict[_K, int], other: dict[_K, int]) -> dict[_K, int]:
+    return one | {key: number for key, number in other.items() if number >= one.get(key, number)}
 
 
-def finished_in(writes: Iterable[Write]) -> dict[str, int]:
-    """Special writes are left out: a later call may replace them."""
-    slots = sorted((w.row_id, w.header.slot) for w in writes if w.header and w.header.slot >= 0)
-    return dict(slots)
+def accepted(known: WitnessEntry, stored: WitnessEntry) -> WitnessEntry:
+    """Return the entry that takes the store as it is, on purpose, in place of what is known."""
+    return replace(stored, repair=Repair(stored.at.checkpoint_id, known.highest_number + 1))
 
 
-def sealed(sealer: Sealer, key: Key, sighting: WitnessEntry) -> dict[str, str]:
-    """A sighting holds only identifiers that the store shows too, so it stays readable."""
-    named = dict(islice(sighting.finished.items(), _MOST_NAMED))
-    unnamed = sighting.unnamed + len(sighting.finished) - len(named)
-    text = cleartext.dump_plain([*sighting.at.as_text, named, *([unnamed] if unnamed else [])])
-    place = locations.of_witness_entry(*sighting.at[:2], text)
-    record = sealer.seal(key, place, Header(), Encoded("null", b""))
-    return {"sighting": text.decode(), cleartext.RECORD_KEY: cleartext.as_text(record.data)}
+def deletion_of(entries: Iterable[WitnessEntry]) -> Deletion | None:
+    """Return the deletion that covers all that some entries of a thread know of."""
+    up_to, revision = "", 0
+    for entry in entries:
+        up_to = max(up_to, entry.at.checkpoint_id, entry.deletion.up_to if entry.deletion else "")
+        revision = max(revision, entry.highest_number)
+    return Deletion(up_to, revision) if up_to else None
 
 
-def opened(sealer: Sealer, namespace: tuple[str, ...], key: str, value: Any) -> WitnessEntry:
-    sighting, text = _parsed(value)
-    if item_of(sighting.at) != (tuple(namespace), key):
-        raise _damaged()
-    place = locations.of_witness_entry(*sighting.at[:2], text)
-    try:
-        sealer.open(place, cleartext.from_text(value[cleartext.RECORD_KEY]), Header)
-    except UnknownKeyError:
-        # It outlives a retired key. All that a forged one can do is raise an alarm, or fail to,
-        # and whoever can forge it could as well delete it.
-        pass
-    except TamperError:
-        raise _damaged() from None
-    return sighting
+def check_newest(entry: WitnessEntry, newest_id: str | None) -> None:
+    """Raise if the store's newest checkpoint in the namespace is older than the witness's."""
+    if newest_id is None and entry.at.checkpoint_id:
+        thread_id = entry.at.thread_id
+        raise RollbackError(
+            "The witness has seen this thread, and the store no longer has it",
+            "If it was deleted on purpose, by SQL or by a TTL, tell the witness: call "
+            "graph.checkpointer.delete_thread(thread_id), or await its adelete_thread. "
+            f"Otherwise: {RollbackError.FIX}",
+        ).locate(thread_id, entry.at.checkpoint_id)
+    if newest_id is not None and newest_id < entry.at.checkpoint_id:
+        raise RollbackError(
+            "The store's newest checkpoint is older than the one that the witness has seen"
+        ).locate(entry.at.thread_id, entry.at.checkpoint_id)
 
 
-def _parsed(value: Any) -> tuple[WitnessEntry, bytes]:
-    match value:
-        case {"sighting": str(text), cleartext.RECORD_KEY: _} if text.isascii():
-            match load_plain(data := text.encode()):
-                case [str(thread_id), str(namespace), str(checkpoint_id), dict(named), *more] if (
-                    len(more) < 2 and all(type(n) is int for n in (*named.values(), *more))
-                ):
-                    at = Address(thread_id, namespace, checkpoint_id)
-                    return WitnessEntry(at, named, *more), data
-    raise _damaged()
-
-
-def _damaged() -> TamperError:
-    return TamperError(
-        "The witness's record of the thread is damaged or forged",
-        "Find out who can write to the witness. `sealpoint repair --witness` makes it anew.",
-    )
-
-
-def check(sighting: WitnessEntry, newest: str | None, writes: Iterable[Write]) -> None:
-    """Hold the store's newest checkpoint in the namespace, and its writes, to a sighting."""
-    seen = sighting.at.checkpoint_id
-    if newest is None:
-        problem = "The witness has seen this thread, and the store no longer has it"
-    elif newest < seen:
-        problem = "The store's newest checkpoint is older than the one that the witness has seen"
-    elif newest == seen and _lacks_any(sighting, list(writes)):
+def check(
+    entry: WitnessEntry, at: Address, header: CheckpointHeader | None, writes: Sequence[Write]
+) -> None:
+    """Raise if the witness knows that a checkpoint was deleted, or has a later version of it."""
+    checkpoint_id, revision = at.checkpoint_id, header.revision if header else 0
+    is_newest = checkpoint_id == entry.at.checkpoint_id
+    if entry.deletion and entry.deletion.covers(checkpoint_id, revision):
+        problem = "The thread was deleted, and the store has its checkpoints again"
+    elif _is_outdated(revision, entry.revisions.get(checkpoint_id, 0)):
+        problem = "The checkpoint was replaced or deleted, and the store has the earlier version"
+    elif is_newest and _lacks_results(entry, writes):
         problem = "The store lacks the writes of a task that the witness has seen finish"
+    elif is_newest and _lacks_special_writes(entry, writes):
+        problem = "The store lacks the latest answer, interrupt or error that the witness has seen"
     else:
         return
-    raise RollbackError(problem).locate(sighting.at.thread_id, seen)
+    raise RollbackError(problem).locate(at.thread_id, checkpoint_id)
 
 
-def _lacks_any(sighting: WitnessEntry, writes: list[Write]) -> bool:
-    """A load leaves out a call that has lost any row, so such a call is not there."""
-    whole = arrived_whole(writes)
-    present = {(write.row_id, write.header.slot) for write in whole if write.header}
+def _is_outdated(revision: int, seen: int) -> bool:
+    return 0 < revision < seen
+
+
+def _lacks_results(entry: WitnessEntry, writes: Sequence[Write]) -> bool:
+    if not entry.finished:
+        return False
+    # A load leaves out a task's writes if any of them is lost, so those are not there.
+    arrived = [(w.row_id, w.header.slot) for w in fully_arrived(writes) if w.header]
+    present = {(row_id, slot) for row_id, slot in arrived if slot >= 0}
     unsealed = {write.row_id for write in writes if write.header is None}
-    if any(pair not in present and pair[0] not in unsealed for pair in sighting.finished.items()):
+    if any(pair not in present and pair[0] not in unsealed for pair in entry.finished.items()):
         return True
-    return len({*finished_in(whole), *unsealed}) < len(sighting.finished) + sighting.unnamed
+    return len({row_id for row_id, _ in present} | unsealed) < len(entry.finished) + entry.unnamed
+
+
+def _lacks_special_writes(entry: WitnessEntry, writes: Sequence[Write]) -> bool:
+    present = {(w.row_id, w.header.slot): w.header.revision for w in writes if w.header}
+    unsealed = {write.row_id for write in writes if write.header is None}
+    return any(
+        _is_outdated(present[slot], seen) if slot in present else slot[0] not in unsealed
+        for slot, seen in entry.special.items()
+    )

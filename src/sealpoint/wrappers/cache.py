@@ -134,7 +134,7 @@ class ProtectedCache(BaseCache[Any], Wrapper):
             Sealer(self.options.keys, self.settings.limits), self.options.reads_unsealed
         )
         try:
-            record = opener.cell(locations.of_cache_entry(*key), cell, CacheHeader)
+            record = opener.record(locations.of_cache_entry(*key), cell, CacheHeader)
         except UnknownKeyError as error:
             # `rotate` does not reach caches, and a miss only makes the node run again.
             if not error.erased and self._serializers.listed.registry.first_time(error.key_id):

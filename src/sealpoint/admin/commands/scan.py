@@ -17,7 +17,8 @@ from sealpoint.errors import ConfigError, SealpointError
 from sealpoint.keys.provider import KeyProvider
 from sealpoint.limits import DEFAULT_LIMITS, Limits
 from sealpoint.policy.names import TypeName, TypeSpec, spell
-from sealpoint.seal import links, segments
+from sealpoint.seal import segments
+from sealpoint.seal.checkpoints import planted_value
 from sealpoint.text import printable
 
 # Planted names may be without number. Past this many, the rest share one entry.
@@ -86,7 +87,7 @@ class Scanner:
                 self.shown_keys.update(opened.stored.metadata)
                 # Which rows exist is for `verify` to say.
                 if planted := opened.stored.values.keys() - opened.record.header.channels:
-                    raise links.planted_value().locate(channel=min(planted))
+                    raise planted_value().locate(channel=min(planted))
         except ConfigError:
             raise
         except SealpointError as error:

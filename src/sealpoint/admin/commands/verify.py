@@ -38,27 +38,27 @@ def verify(
         return NamedStore(store, keys, progress=progress, selection=selection).verify(witness)
     with open_database(store) as database:
         reader = RowReader(database, keys, limits)
-        sighted = WitnessSnapshot(witness, reader, selection.threads)
-        unheld = set(sighted.threads)
-        for namespace, alarms in sighted.damaged.items():
+        seen = WitnessSnapshot(witness, reader, selection.threads)
+        unchecked = set(seen.threads)
+        for namespace, alarms in seen.damaged.items():
             for alarm in alarms:
                 report.add_thread_error(alarm.error, f"(witness item {'.'.join(namespace)})")
 
-        def hold(thread_id: str, verified: VerifiedThread) -> None:
-            report.witnessed_threads += thread_id in unheld
-            unheld.discard(thread_id)
-            for alarm in sighted.rollbacks(thread_id, verified):
+        def check_witness(thread_id: str, verified: VerifiedThread) -> None:
+            report.witnessed_threads += thread_id in unchecked
+            unchecked.discard(thread_id)
+            for alarm in seen.rollbacks(thread_id, verified):
                 report.add_thread_error(alarm.error, thread_id, alarm.graph_namespace)
 
         with database.transaction():
-            chosen = selection.chosen(reader, sighted.threads)
+            chosen = selection.chosen(reader, seen.threads)
             for thread_id, rows in rows_of(
                 database, chosen, progress, are_all=selection.is_everything
             ):
-                hold(thread_id, verify_thread(reader, thread_id, report, rows=rows))
+                check_witness(thread_id, verify_thread(reader, thread_id, report, rows=rows))
         reader.check_keys(report)
         Beside(database, selection, report).verify(keys)
-    # A thread that is gone has no metadata and no owner, so only its id can select it.
-    for thread_id in sorted(unheld) if selection.is_everything else ():
-        hold(thread_id, VerifiedThread())
+    # A thread that is gone has no metadata, so only its id or the witness can select it.
+    for thread_id in sorted(unchecked) if selection.is_everything else ():
+        check_witness(thread_id, VerifiedThread())
     return report

@@ -78,7 +78,7 @@ class RowReader:
     def _checkpoint(self, row: CheckpointRow, accept_unsealed: bool) -> Opened:
         stored = self.database.stored(row if row.data else row._replace(data=b""))
         self.sealed_rows += (is_sealed := stored.body.tag == SEALED)
-        if is_sealed and (record := self.opener.head(stored)):
+        if is_sealed and (record := self.opener.checkpoint_record(stored)):
             self._opened += 1
             return Opened(record.body, record, stored, Encoded(*record.header.metadata))
         body = self._accepted(stored.body, accept_unsealed)

@@ -1,21 +1,24 @@
-"""The judgement of one thread, by the rules of a load. It opens every row and keeps headers."""
+"""Taking a whole thread through the gate. It opens every row, and keeps only the headers."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Callable, Collection, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from itertools import chain
+from typing import Any, NamedTuple
 
 from sealpoint.admin.reports import Report
 from sealpoint.admin.thread.reading import Opened, RowReader, not_a_checkpoint
 from sealpoint.backends.database import CheckpointRow, Row, ValueRow, WriteRow, key_of
 from sealpoint.codec.tags import SEALED
-from sealpoint.errors import ConfigError, SealpointError, TamperError, is_erased
-from sealpoint.seal import links, segments
-from sealpoint.seal import writes as calls
+from sealpoint.errors import ConfigError, SealpointError, TamperError, UnknownKeyError
+from sealpoint.keys.provider import tenant_finder
+from sealpoint.seal import gate, segments
+from sealpoint.seal.checkpoints import Opener
 from sealpoint.seal.cleartext import DELTA_COUNTERS
 from sealpoint.seal.headers import CheckpointHeader
 from sealpoint.seal.rows import Address, Encoded, UnverifiedCheckpoint
-from sealpoint.seal.writes import Write
+from sealpoint.seal.writes import Write, WriteSlot, check_columns, complete_writes, split_row_id
 
 # Stands for a value's row, which is judged once by itself and not for each checkpoint that has it.
 _A_ROW = Encoded(SEALED, b"")
@@ -27,6 +30,9 @@ class VerifiedCheckpoint:
     """Like every row that a judgement keeps, it lacks its data."""
     header: CheckpointHeader | None = None
     """Its segments are left empty. None if it has no seal, or does not open."""
+    has_opened: bool = False
+    """Its own record is authentic, or has no seal and that is accepted."""
+    tenants: set[str] = field(default_factory=set)
     is_sound: bool = False
     """It authenticates, and so does all that it needs. See also `VerifiedThread.loads`."""
     is_intact: bool = False
@@ -60,7 +66,9 @@ class VerifiedWrites:
     failed: set[str] = field(default_factory=set)
     """The row ids that have a row which fails, or whose rows do not belong together."""
     counted: set[str] = field(default_factory=set)
-    """The row ids that a child counts on."""
+    """The row ids that a child requires."""
+    tenants: dict[str, set[str]] = field(default_factory=dict)
+    """By row id, those whose keys sealed its rows."""
 
 
 @dataclass
@@ -72,6 +80,10 @@ class VerifiedThread:
     failed_values: set[tuple[Any, ...]] = field(default_factory=set)
     tenant: str | None = None
     """That of the first tenant's key that sealed one of its rows."""
+    tenants: set[str] = field(default_factory=set)
+    """Those of all such keys. Only a race for a new thread id gives an honest thread two."""
+    erased_keys: set[str] = field(default_factory=set)
+    """The erased keys that its rows name."""
 
     def loads(self, at: Address) -> bool:
         """Whether a checkpoint is sound, and its own writes are too."""
@@ -94,13 +106,13 @@ def verify_thread(
     `rows` are the thread's, if the caller has them from `Database.rows_by_thread`.
     `seen` is called with each row and, if it opens, what it holds.
     """
-    judge = _Verifier(reader, report, accept_unsealed)
+    verifier = _Verifier(reader, report, accept_unsealed)
     for row in reader.database.rows(thread_id) if rows is None else rows:
-        opened = judge.see(row)
+        opened = verifier.see(row)
         if seen:
             seen(row, opened)
-    judge.finish(thread_id)
-    return judge.thread
+    verifier.finish(thread_id)
+    return verifier.thread
 
 
 def delta_channels(reader: RowReader, metadata: Encoded) -> Collection[str]:
@@ -119,12 +131,42 @@ def versions_and_values(checkpoint: Any) -> tuple[dict[Any, Any], dict[Any, Any]
     raise not_a_checkpoint()
 
 
+class _Authenticated(NamedTuple):
+    """A `gate.Authenticated`."""
+
+    at: Address
+    header: CheckpointHeader | None
+    unverified_parent: str | None
+    value_rows: Collection[str]
+    writes: Sequence[Write]
+    tenants: Collection[str]
+
+
+def _tenants_of(opened: Opened | None) -> set[str]:
+    tenant = opened.record.key.tenant if opened and opened.record else None
+    return {tenant} if tenant else set()
+
+
+def _unfailed(writes: VerifiedWrites) -> list[Write]:
+    return [write for write in writes.stored if write.row_id not in writes.failed]
+
+
+def _without_segment_bytes(header: CheckpointHeader) -> CheckpointHeader:
+    """Check each segment against its name, and keep only the name."""
+    if not header.segments:
+        return header
+    names = {n: segments.checked_segment(n, segment)[:0] for n, segment in header.segments.items()}
+    return header.model_copy(update={"segments": names})
+
+
 class _Verifier:
     def __init__(self, reader: RowReader, report: Report, accept_unsealed: bool) -> None:
         self.thread = VerifiedThread()
         self._reader, self._report, self._accept_unsealed = reader, report, accept_unsealed
         self._backend = reader.database.backend
         self._delta_channels: dict[str, set[str]] = defaultdict(set)
+        self._tenant_of = tenant_finder(reader.keys) if reader.keys else None
+        self._value_tenants: dict[tuple[Any, ...], set[str]] = {}
         self._erased: Row | None = None
         self._value_faults: list[tuple[SealpointError, ValueRow]] = []
 
@@ -148,6 +190,7 @@ class _Verifier:
             if opened and opened.record:
                 self._report.keys[opened.record.key.id] += 1
                 self.thread.tenant = self.thread.tenant or opened.record.key.tenant
+                self.thread.tenants |= _tenants_of(opened)
         return opened
 
     def _fail(self, error: SealpointError, row: Row) -> None:
@@ -158,7 +201,8 @@ class _Verifier:
             self._value_faults.append((error, ValueRow(*row[:5], None)))
         else:
             self._report.add_error(error, row)
-        if is_erased(error):
+        if isinstance(error, UnknownKeyError) and error.erased:
+            self.thread.erased_keys.add(error.key_id)
             self._erased = row
 
     def _see_write(self, row: WriteRow, opened: Opened | None) -> None:
@@ -166,11 +210,13 @@ class _Verifier:
         at, row_id = row.at, str(row.task_id)
         writes = self.thread.writes.get(at) or self.thread.writes.setdefault(at, VerifiedWrites())
         writes.stored.append(Write(row_id, str(row.channel), header, row))
+        if tenants := _tenants_of(opened):
+            writes.tenants.setdefault(row_id, set()).update(tenants)
         if opened is None:
             writes.failed.add(row_id)
         elif header and self._reader.database.has_write_cells:
             try:
-                calls.check_cells(header, row.slot, row.task_path)
+                check_columns(header, row.slot, row.task_path)
             except TamperError:
                 writes.failed.add(row_id)
                 raise
@@ -178,6 +224,8 @@ class _Verifier:
     def _see_value(self, row: ValueRow, opened: Opened | None) -> None:
         self.thread.values[key := key_of(row)] = row
         self.thread.failed_values.add(key)
+        if tenants := _tenants_of(opened):
+            self._value_tenants[key] = tenants
         if opened and opened.record and opened.body.tag == segments.TAG:
             segments.checked_row(row.channel, opened.body.data)
         if opened:
@@ -190,43 +238,50 @@ class _Verifier:
         if names := delta_channels(self._reader, opened.metadata):
             self._delta_channels[row.namespace].update(names)
         if opened.record:
-            verified.header = header = opened.record.header
-            if header.segments:
-                held = {n: segments.checked_segment(n, s)[:0] for n, s in header.segments.items()}
-                verified.header = header.model_copy(update={"segments": held})
-            if header.compact:
-                verified.hosts = set(map(row.at.at, segments.hosts(header))) - {row.at}
+            verified.header = _without_segment_bytes(opened.record.header)
+            owners = gate.needs_of(verified.header, row.checkpoint_id).segment_owners
+            verified.hosts = set(map(row.at.at, owners))
+        verified.has_opened, verified.tenants = True, _tenants_of(opened)
+        if self._tenant_of and not verified.tenants:
+            metadata = self._reader.mapping(opened.metadata)
+            verified.tenants = gate.named_tenant(self._tenant_of, row.thread_id, metadata)
         if self._backend.layout.has_value_rows:
-            versions = versions_and_values(stored.cleartext or self._reader.inert(opened.body))[0]
-            keys = {name: (*row[:2], name, str(version)) for name, version in versions.items()}
-            rows = {n: found for n, key in keys.items() if (found := self.thread.values.get(key))}
-            if verified.header:
-                cells = {**stored.values, **dict.fromkeys(rows, _A_ROW)}
-                filled = UnverifiedCheckpoint(stored.at, None, None, None, values=cells)
-                rows = {n: rows[n] for n in self._reader.opener.check_rows(verified.header, filled)}
-            verified.values = list(rows.values())
+            verified.values = self._value_rows(row, opened, stored)
         failed = self.thread.failed_values
         verified.is_sound = not failed or failed.isdisjoint(map(key_of, verified.values))
+
+    def _value_rows(
+        self, row: CheckpointRow, opened: Opened, stored: UnverifiedCheckpoint
+    ) -> list[ValueRow]:
+        """Return the value rows that the saver would find for a checkpoint, and that it needs."""
+        versions = versions_and_values(stored.cleartext or self._reader.inert(opened.body))[0]
+        keys = {name: (*row[:2], name, str(version)) for name, version in versions.items()}
+        rows = {name: found for name, key in keys.items() if (found := self.thread.values.get(key))}
+        if opened.record is None:
+            return list(rows.values())
+        as_loaded = replace(stored, values={**stored.values, **dict.fromkeys(rows, _A_ROW)})
+        opener = Opener(self._reader.opener.sealer, self._accept_unsealed)
+        return [rows[n] for n in opener.needed_rows(opened.record.header, as_loaded) if n in rows]
 
     def finish(self, thread_id: str) -> None:
         if self._value_faults:
             self._report_values()
-        for writes in self.thread.writes.values():
-            self._settle(writes)
+        for at, writes in self.thread.writes.items():
+            self._pick_complete(writes, self.thread.checkpoints.get(at))
         if self._delta_channels:
             for row in self._reader.database.checkpoints(thread_id):
                 self._find_replays(row)
+        # They are in the order of their ids, so a parent has its verdict before its child.
         for verified in self.thread.checkpoints.values():
             try:
-                self._check_links(verified)
+                if verified.has_opened:
+                    self._put_to_gate(verified)
             except SealpointError as error:
                 verified.is_sound = False
                 self._fail(error, verified.row)
         self._spread_faults()
         if self._erased and self.thread.tenant:
-            # The store picks a record's key id, so it could pass damage off as an erasure.
-            problem = "A record names an erased key, in a thread whose tenant was not erased"
-            self._report.add("tampered", problem, self._erased)
+            self._report.add_error(gate.false_erasure(), self._erased)
 
     def _report_values(self) -> None:
         checkpoints = self.thread.checkpoints.items()
@@ -236,22 +291,28 @@ class _Verifier:
         for error, row in self._value_faults:
             self._report.add_error(error.locate(checkpoint_id=newest.get(key_of(row))), row)
 
-    def _settle(self, writes: VerifiedWrites) -> None:
-        in_order = self._backend.writes_in_order
-        try:
-            writes.made = calls.settle(writes.stored, in_order=in_order).made
-        except TamperError:
-            by_row_id: dict[str, list[Write]] = defaultdict(list)
-            for write in writes.stored:
-                by_row_id[write.row_id].append(write)
-            for row_id, task in by_row_id.items():
-                try:
-                    calls.settle(task, in_order=in_order)
-                except TamperError as error:
-                    writes.failed.add(row_id)
-                    self._fail(error, task[0].content)
-            sound = [write for write in writes.stored if write.row_id not in writes.failed]
-            writes.made = calls.settle(sound, in_order=in_order).made
+    def _pick_complete(self, writes: VerifiedWrites, checkpoint: VerifiedCheckpoint | None) -> None:
+        """Apply the gate's rules for writes. If they fail, find the tasks that are at fault."""
+        in_order, owners = self._backend.writes_in_order, checkpoint.tenants if checkpoint else ()
+
+        def complete(some: list[Write]) -> list[Write]:
+            if writes.tenants:
+                gate.sole_tenant(chain(owners, *(writes.tenants.get(w.row_id, ()) for w in some)))
+            return complete_writes(some, in_order=in_order).writes
+
+        with suppress(TamperError):
+            writes.made = complete(writes.stored)
+            return
+        by_row_id: dict[str, list[Write]] = defaultdict(list)
+        for write in writes.stored:
+            by_row_id[write.row_id].append(write)
+        for row_id, task in by_row_id.items():
+            try:
+                complete(task)
+            except TamperError as error:
+                writes.failed.add(row_id)
+                self._fail(error, task[0].content)
+        writes.made = complete_writes(_unfailed(writes), in_order=in_order).writes
 
     def _find_replays(self, row: CheckpointRow) -> None:
         """Only now is it known which channels of the namespace are `DeltaChannel`s."""
@@ -264,49 +325,73 @@ class _Verifier:
         if not (wanted := self._delta_channels[row.namespace] - valued):
             return
         try:
-            opened = self._reader.open(row)
+            opened = self._reader.open(row, accept_unsealed=self._accept_unsealed)
             versions, held = versions_and_values(self._reader.inert(opened.body))
             verified.replays = sorted((wanted & versions.keys()) - held.keys())
             if verified.header and verified.parent not in self.thread.checkpoints:
                 metadata = self._reader.mapping(opened.metadata)
-                links.check_orphan(wanted, versions, metadata, row.parent or None)
+                was_pruned = not row.parent and DELTA_COUNTERS not in metadata
+                gate.check_without_parent(wanted & versions.keys(), was_pruned=was_pruned)
         except SealpointError as error:
             verified.is_sound = False
             self._fail(error, row)
 
-    def _check_links(self, verified: VerifiedCheckpoint) -> None:
-        checkpoints, header = self.thread.checkpoints, verified.header
-        parent = (
-            verified.parent if verified.replays or (header and header.required_writes) else None
-        )
-        writes = self.thread.writes.get(parent) if parent else None
-        if verified.replays and writes and writes.failed:
-            verified.is_sound = False
-        if header is None:
-            return
-        if links.cleared_parent(header, verified.row.parent) and verified.parent in checkpoints:
-            raise links.changed_parent()
-        for channel, layout in header.compact.items():
-            for name, host_id in layout.segments:
-                host = checkpoints.get(verified.row.at.at(host_id))
-                # A host that does not open has been reported already.
-                is_missing = host is None or (host.header and name not in host.header.segments)
-                if host_id is not None and is_missing:
-                    raise segments.missing_segment().locate(channel=channel)
-        if header.required_writes and parent in checkpoints:
-            self._count_on(writes or VerifiedWrites(), header.required_writes)
+    def _put_to_gate(self, verified: VerifiedCheckpoint) -> None:
+        checkpoints = self.thread.checkpoints
+        if any(at in checkpoints and not checkpoints[at].has_opened for at in verified.hosts):
+            return  # That owner has been reported already, and its fault will spread.
+        self._verify(verified, gate.Expected(self._backend.writes_in_order), ())
+        header, parent = verified.header, verified.parent
+        required = gate.needs_of(header, "").parent_writes if header else ()
+        if parent in checkpoints and (verified.replays or required):
+            assert parent is not None
+            self._verify_parent(verified, checkpoints[parent], required)
 
-    def _count_on(self, writes: VerifiedWrites, counts_on: list[tuple[str, int]]) -> None:
-        """The tasks that fail have been reported already."""
-        sound = [write for write in writes.stored if write.row_id not in writes.failed]
-        needed = [pair for pair in counts_on if pair[0] not in writes.failed]
-        made = calls.settle(sound, needed, in_order=self._backend.writes_in_order).made
-        writes.counted.update(row_id for row_id, _ in needed)
-        # The attempt that a child counts on stands, in place of the task's later ones.
-        tasks = {calls.split_row_id(row_id)[0] for row_id, _ in needed}
+    def _verify(
+        self, verified: VerifiedCheckpoint, expected: gate.Expected, writes: Sequence[Write]
+    ) -> list[Write]:
+        def lookup(checkpoint_id: str) -> _Authenticated | None:
+            other = self.thread.checkpoints.get(verified.row.at.at(checkpoint_id))
+            if other is None:
+                return None
+            return _Authenticated(other.row.at, other.header, None, (), (), other.tenants)
+
+        row, tenants = verified.row, self._all_tenants(verified)
+        rows = [value.channel for value in verified.values]
+        checkpoint = _Authenticated(row.at, verified.header, row.parent, rows, writes, tenants)
+        return gate.verify(checkpoint, lookup, expected).writes
+
+    def _all_tenants(self, verified: VerifiedCheckpoint) -> set[str]:
+        """Return the tenants of a checkpoint's record, of its value rows and of its writes."""
+        if not self._tenant_of:
+            return verified.tenants
+        of_values = (self._value_tenants.get(key_of(value), ()) for value in verified.values)
+        writes = self.thread.writes.get(verified.row.at) or VerifiedWrites()
+        of_writes = (each for row_id, each in writes.tenants.items() if row_id not in writes.failed)
+        return verified.tenants.union(*of_values, *of_writes)
+
+    def _verify_parent(
+        self, child: VerifiedCheckpoint, parent: VerifiedCheckpoint, required: Sequence[WriteSlot]
+    ) -> None:
+        """Hold a parent to its child. What fails by itself has been reported already."""
+        writes = self.thread.writes.get(parent.row.at) or VerifiedWrites()
+        if child.replays and writes.failed:
+            child.is_sound = False
+        if not parent.is_sound:
+            return
+        required = [pair for pair in required if pair[0] not in writes.failed]
+        expected = gate.Expected(
+            self._backend.writes_in_order,
+            child_tenant=gate.sole_tenant(self._all_tenants(child)),
+            required_writes=required,
+        )
+        complete = self._verify(parent, expected, _unfailed(writes))
+        writes.counted.update(row_id for row_id, _ in required)
+        # The attempt that a child requires stands, in place of the task's later ones.
+        tasks = {split_row_id(row_id)[0] for row_id, _ in required}
         kept = [w for w in writes.made if w.task_id not in tasks or w.row_id in writes.counted]
         known = set(map(id, kept))
-        writes.made = kept + [w for w in made if w.task_id in tasks and id(w) not in known]
+        writes.made = kept + [w for w in complete if w.task_id in tasks and id(w) not in known]
 
     def _spread_faults(self) -> None:
         checkpoints = self.thread.checkpoints

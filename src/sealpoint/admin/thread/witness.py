@@ -1,141 +1,256 @@
-"""Holding a store's threads to what a witness has seen of them, and keeping that right."""
+"""Holding a store's threads to a witness, and keeping that right as commands change them."""
 
+import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import suppress
+from dataclasses import replace
+from datetime import timedelta
 from typing import Any, NamedTuple
 
-from langgraph.store.base import BaseStore, Item
+from langgraph.store.base import BaseStore
 
 from sealpoint.admin.thread.reading import RowReader
 from sealpoint.admin.thread.verification import VerifiedThread
-from sealpoint.errors import ConfigError, RollbackError, SealpointError
-from sealpoint.seal import witness as sightings
+from sealpoint.errors import SealpointError, TamperError, UnknownKeyError
+from sealpoint.seal import gate, witness, witness_items
 from sealpoint.seal.rows import Address
-from sealpoint.seal.witness import WitnessEntry
-from sealpoint.text import describe
+from sealpoint.seal.witness import Deletion, WitnessEntry
+from sealpoint.seal.witness_items import ENTRIES, MARKERS, ItemName
+from sealpoint.seal.writes import Write
+from sealpoint.steps import run
+from sealpoint.stores.client import StoreClient
 
-_FIRST_LIMIT = 1000
+SHORTEST_MARKER_LIFE = timedelta(days=365)
+"""A deletion is remembered at least this long, which is longer than most backups are kept."""
 
 
 class Alarm(NamedTuple):
     error: SealpointError
-    namespace: tuple[str, ...]
-    key: str
-    """With `namespace`, where the witness has the item."""
+    item: ItemName
+    """The witness's item that raised it."""
+    thread_id: str | None = None
+    """None for a damaged item, which does not say whose it is."""
     graph_namespace: str = ""
 
 
 class WitnessSnapshot:
-    """It reads the witness when it is made, which has to be before the store is read."""
+    """What a witness knew when this was made, which has to be before the store is read.
+
+    Without a witness it knows nothing, and changes nothing.
+    """
 
     def __init__(
         self, witness: BaseStore | None, reader: RowReader, only: Sequence[str] = ()
     ) -> None:
-        if witness is not None and not isinstance(witness, BaseStore):
-            raise ConfigError(
-                f"A witness must be a LangGraph BaseStore, not a {type(witness).__name__}",
-                "Give the store that the application passes as witness=.",
-            )
-        self._witness, self._reader = witness, reader
-        self._seen: dict[str, list[WitnessEntry]] = defaultdict(list)
+        self._client = None if witness is None else StoreClient(witness, role="witness")
+        self._reader = reader
+        self._entries: dict[str, dict[str, WitnessEntry]] = defaultdict(dict)
+        self._markers: dict[ItemName, Any] = {}
         self.damaged: dict[tuple[str, ...], list[Alarm]] = defaultdict(list)
-        """The items that do not open, by their namespace."""
-        if witness is not None:
-            for prefix in list(map(sightings.namespace_of, set(only))) or [sightings.ROOT]:
-                for item in items_under(witness, prefix):
-                    self._see(item)
+        """The entries that do not open, by their namespace in the witness."""
+        if self._client is not None:
+            self._read(self._client, set(only))
 
-    def _see(self, item: Item) -> None:
-        namespace = tuple(item.namespace)
-        try:
-            sighting = sightings.opened(self._reader.opener.sealer, namespace, item.key, item.value)
-        except ConfigError:
-            raise
-        except SealpointError as error:
-            self.damaged[namespace].append(Alarm(error, namespace, item.key))
+    def _read(self, client: StoreClient, only: set[str]) -> None:
+        for prefix in [witness_items.namespace_of(each) for each in only] or [ENTRIES]:
+            for item in run(client.items(prefix)):
+                name = tuple(item.namespace), item.key
+                try:
+                    entry = self._opened(name, item.value)
+                except TamperError as error:
+                    self.damaged[name[0]].append(Alarm(error, name))
+                else:
+                    self._entries[entry.at.thread_id][entry.at.namespace] = entry
+        if names := [witness_items.marker_name(each) for each in only]:
+            self._markers = dict(zip(names, run(client.get(names)), strict=True))
         else:
-            self._seen[sighting.at.thread_id].append(sighting)
+            self._markers = {(MARKERS, item.key): item.value for item in run(client.items(MARKERS))}
+
+    def _opened(self, name: ItemName, value: Any) -> WitnessEntry:
+        return witness_items.opened_entry(self._reader.opener.sealer, name, value)
 
     @property
     def threads(self) -> Collection[str]:
-        """Those that the witness has seen."""
-        return self._seen.keys()
+        """Those that the witness has an entry of."""
+        return self._entries.keys()
+
+    def entry(self, thread_id: str, namespace: str) -> WitnessEntry:
+        """Return the entry that a worker would read. Its id is empty if the witness has none."""
+        entries = self._entries.get(thread_id, {})
+        if namespace in entries:
+            return entries[namespace]
+        deletion = entries[""].deletion if "" in entries else self._deletion(thread_id)
+        return WitnessEntry(Address(thread_id, namespace, ""), deletion=deletion)
+
+    def _deletion(self, thread_id: str) -> Deletion | None:
+        marker = self._markers and self._markers.get(witness_items.marker_name(thread_id))
+        return witness_items.opened_marker(thread_id, marker) if marker else None
+
+    def tenant(self, thread_id: str) -> str | None:
+        """Return the tenant under whose key the witness last saw a thread, unless it is erased."""
+        for entry in self._entries.get(thread_id, {}).values():
+            with suppress(UnknownKeyError):
+                if tenant := self._reader.opener.sealer.keys.key(entry.key_id or "").tenant:
+                    return tenant
+        return None
 
     def rollbacks(self, thread_id: str, verified: VerifiedThread) -> Iterator[Alarm]:
-        newest = _newest(verified) if thread_id in self._seen else {}
-        for sighting in self._seen.get(thread_id, ()):
-            at = newest.get(sighting.at.namespace)
-            writes = verified.writes.get(at) if at else None
+        """Yield an alarm for each namespace that a worker would refuse on the witness's word."""
+        if self._client is None:
+            return
+        by_namespace: dict[str, list[Address]] = {n: [] for n in self._entries.get(thread_id, ())}
+        for at in verified.checkpoints:
+            if type(at.checkpoint_id) is str and type(at.namespace) is str:
+                by_namespace.setdefault(at.namespace, []).append(at)
+        for namespace, addresses in by_namespace.items():
             try:
-                sightings.check(sighting, at and at.checkpoint_id, writes.stored if writes else ())
-            except RollbackError as error:
-                alarm = Alarm(error, *sightings.item_of(sighting.at), sighting.at.namespace)
-                # The application may have deleted the thread, and told the witness, since.
-                if self.value_of(alarm) is not None:
-                    yield alarm
+                entry = self.entry(thread_id, namespace)
+            except TamperError as error:
+                yield Alarm(error, witness_items.marker_name(thread_id), thread_id)
+                return
+            try:
+                self._check(entry, verified, addresses)
+            except TamperError as error:
+                if self._still_stands(entry):
+                    yield Alarm(error, witness_items.entry_name(entry.at), thread_id, namespace)
+
+    def _check(self, entry: WitnessEntry, verified: VerifiedThread, line: list[Address]) -> None:
+        keys = self._reader.opener.sealer.keys
+        if any(gate.is_false_erasure(keys, each, None, entry) for each in verified.erased_keys):
+            if not verified.tenant:  # Otherwise its other rows have shown it already.
+                raise gate.false_erasure().locate(entry.at.thread_id)
+            return
+        # A row that does not open cannot stand for a newer one. It has a finding of its own.
+        opened = [at for at in line if verified.checkpoints[at].has_opened]
+        ids = [at.checkpoint_id for at in line if at == entry.at] + [at[2] for at in opened]
+        witness.check_newest(entry, max(ids, default=None))
+        for at in opened:
+            writes = _standing_writes(verified, entry) if at == entry.at else []
+            witness.check(entry, at, verified.checkpoints[at].header, writes)
+
+    def _still_stands(self, entry: WitnessEntry) -> bool:
+        """The application may have deleted the thread since, and even begun it again."""
+        name = witness_items.entry_name(entry.at)
+        if (value := self.value_of(name)) is None:
+            return not entry.at.checkpoint_id
+        with suppress(TamperError):
+            now = self._opened(name, value)
+            return not entry.at.checkpoint_id or now == entry
+        return True
 
     def alarms(self, thread_id: str, verified: VerifiedThread) -> list[Alarm]:
-        """All that would make a load of the thread fail."""
-        damaged = self.damaged.get(sightings.namespace_of(thread_id), ()) if self.damaged else ()
-        return [*damaged, *self.rollbacks(thread_id, verified)]
+        """Return all that would make a load of the thread fail."""
+        namespace = witness_items.namespace_of(thread_id) if self.damaged else ()
+        return [*self.damaged.get(namespace, ()), *self.rollbacks(thread_id, verified)]
 
-    def hold(self, thread_id: str, verified: VerifiedThread) -> None:
+    def check(self, thread_id: str, verified: VerifiedThread) -> None:
+        """Raise the first of a thread's alarms, if it has any."""
         for alarm in self.alarms(thread_id, verified):
             raise alarm.error
 
-    def value_of(self, alarm: Alarm) -> Any:
-        assert self._witness is not None
-        with _asking_the_witness():
-            item = self._witness.get(alarm.namespace, alarm.key, refresh_ttl=False)
-        return None if item is None else item.value
+    def value_of(self, name: ItemName) -> Any:
+        """Return what the witness has in an item now."""
+        assert self._client is not None
+        return run(self._client.get([name]))[0]
 
     def forget(self, thread_id: str, namespaces: Iterable[str]) -> None:
-        """Call before their rows are deleted, so that a crash leaves the store ahead."""
-        for namespace in namespaces if self._witness is not None else ():
-            self._put(*sightings.item_of(Address(thread_id, namespace, None)), None)
+        """Remove entries. Call it before their rows go, so that a crash leaves the store ahead."""
+        names = [witness_items.entry_name(Address(thread_id, each, None)) for each in namespaces]
+        if self._client is not None and names:
+            run(self._client.delete(names))
 
-    def accept(self, alarms: Iterable[Alarm], verified: VerifiedThread) -> None:
-        """Have the witness see the thread as it is judged, in place of what raised the alarms."""
-        newest = {sightings.item_of(at): at for at in _newest(verified).values()}
+    def remember_deletion(self, thread_id: str, deleted: VerifiedThread) -> None:
+        """Leave a marker for a thread. Call it once its rows are gone."""
+        if self._client is None:
+            return
+        known = list(self._entries.get(thread_id, {}).values())
+        with suppress(TamperError):
+            known.append(
+                WitnessEntry(Address(thread_id, "", ""), deletion=self._deletion(thread_id))
+            )
+        for at, each in deleted.checkpoints.items():
+            if each.header:
+                known.append(witness.entry_of(at, each.header.revision, ()))
+        if deletion := witness.deletion_of(known):
+            marker = witness_items.marker(thread_id, deletion)
+            run(self._client.put({witness_items.marker_name(thread_id): marker}))
+
+    def drop_old_markers(self, older_than: timedelta) -> None:
+        """Forget the deletions that are older than this, and than `SHORTEST_MARKER_LIFE`."""
+        oldest = time.time() - max(older_than, SHORTEST_MARKER_LIFE).total_seconds()
+        times = {name: (value or {}).get("time") for name, value in self._markers.items()}
+        old = [name for name, made in times.items() if type(made) is int and made < oldest]
+        old = [name for name in old if self.value_of(name) == self._markers[name]]
+        if self._client is not None and old:
+            run(self._client.delete(old))
+
+    def accept(self, alarms: Sequence[Alarm], verified: VerifiedThread) -> None:
+        """Have the witness take a thread as it is, in place of what raised the alarms."""
+        assert self._client is not None
+        newest = {at.namespace: at for at in sorted(verified.checkpoints, key=lambda at: at[2])}
+        items = {
+            witness_items.entry_name(at): self._accepted(at, verified) for at in newest.values()
+        }
+        sealed = {name: item for name, item in items.items() if item}
+        dropped = {*items, *(alarm.item for alarm in alarms)} - sealed.keys()
+        thread_id = next((at.thread_id for at in newest.values()), alarms[0].thread_id)
+        if thread_id is not None and newest and self._is_restored(thread_id, verified):
+            dropped.add(witness_items.marker_name(thread_id))
+        if dropped:
+            run(self._client.delete(list(dropped)))
+        if sealed:
+            run(self._client.put(sealed))
+        if thread_id is not None and not newest:
+            self.remember_deletion(thread_id, verified)
         for alarm in alarms:
-            at, value = newest.get((alarm.namespace, alarm.key)), None
-            row = self._reader.database.checkpoint(at) if at else None
-            if row and (record := self._reader.open(row).record):
-                made = verified.writes[row.at].made if row.at in verified.writes else []
-                sighting = WitnessEntry(row.at, sightings.finished_in(made))
-                value = sightings.sealed(self._reader.opener.sealer, record.key, sighting)
-            self._put(alarm.namespace, alarm.key, value)
-            self.damaged.pop(alarm.namespace, None)
+            self.damaged.pop(alarm.item[0], None)
 
-    def _put(self, namespace: tuple[str, ...], key: str, value: dict[str, str] | None) -> None:
-        assert self._witness is not None
-        with _asking_the_witness():
-            if value is None:
-                self._witness.delete(namespace, key)
-            else:
-                self._witness.put(namespace, key, value, index=False)
+    def _is_restored(self, thread_id: str, verified: VerifiedThread) -> bool:
+        try:
+            return _covers_any(self._deletion(thread_id), verified)
+        except TamperError:
+            return True
+
+    def _accepted(self, at: Address, verified: VerifiedThread) -> dict[str, str] | None:
+        """Return the item for a namespace's newest checkpoint, or None if that has no seal."""
+        row = self._reader.database.checkpoint(at)
+        record = row and self._reader.open(row, accept_unsealed=True).record
+        if not record:
+            return None
+        known = WitnessEntry(at.at(""))
+        with suppress(TamperError):
+            known = self.entry(at.thread_id, at.namespace)
+        writes = verified.writes[at].made if at in verified.writes else []
+        stored = witness.entry_of(at, record.header.revision, writes)
+        # What it knows of older checkpoints holds, as far as the store still agrees with it.
+        revisions = {
+            each.checkpoint_id: header.revision
+            for each in map(at.at, known.revisions)
+            if each in verified.checkpoints and (header := verified.checkpoints[each].header)
+        }
+        deletion = None if _covers_any(known.deletion, verified) else known.deletion
+        stored = replace(stored, revisions=revisions | stored.revisions, deletion=deletion)
+        entry = witness.accepted(known, stored)
+        return witness_items.sealed_entry(self._reader.opener.sealer, record.key, entry)
 
 
-def _newest(verified: VerifiedThread) -> dict[str, Address]:
-    ids = [at for at in verified.checkpoints if type(at.checkpoint_id) is str]
-    return {at.namespace: at for at in sorted(ids, key=lambda at: at.checkpoint_id)}
+def _covers_any(deletion: Deletion | None, verified: VerifiedThread) -> bool:
+    return deletion is not None and any(
+        deletion.covers(at.checkpoint_id, each.header.revision if each.header else 0)
+        for at, each in verified.checkpoints.items()
+    )
 
 
-def items_under(witness: BaseStore, prefix: tuple[str, ...]) -> Sequence[Item]:
-    """In one search with a growing limit: pages would shift as the application writes."""
-    limit = _FIRST_LIMIT
-    with _asking_the_witness():
-        while len(items := witness.search(prefix, limit=limit, refresh_ttl=False)) >= limit:
-            limit *= 8
-    return items
+def _standing_writes(verified: VerifiedThread, entry: WitnessEntry) -> list[Write]:
+    """Return the writes at an entry's checkpoint. One that does not open stands only for itself."""
+    writes = verified.writes.get(entry.at)
 
+    def is_expected(write: Write) -> bool:
+        slot = write.content.slot
+        is_result = type(slot) is int and 0 <= slot <= entry.finished.get(write.row_id, -1)
+        return is_result or (write.row_id, slot) in entry.special
 
-@contextmanager
-def _asking_the_witness() -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        raise ConfigError(
-            f"The witness cannot be reached: it raised {describe(error)}", "Check its connection."
-        ) from None
+    if writes is None:
+        return []
+    return [w for w in writes.stored if w.header or w.row_id not in writes.failed or is_expected(w)]

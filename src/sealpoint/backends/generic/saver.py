@@ -28,6 +28,7 @@ _DEFERRED = "DeferredCheckpointSaver"
 class GenericBackend(Backend):
     layout = ValueLayout.UNKNOWN
     writes_in_order = False
+    replaces_writes = False
     lists_by_id = False
     filters_metadata = False
     matches_exactly = False

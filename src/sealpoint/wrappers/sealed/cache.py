@@ -1,30 +1,33 @@
-"""What a worker remembers of the checkpoints that it has just read or written.
+"""The checkpoint cache: what a worker remembers of the checkpoints that it has read or written.
 
 It spares queries, and is bounded in bytes. What has been forgotten is read again, or stored again.
+Only checkpoints that have passed the gate, or that this worker has sealed, get into it.
 """
 
 import threading
 from collections import OrderedDict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import count
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import ref
 
 from sealpoint.keys.keyring import Key
 from sealpoint.seal.compaction import CompactValue
 from sealpoint.seal.headers import CheckpointHeader, DeltaDigest
 from sealpoint.seal.perkey import PerKey
-from sealpoint.seal.rows import Address
-from sealpoint.seal.writes import Write, is_special, split_row_id
+from sealpoint.seal.rows import Scope
+from sealpoint.seal.writes import CompleteWrites, Write, WriteSlot, is_special, split_row_id
 
 MOST_BYTES = 64 * 1024 * 1024
 # Each entry is more work for Python's collector, and few are of use for long.
 _MOST_ENTRIES = 4096
+_MOST_CHILDREN = 8
 # Generous estimates of what Python's own objects take.
 _ENTRY_BYTES, _ITEM_BYTES = 2000, 800
 
-_Name = tuple[str, str, str | None]
+Name = tuple[Scope, str, str, str | None]
+"""A checkpoint's scope, thread, namespace and id."""
 
 
 @dataclass(slots=True)
@@ -35,181 +38,229 @@ class CheckpointSummary:
     parent: str | None
     versions: dict[str, Any]
     valued: Collection[str]
+    """The channels that have a value."""
     rows: dict[str, Any]
     """For each channel whose value has a row of its own, that row's version."""
     tenant: str | None = None
     trusted: bool = False
     is_compact: bool = False
-    trails: dict[str, DeltaDigest] = field(default_factory=dict)
+    delta_digests: dict[str, DeltaDigest] = field(default_factory=dict)
+    required_writes: Sequence[WriteSlot] = ()
+    revision: int = 0
     tenant_key_id: str | None = None
     """The key that sealed it, if that is a tenant's."""
 
 
 def summary_of(
-    header: CheckpointHeader, versions: dict[str, Any], outline: Any, key: Key, tenant: str | None
+    header: CheckpointHeader, versions: dict[str, Any], cleartext: Any, key: Key, tenant: str | None
 ) -> CheckpointSummary:
-    rows = {name: outline["channel_versions"][name] for name in header.in_rows}
     return CheckpointSummary(
-        *(True, header.parent, dict(versions), header.channels, rows, tenant),
-        *(header.trusted, bool(header.compact), dict(header.delta_digests)),
+        is_sealed=True,
+        parent=header.parent,
+        versions=dict(versions),
+        valued=header.channels,
+        rows={name: cleartext["channel_versions"][name] for name in header.in_rows},
+        tenant=tenant,
+        trusted=header.trusted,
+        is_compact=bool(header.compact),
+        delta_digests=dict(header.delta_digests),
+        required_writes=header.required_writes,
+        revision=header.revision,
         tenant_key_id=key.id if key.tenant else None,
     )
 
 
+class Child(NamedTuple):
+    """A checkpoint that was loaded, and that rebuilds a `DeltaChannel` from its parent."""
+
+    tenant: str | None
+    required_writes: Sequence[WriteSlot]
+
+
 @dataclass(slots=True)
-class Known:
-    facts: CheckpointSummary | None = None
+class CacheEntry:
+    summary: CheckpointSummary | None = None
     """None until the checkpoint is known to be stored: its writes may be stored before it."""
-    writes: dict[tuple[str, int], Write] = field(default_factory=dict)
-    """The sealed results that are stored at it, by row id and slot. Each content is a time."""
+    writes: dict[WriteSlot, Write] = field(default_factory=dict)
+    """The sealed writes that are stored at it. Each one's content is when that was learnt."""
     vanished: list[Write] = field(default_factory=list)
     """Results of tasks that a later read did not find. A run may still have them in memory."""
     has_unsealed_writes: bool = False
-    attempts: dict[str, int] = field(default_factory=dict)
-    needed_by: tuple[Address, list[tuple[str, int]]] | None = None
-    """A child that was loaded and rebuilds a `DeltaChannel` from it, and what that counts on."""
+    next_attempts: dict[str, int] = field(default_factory=dict)
+    revisions: dict[WriteSlot, int] = field(default_factory=dict)
+    """The highest revision that each special write may have in the store."""
+    children: dict[str, Child] = field(default_factory=dict)
+    was_absent: bool = False
+    """A load has found no such checkpoint."""
+    awaits_history: bool = False
+    """It has just passed the gate, and LangGraph is about to ask for its delta history."""
     key: "ref[Key] | None" = None
     value_bytes: int = 0
     size: int = 0
 
 
-_NOTHING = Known()
+_NOTHING = CacheEntry()
 
 
 class CheckpointCache:
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._known: OrderedDict[_Name, Known] = OrderedDict()
+        self._entries: OrderedDict[Name, CacheEntry] = OrderedDict()
         # Plain text, so it goes when a provider forgets the key that it was sealed under.
-        self._values: PerKey[_Name, dict[str, CompactValue]] = PerKey()
+        self._values: PerKey[Name, dict[str, CompactValue]] = PerKey()
         self.size = 0
         self.now = count().__next__
 
-    def known(self, at: Address) -> Known:
-        return self._known.get(at.as_text, _NOTHING)
+    def entry(self, name: Name) -> CacheEntry:
+        return self._entries.get(name, _NOTHING)
 
-    def ownership(self, at: Address) -> CheckpointSummary | None:
-        """The facts of this checkpoint, or else another of its thread, if they name a tenant."""
-        facts = self.known(at).facts
-        if facts and facts.tenant:
-            return facts
-        return self._known.get(_whole_thread(at.thread_id), _NOTHING).facts
+    def ownership(self, name: Name) -> CheckpointSummary | None:
+        """Return this checkpoint's summary, or another of its thread, if it names a tenant."""
+        summary = self.entry(name).summary
+        return summary if summary and summary.tenant else self.entry(_whole_thread(name)).summary
 
-    def compact_values(self, at: Address) -> dict[str, CompactValue] | None:
-        name = at.as_text
-        return self._values_beside(self._known.get(name, _NOTHING)).get(name)
+    def compact_values(self, name: Name) -> dict[str, CompactValue] | None:
+        return self._values_beside(self.entry(name)).get(name)
 
-    def results(self, at: Address, *, with_vanished: bool = False) -> list[Write]:
+    def writes(self, name: Name, *, with_vanished: bool = False) -> list[Write]:
         with self._lock:
-            known = self.known(at)
-            return [*known.writes.values(), *(known.vanished if with_vanished else ())]
+            entry = self.entry(name)
+            return [*entry.writes.values(), *(entry.vanished if with_vanished else ())]
 
-    def note_checkpoint(
+    def add_checkpoint(
         self,
-        at: Address,
-        facts: CheckpointSummary,
+        name: Name,
+        summary: CheckpointSummary,
         key: Key | None = None,
         values: dict[str, CompactValue] | None = None,
     ) -> None:
-        """`values` are its compact ones, sealed under `key`, if a child is to extend them."""
-        name = at.as_text
+        """Remember a checkpoint and, if a child is to extend them, its compact `values`."""
         with self._lock:
-            entry = self._entry(name)
-            entry.facts = facts
-            # A run goes on from its newest checkpoint, so the parent's have served.
-            parent = self._known.get(before := (*name[:2], facts.parent)) if values else None
-            if parent and parent.key:
-                self._drop_values(before, parent)
-            size = sum(map(_bytes_of, values.values())) if values else 0
-            if key and values and size < MOST_BYTES // 2:
+            entry = self._touch(name)
+            entry.summary, entry.was_absent = summary, False
+            self._drop_values(name, entry)
+            if key and values:
+                self._keep_values(name, entry, key, values)
+            self._weigh(name, entry)
+            if summary.tenant is not None:
+                thread = self._touch(_whole_thread(name))
+                thread.summary = summary
+                self._weigh(_whole_thread(name), thread)
+
+    def add_read_writes(self, name: Name, found: CompleteWrites, began: int) -> None:
+        """Remember the writes that a read found. It is right about the time when it `began`."""
+        with self._lock:
+            entry = self._touch(name)
+            stored_since = {slot: w for slot, w in entry.writes.items() if w.content > began}
+            known_before = [*entry.vanished, *entry.writes.values()]
+            entry.writes = _by_slot(found.writes, began) | stored_since
+            entry.vanished = _vanished(known_before, [*found.writes, *stored_since.values()])
+            entry.has_unsealed_writes = not all(write.header for write in found.writes)
+            entry.next_attempts = found.next_attempts
+            _raise_revisions(entry, found.writes)
+            self._weigh(name, entry)
+
+    def add_stored_writes(self, name: Name, writes: list[Write]) -> None:
+        """Remember the writes that one task has just stored, as a store keeps them."""
+        with self._lock:
+            entry = self._touch(name)
+            _raise_revisions(entry, writes)
+            if results := [write for write in writes if not is_special(write)]:
+                # Beside results, most stores ignore a special write whose slot is taken.
+                self._add_results(entry, results)
+            else:
+                entry.writes |= _by_slot(writes, self.now())
+            self._weigh(name, entry)
+
+    def add_child(self, parent: Name, child_id: str, child: Child) -> None:
+        with self._lock:
+            entry = self._touch(parent)
+            children = [*entry.children.items(), (child_id, child)]
+            entry.children = dict(children[-_MOST_CHILDREN:])
+            self._weigh(parent, entry)
+
+    def expect_history(self, name: Name, is_expected: bool) -> bool:
+        """Set `awaits_history`, and return what it was."""
+        with self._lock:
+            if (entry := self._entries.get(name)) is None:
+                return False
+            was_expected, entry.awaits_history = entry.awaits_history, is_expected
+            return was_expected
+
+    def add_absence(self, name: Name) -> None:
+        """Remember that a checkpoint is gone. Its thread may be too, and that id any tenant's."""
+        with self._lock:
+            if _whole_thread(name) in self._entries:
+                self._drop(_whole_thread(name))
+            if name[3] is not None:
+                entry = self._touch(name)
+                entry.summary, entry.was_absent = None, True
                 self._drop_values(name, entry)
-                self._values.of(key)[name] = values
-                entry.key, entry.value_bytes = ref(key), size
-            self._weigh(name, entry)
-            if facts.tenant is not None:
-                (entry := self._entry(name := _whole_thread(at.thread_id))).facts = facts
                 self._weigh(name, entry)
-
-    def note_no_owner(self, absent: Address) -> None:
-        """A checkpoint is not there, so its thread may be gone, and its id another tenant's."""
-        with self._lock:
-            for name in _whole_thread(absent.thread_id), absent.as_text:
-                if (facts := self._known.get(name, _NOTHING).facts) and facts.tenant:
-                    self._drop(name)
-
-    def note_read(
-        self, at: Address, made: list[Write], attempts: dict[str, int], began: int
-    ) -> None:
-        """The store is right about what it held when the read `began`."""
-        with self._lock:
-            entry = self._entry(name := at.as_text)
-            later = {slot: write for slot, write in entry.writes.items() if write.content > began}
-            earlier = [*entry.vanished, *entry.writes.values()]
-            entry.writes = _results(made, began) | later
-            if earlier:
-                # A write with no path is an input or an update, which a run does not make again.
-                found = {w.task_id for w in (*made, *later.values()) if not is_special(w)}
-                entry.vanished = [
-                    w for w in earlier if w.header and w.header.path and w.task_id not in found
-                ]
-            entry.has_unsealed_writes = not all(write.header for write in made)
-            entry.attempts = attempts
-            self._weigh(name, entry)
-
-    def note_call(self, at: Address, writes: list[Write]) -> None:
-        with self._lock:
-            entry, row_id = self._entry(name := at.as_text), writes[0].row_id
-            if entry.attempts and split_row_id(row_id)[1]:
-                entry.writes = {
-                    slot: write
-                    for slot, write in entry.writes.items()
-                    if write.task_id != writes[0].task_id or write.row_id == row_id
-                }
-            if entry.vanished:
-                entry.vanished = [w for w in entry.vanished if w.task_id != writes[0].task_id]
-            for slot, write in _results(writes, self.now()).items():
-                entry.writes.setdefault(slot, write)  # As the store does.
-            self._weigh(name, entry)
-
-    def note_need(self, parent: Address, child: Address, counts_on: list[tuple[str, int]]) -> None:
-        with self._lock:
-            (entry := self._entry(name := parent.as_text)).needed_by = child, counts_on
-            self._weigh(name, entry)
 
     def forget(self, thread_ids: Iterable[object] | None = None) -> None:
         """Forget some threads, or all."""
         threads = None if thread_ids is None else set(map(str, thread_ids))
         with self._lock:
-            for name in [name for name in self._known if threads is None or name[0] in threads]:
+            for name in [name for name in self._entries if threads is None or name[1] in threads]:
                 self._drop(name)
 
-    def _entry(self, name: _Name) -> Known:
-        entry = self._known.get(name)
+    def _add_results(self, entry: CacheEntry, results: list[Write]) -> None:
+        row_id = results[0].row_id
+        task_id, attempt = split_row_id(row_id)
+        if attempt:  # It replaces the results of the earlier attempts.
+            entry.next_attempts = {**entry.next_attempts, task_id: attempt}
+            entry.writes = {
+                slot: write
+                for slot, write in entry.writes.items()
+                if write.task_id != task_id or write.row_id == row_id or is_special(write)
+            }
+        if entry.vanished:
+            entry.vanished = [write for write in entry.vanished if write.task_id != task_id]
+        for slot, write in _by_slot(results, self.now()).items():
+            entry.writes.setdefault(slot, write)
+
+    def _keep_values(
+        self, name: Name, entry: CacheEntry, key: Key, values: dict[str, CompactValue]
+    ) -> None:
+        # A run goes on from its newest checkpoint, so the parent's have served.
+        parent = (*name[:3], entry.summary.parent if entry.summary else None)
+        if parent in self._entries:
+            self._drop_values(parent, self._entries[parent])
+        if (size := sum(map(_bytes_of, values.values()))) < MOST_BYTES // 2:
+            self._values.of(key)[name] = values
+            entry.key, entry.value_bytes = ref(key), size
+
+    def _touch(self, name: Name) -> CacheEntry:
+        entry = self._entries.get(name)
         if entry is None:
-            entry = self._known[name] = Known()
-        self._known.move_to_end(name)
+            entry = self._entries[name] = CacheEntry()
+        self._entries.move_to_end(name)
         return entry
 
-    def _values_beside(self, entry: Known) -> dict[_Name, dict[str, CompactValue]]:
+    def _values_beside(self, entry: CacheEntry) -> dict[Name, dict[str, CompactValue]]:
         key = entry.key and entry.key()
         return self._values.of(key) if key else {}
 
-    def _weigh(self, name: _Name, entry: Known) -> None:
-        items = len(entry.writes) + len(entry.vanished) + len(entry.attempts)
-        items += len(entry.facts.versions) if entry.facts else 0
-        items += len(entry.needed_by[1]) if entry.needed_by else 0
-        size = _ENTRY_BYTES + len(name[0]) + len(name[1]) + items * _ITEM_BYTES + entry.value_bytes
+    def _weigh(self, name: Name, entry: CacheEntry) -> None:
+        items = len(entry.writes) + len(entry.vanished) + len(entry.next_attempts)
+        if entry.summary:
+            items += len(entry.summary.versions) + len(entry.summary.required_writes)
+        for child in entry.children.values():
+            items += len(child.required_writes)
+        size = _ENTRY_BYTES + len(name[1]) + len(name[2]) + items * _ITEM_BYTES + entry.value_bytes
         self.size, entry.size = self.size + size - entry.size, size
-        while self.size > MOST_BYTES or len(self._known) > _MOST_ENTRIES:
-            self._drop(next(iter(self._known)))
+        while self.size > MOST_BYTES or len(self._entries) > _MOST_ENTRIES:
+            self._drop(next(iter(self._entries)))
 
-    def _drop_values(self, name: _Name, entry: Known) -> None:
-        self._values_beside(entry).pop(name, None)
-        self.size, entry.size = self.size - entry.value_bytes, entry.size - entry.value_bytes
-        entry.key, entry.value_bytes = None, 0
+    def _drop_values(self, name: Name, entry: CacheEntry) -> None:
+        if entry.key is not None:
+            self._values_beside(entry).pop(name, None)
+            self.size, entry.size = self.size - entry.value_bytes, entry.size - entry.value_bytes
+            entry.key, entry.value_bytes = None, 0
 
-    def _drop(self, name: _Name) -> None:
-        entry = self._known.pop(name)
+    def _drop(self, name: Name) -> None:
+        entry = self._entries.pop(name)
         self._drop_values(name, entry)
         self.size -= entry.size
 
@@ -218,14 +269,31 @@ def _bytes_of(value: CompactValue) -> int:
     return len(value.data) + len(value.layout.pieces) * _ITEM_BYTES
 
 
-def _whole_thread(thread_id: object) -> _Name:
+def _whole_thread(name: Name) -> Name:
     """No checkpoint has this name, so what is known of the thread is kept under it."""
-    return str(thread_id), "\0", None
+    return name[0], name[1], "\0", None
 
 
-def _results(writes: list[Write], time: int) -> dict[tuple[str, int], Write]:
+def _by_slot(writes: list[Write], time: int) -> dict[WriteSlot, Write]:
     return {
-        (write.row_id, write.header.slot): Write(write.row_id, write.channel, write.header, time)
-        for write in writes
-        if write.header and write.header.slot >= 0
+        (row_id, header.slot): Write(row_id, channel, header, time)
+        for row_id, channel, header, _ in writes
+        if header
     }
+
+
+def _vanished(known_before: list[Write], found: list[Write]) -> list[Write]:
+    finished = {write.task_id for write in found if not is_special(write)} if known_before else ()
+    # A write with no path is an input or an update, which a run does not make again.
+    return [
+        write
+        for write in known_before
+        if write.header and write.header.path and not is_special(write)
+        if write.task_id not in finished
+    ]
+
+
+def _raise_revisions(entry: CacheEntry, writes: list[Write]) -> None:
+    for row_id, _, header, _ in writes:
+        if header and header.revision > entry.revisions.get((row_id, header.slot), 0):
+            entry.revisions[row_id, header.slot] = header.revision

@@ -5,21 +5,22 @@ from collections.abc import Collection, Sequence
 from itertools import groupby
 from typing import Any
 
-from langchain_core.runnables import RunnableConfig
-from langgraph.checkpoint.base import CheckpointTuple, DeltaChannelHistory
+from langgraph.checkpoint.base import CheckpointTuple
 
+from sealpoint._langgraph import DeltaChannelHistory
 from sealpoint.backends.base import AncestorWrite
 from sealpoint.codec.tags import SEALED
-from sealpoint.errors import SealpointError
-from sealpoint.seal import deltas, links
-from sealpoint.seal.checkpoints import OpenedCheckpoint
+from sealpoint.errors import SealpointError, TamperError
+from sealpoint.seal import deltas, gate
+from sealpoint.seal.cleartext import DELTA_COUNTERS
 from sealpoint.seal.headers import DeltaDigest
 from sealpoint.seal.rows import Address, Encoded, UnverifiedCheckpoint
 from sealpoint.seal.writes import Write, write_order
 from sealpoint.steps import Collect, Steps, WithKeys
 from sealpoint.wrappers.inner import named_in, routed
-from sealpoint.wrappers.sealed.cache import CheckpointSummary
-from sealpoint.wrappers.sealed.reading import Reader
+from sealpoint.wrappers.sealed import decoding
+from sealpoint.wrappers.sealed.cache import CheckpointSummary, Child
+from sealpoint.wrappers.sealed.reading import Reader, VerifiedCheckpoint
 
 _FIRST_PAGE, _LARGEST_PAGE, _PAGE_BYTES = 16, 256, 4 * 1024 * 1024
 
@@ -28,32 +29,32 @@ _Line = list[tuple[str, list[Write]]]
 
 
 class History:
-    """The histories of some channels at one checkpoint."""
+    """The histories of some channels at one checkpoint, which has passed the gate."""
 
-    def __init__(
-        self, reader: Reader, config: RunnableConfig, at: Address, facts: CheckpointSummary
-    ) -> None:
-        self._reader, self._config, self._at, self._facts = reader, config, at, facts
+    def __init__(self, reader: Reader, at: Address, summary: CheckpointSummary) -> None:
+        self._reader, self._at, self._summary = reader, at, summary
+        witness = reader.parts.witness
+        self._entry = witness.last_read(at, reader.scope) if witness else None
         self._lines: dict[str, _Line] = {}
         self._seeds: dict[str, Any] = {}
 
     def of(self, channels: Sequence[str]) -> Steps[dict[str, DeltaChannelHistory]]:
         by_start: dict[str, dict[str, DeltaDigest]] = defaultdict(dict)
         for channel in channels:
-            if trail := self._facts.trails.get(channel):
-                by_start[trail.since][channel] = trail
-        for since, group in by_start.items():
-            yield from self._follow_trails(since, group)
+            if digest := self._summary.delta_digests.get(channel):
+                by_start[digest.since][channel] = digest
+        for since, digests in by_start.items():
+            yield from self._match_digests(since, digests)
         if left := {channel for channel in channels if channel not in self._lines}:
             yield from self._walk(left)
         return {channel: self._decoded(channel) for channel in channels}
 
-    def _follow_trails(self, since: str, wanted: dict[str, DeltaDigest]) -> Steps[None]:
-        """Ask for just these channels' writes, and take them if they are what the trails sum up.
+    def _match_digests(self, since: str, wanted: dict[str, DeltaDigest]) -> Steps[None]:
+        """Ask for just these channels' writes, and take them if they are what the digests sum up.
 
         Anything else is left to `_walk`, which can tell an addition from a loss.
         """
-        reader, parent = self._reader, self._at.at(self._facts.parent)
+        reader, parent = self._reader, self._at.at(self._summary.parent)
         query = reader.backend.ancestor_writes(reader.inner.view, parent, since, list(wanted))
         found = None
         with reader.inner.reading():
@@ -64,85 +65,104 @@ class History:
         if len(writes) == len(rows) or not is_usable:
             return
         lines: dict[str, _Line] = yield WithKeys(self._opened, writes, wanted)
-        matching = [
-            channel
-            for channel, line in lines.items()
-            if _summed(wanted[channel], line) == wanted[channel]
-        ]
-        if seeded := [channel for channel in matching if wanted[channel].is_seeded]:
-            start = yield from reader.fetch(self._config, self._at.at(since), seeded)
-            self._seeds |= (yield from self._values(start, seeded)) if start else {}
+        matching = [c for c, line in lines.items() if _summed(wanted[c], line) == wanted[c]]
+        seeded = [channel for channel in matching if wanted[channel].is_seeded]
+        if seeded and (start := (yield from reader.fetch(self._at.at(since)))):
+            verified = yield from reader.verify(start, self._entry, seeded, self._child())
+            self._seeds |= self._values(verified, seeded)
         self._lines |= {c: lines[c] for c in matching if c in self._seeds or c not in seeded}
 
     def _opened(self, rows: list[AncestorWrite], channels: Collection[str]) -> dict[str, _Line]:
+        """Open the writes, and return no line at all if one of them needs a closer look."""
         lines: dict[str, _Line] = {channel: [] for channel in channels}
+        opener, tenants = self._reader.parts.opener, (None, self._summary.tenant)
         rows = sorted(rows, key=_line_order)
         for (checkpoint_id, channel), group in groupby(rows, key=_line_order):
             at, writes = self._at.at(checkpoint_id), []
             for _, row_id, _, tag, data, siblings in group:
-                write = self._reader.opener.write(at, str(row_id), channel, Encoded(tag, data))
+                write = opener.write(at, str(row_id), channel, Encoded(tag, data))
                 if write.header and siblings < sum(b - a for a, b in write.header.slots):
+                    return {}
+                if write.content.key.tenant not in tenants:
                     return {}
                 writes.append(write)
             lines.setdefault(channel, []).append((checkpoint_id, sorted(writes, key=write_order)))
         return {channel: lines[channel] for channel in channels}
 
     def _walk(self, unseeded: set[str]) -> Steps[None]:
-        """Follow the sealed parent links, and hold each ancestor to what its child counts on."""
+        """Follow the sealed parent links, and put each ancestor to the gate with its child."""
         reader, lines = self._reader, {channel: _Line() for channel in unseeded}
-        child = yield from reader.fetch(self._config, self._at, ())
-        if child is None and (needed := unseeded.intersection(self._facts.versions)):
-            raise links.missing_ancestor().locate(self._at.thread_id, channel=min(needed))
-        pages, walked = _Pages(reader, self._config), set()
+        child = yield from self._start_of_walk(unseeded)
+        pages, walked = _Pages(reader), set()
         while child and (parent_id := _parent_of(child)) and unseeded and parent_id not in walked:
             walked.add(parent_id)
-            stored = yield from pages.parent(child.stored, parent_id)
-            if stored is None:
-                self._check_orphan(child, unseeded)
+            unverified = yield from pages.parent(child.opened.unverified, parent_id)
+            if unverified is None:
+                self._check_without_parent(child, unseeded)
                 break
-            parent = yield from reader.authenticate(self._config, stored, unseeded)
-            header = child.record and child.record.header
-            made = reader.settled(parent, header.required_writes if header else ()).made
+            parent = yield from reader.verify(unverified, self._entry, unseeded, self._child(child))
             for channel in unseeded:
-                lines[channel].append((parent_id, [w for w in made if w.channel == channel]))
-            self._seeds |= yield from self._values(parent, unseeded)
-            begun = (
-                {c for c, t in header.delta_digests.items() if t.since == parent_id}
-                if header
-                else ()
-            )
+                own = [write for write in parent.complete.writes if write.channel == channel]
+                lines[channel].append((parent_id, own))
+            self._seeds |= self._values(parent, unseeded)
+            digests = child.opened.header.delta_digests if child.opened.header else {}
+            begun = {channel for channel, digest in digests.items() if digest.since == parent_id}
             unseeded, child = unseeded.difference(self._seeds, begun), parent
-        lines = {channel: line[::-1] for channel, line in lines.items()}
-        self._lines |= lines
-        # A run that goes on from here can then vouch for just what it has loaded.
         for channel, line in lines.items():
+            line.reverse()
+            self._lines[channel] = line
+            # A run that goes on from here can then require just what it has loaded.
             if line and all(write.header for _, writes in line for write in writes):
                 start = deltas.begun_at(line[0][0], is_seeded=channel in self._seeds)
-                self._facts.trails[channel] = _summed(start, line)
+                self._summary.delta_digests[channel] = _summed(start, line)
 
-    def _values(self, opened: OpenedCheckpoint, channels: Collection[str]) -> Steps[dict[str, Any]]:
-        if opened.record and opened.record.header.channels.isdisjoint(channels):
+    def _start_of_walk(self, channels: set[str]) -> Steps[VerifiedCheckpoint | None]:
+        """Fetch the checkpoint again. It has to be the one that was loaded, not another version."""
+        summary, at = self._summary, self._at
+        if (unverified := (yield from self._reader.fetch(at))) is None:
+            gate.check_without_parent(channels.intersection(summary.versions), was_pruned=False)
+            return None
+        verified = yield from self._reader.verify(unverified, None, (), self._child())
+        header = verified.opened.header
+        found = (header.parent, header.required_writes, header.revision) if header else None
+        if summary.is_sealed and found != (
+            summary.parent,
+            summary.required_writes,
+            summary.revision,
+        ):
+            raise TamperError("A checkpoint changed while its DeltaChannel was being rebuilt")
+        return verified
+
+    def _child(self, verified: VerifiedCheckpoint | None = None) -> Child:
+        """Return what an ancestor is held to: the loaded checkpoint's tenant, and its child."""
+        header = verified.opened.header if verified else None
+        needs = gate.needs_of(header, "") if header else None
+        return Child(self._summary.tenant, needs.parent_writes if needs else ())
+
+    def _values(self, verified: VerifiedCheckpoint, channels: Collection[str]) -> dict[str, Any]:
+        if verified.opened.header and verified.opened.header.channels.isdisjoint(channels):
             return {}
-        compact = yield from self._reader.compact_values(self._config, opened, only=channels)
-        values = self._reader.decode(opened, compact, []).checkpoint["channel_values"]
+        compact = decoding.compact_values(self._reader, verified, channels)
+        values = decoding.decode(self._reader, verified, compact, []).checkpoint["channel_values"]
         return {name: values[name] for name in channels if name in values}
 
-    def _check_orphan(self, orphan: OpenedCheckpoint, channels: set[str]) -> None:
-        if orphan.record is not None:
-            row, at = self._reader.decode(orphan, {}, []), orphan.stored.at
-            versions = row.checkpoint["channel_versions"]
-            try:
-                links.check_orphan(channels, versions, row.metadata, orphan.stored.parent)
-            except SealpointError as error:
-                raise error.locate(at.thread_id, at.checkpoint_id) from None
+    def _check_without_parent(self, orphan: VerifiedCheckpoint, channels: set[str]) -> None:
+        if orphan.opened.header is None:
+            return
+        row, at = decoding.decode(self._reader, orphan, {}, []), orphan.opened.at
+        was_pruned = not orphan.opened.unverified_parent and DELTA_COUNTERS not in row.metadata
+        try:
+            needed = channels.intersection(row.checkpoint["channel_versions"])
+            gate.check_without_parent(needed, was_pruned=was_pruned)
+        except SealpointError as error:
+            raise error.locate(at.thread_id, at.checkpoint_id) from None
 
     def _decoded(self, channel: str) -> DeltaChannelHistory:
         history: DeltaChannelHistory = {"writes": []}
+        decode = self._reader.parts.serializers.decode
         for checkpoint_id, writes in self._lines[channel]:
             try:
-                for write in writes:
-                    value = self._reader.serializers.decode(write.content)
-                    history["writes"].append((write.task_id, channel, value))
+                history["writes"] += [(w.task_id, channel, decode(w.content)) for w in writes]
             except SealpointError as error:
                 raise error.locate(self._at.thread_id, checkpoint_id, channel) from None
         if channel in self._seeds:
@@ -153,8 +173,8 @@ class History:
 class _Pages:
     """Fetches ancestors a page at a time, where the saver can, within a bound on memory."""
 
-    def __init__(self, reader: Reader, config: RunnableConfig) -> None:
-        self._reader, self._config = reader, config
+    def __init__(self, reader: Reader) -> None:
+        self._reader = reader
         self._page: dict[str, CheckpointTuple] = {}
         self._size = _FIRST_PAGE
 
@@ -162,12 +182,12 @@ class _Pages:
         self, child: UnverifiedCheckpoint, parent_id: str
     ) -> Steps[UnverifiedCheckpoint | None]:
         reader, at = self._reader, child.at.at(parent_id)
-        cells = (child.body, *child.values.values(), *(cell for *_, cell in child.writes))
-        row_bytes = sum(len(cell.data or "") for cell in cells if type(cell) is Encoded)
+        parts = (child.body, *child.values.values(), *(content for *_, content in child.writes))
+        row_bytes = sum(len(part.data or "") for part in parts if type(part) is Encoded)
         size = min(self._size, _PAGE_BYTES // (row_bytes + 1))
         if parent_id not in self._page and reader.backend.lists_by_id and size > 1:
             rows, self._page = [], {}
-            where = routed(self._config, at.at(None))
+            where = routed(reader.config, at.at(None))
             with reader.inner.reading() as failures:
                 rows = yield Collect(
                     reader.inner.view, "list", where, before=child.at.config, limit=size
@@ -175,20 +195,21 @@ class _Pages:
             self._page = {named_in(row.config)[1]: row for row in rows if not failures}
             self._size = min(2 * self._size, _LARGEST_PAGE)
         if row := self._page.pop(parent_id, None):
-            return reader.stored(row, at, [])
-        return (yield from reader.row(self._config, at))
+            return reader.unverified(row, at, [])
+        return (yield from reader.fetch(at))
 
 
-def _parent_of(opened: OpenedCheckpoint) -> str | None:
-    return opened.record.header.parent if opened.record else opened.stored.parent
+def _parent_of(verified: VerifiedCheckpoint) -> str | None:
+    opened = verified.opened
+    return opened.header.parent if opened.header else opened.unverified_parent
 
 
 def _line_order(row: AncestorWrite) -> tuple[str, str]:
     return str(row.checkpoint_id), str(row.channel)
 
 
-def _summed(trail: DeltaDigest, line: _Line) -> DeltaDigest:
-    trail = deltas.begun_at(trail.since, is_seeded=trail.is_seeded)
+def _summed(digest: DeltaDigest, line: _Line) -> DeltaDigest:
+    digest = deltas.begun_at(digest.since, is_seeded=digest.is_seeded)
     for checkpoint_id, writes in line:
-        trail = deltas.extended(trail, checkpoint_id, writes)
-    return trail
+        digest = deltas.extended(digest, checkpoint_id, writes)
+    return digest

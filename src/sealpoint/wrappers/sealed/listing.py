@@ -6,15 +6,16 @@ from typing import Any
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointTuple
 
-from sealpoint.errors import ConfigError, SealpointError, TamperError, UnknownKeyError
+from sealpoint.errors import ConfigError, SealpointError, TamperError, TenantError, UnknownKeyError
 from sealpoint.seal import cleartext
 from sealpoint.seal.checkpoints import OpenedCheckpoint
-from sealpoint.seal.rows import Address
+from sealpoint.seal.rows import Address, UnverifiedCheckpoint
+from sealpoint.seal.witness import WitnessEntry
 from sealpoint.steps import Collect, Steps
 from sealpoint.text import is_utf8
 from sealpoint.wrappers.inner import errors_in, named_in
 from sealpoint.wrappers.refusals import log_refusal
-from sealpoint.wrappers.sealed.reading import Reader
+from sealpoint.wrappers.sealed.reading import Reader, Related, VerifiedCheckpoint
 
 _FIRST_PAGE, _GROWTH = 8, 4
 # Within one thread, an index makes each page cheap. Across threads, each one is a scan.
@@ -22,30 +23,33 @@ _LARGEST_IN_A_THREAD = 256
 
 _Page = list[tuple[Address, CheckpointTuple | None]]
 """What each row says that it is, and the row, unless it has yet to be fetched."""
-Visit = Callable[[OpenedCheckpoint, int], Steps[bool]]
+Visit = Callable[[VerifiedCheckpoint, int], Steps[bool]]
 """Takes a checkpoint and the time at which its read began. Returns whether it counts."""
+_MOST_ENTRIES = 1000
 
 
 class Listing:
     def __init__(
         self,
         reader: Reader,
-        config: RunnableConfig | None,
+        asked: Mapping[str, Any],
         filter: Mapping[str, Any] | None = None,
         before: RunnableConfig | None = None,
         limit: int | None = None,
         *,
         only: Collection[str] | None = None,
     ) -> None:
-        self._reader, self._backend, self._config, self._only = reader, reader.backend, config, only
-        self._asked = (config or {}).get("configurable", {})
+        self._reader, self._backend, self._asked, self._only = reader, reader.backend, asked, only
+        self._config = reader.config or RunnableConfig(configurable=dict(asked))
+        self._entries: dict[tuple[str, str], WitnessEntry | None] = {}
+        self._related: tuple[Any, Related] = None, {}
         self._is_across_threads = self._asked.get("thread_id") is None
         self._before = named_in(before)[1]
         self._limit = None if limit is None or limit < 0 else limit
-        # Rows from before a key was made searchable do not show it. Within one thread it costs
-        # little to find those too; across all threads, the store's index is the point.
+        # Rows from before a key was made searchable lack it in cleartext. Within one thread it
+        # costs little to find those too; across all threads, the store's index is the point.
         readable = {*cleartext.LANGGRAPH_METADATA}
-        readable.update(reader.options.searchable if self._is_across_threads else ())
+        readable.update(reader.parts.options.searchable if self._is_across_threads else ())
         self._wanted = filter or {}
         self._by_store = {
             key: value
@@ -65,11 +69,13 @@ class Listing:
 
     def each(self, visit: Visit) -> Steps[None]:
         """Across threads, a bad row is logged and left out. Within one, it is raised."""
+        if not self._is_across_threads:
+            yield from self._check_thread()
         remaining, before, seen = self._limit, self._before, set[Any]()
         is_all_by_store = len(self._by_store) == len(self._wanted)
         size = remaining if remaining and is_all_by_store else _FIRST_PAGE
         while remaining != 0:
-            began = self._reader.recall.now()
+            began = self._reader.cache.now()
             page = yield from self._page(before, size)
             for claimed, row in page:
                 if (name := claimed.as_text) not in seen and remaining != 0:
@@ -85,6 +91,26 @@ class Listing:
                 if not self._is_across_threads and size >= _LARGEST_IN_A_THREAD:
                     continue
             size *= _GROWTH
+
+    def _check_thread(self) -> Steps[None]:
+        """Hold each namespace that is listed to the witness, whether or not a row of it is left."""
+        reader, thread_id = self._reader, self._asked["thread_id"]
+        namespaces = [self._asked.get("checkpoint_ns")]
+        if reader.parts.witness is None:
+            return
+        if namespaces == [None]:
+            entries = yield from reader.parts.witness.entries(thread_id, reader.scope)
+            namespaces = ["", *(entry.at.namespace for entry in entries)]
+        for namespace in namespaces:
+            yield from self._entry(Address(thread_id, namespace or "", None))
+
+    def _entry(self, at: Address) -> Steps[WitnessEntry | None]:
+        """Return a namespace's witness entry, once its newest checkpoint is checked against it."""
+        if (name := at.as_text[:2]) not in self._entries:
+            if len(self._entries) > _MOST_ENTRIES:
+                self._entries.clear()
+            self._entries[name] = yield from self._reader.checked_witness_entry(at)
+        return self._entries[name]
 
     def _page(self, before: Any, size: int) -> Steps[_Page]:
         if self._is_by_address and (page := (yield from self._addresses(before, size))) is not None:
@@ -130,20 +156,37 @@ class Listing:
         is_loose = not self._backend.matches_exactly or self._is_across_threads
         if is_too_new or (is_another and (is_loose or claimed.as_text[:2] == asked.as_text[:2])):
             return False
+        unverified: UnverifiedCheckpoint | None
         try:
             if row is not None:
-                stored = reader.stored(row, asked, errors_in(row))
+                unverified = reader.unverified(row, asked, errors_in(row))
             elif not all(type(part) is str and is_utf8(part) for part in claimed):
                 raise TamperError("A row's identifiers are not text")
-            elif (found := (yield from reader.row(self._config, asked))) is not None:
-                stored = found
             else:
-                return False
-            opened = yield from reader.authenticate(self._config, stored, self._only)
-            return self._matches(opened) and (yield from visit(opened, began))
+                unverified = yield from reader.fetch(asked)
+            verified = unverified and (yield from self._verified(unverified))
+            return bool(
+                verified and self._matches(verified.opened) and (yield from visit(verified, began))
+            )
+        except TenantError:
+            return False  # A tenant's listing has only its own threads.
         except SealpointError as error:
             self._refuse(error.locate(asked.thread_id, asked.checkpoint_id))
             return False
+
+    def _verified(self, unverified: UnverifiedCheckpoint) -> Steps[VerifiedCheckpoint | None]:
+        reader, at = self._reader, unverified.at
+        line, known = self._related
+        try:
+            entry = yield from self._entry(at)
+            known = known if line == at[:2] else {}
+            verified = yield from reader.verify(unverified, entry, self._only, known=known)
+        except TamperError:
+            # The page may be older than the witness's entry, or than a prune.
+            return (yield from reader.read(at, self._only))
+        # The next checkpoint of a history has most of its segments in the same checkpoints.
+        self._related = at[:2], verified.related
+        return verified
 
     def _matches(self, opened: OpenedCheckpoint) -> bool:
         if not self._wanted:

@@ -1,32 +1,26 @@
-"""What a sealed saver does for each call."""
+"""What a sealed saver does for each of LangGraph's calls."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointTuple, get_checkpoint_metadata
 
-from sealpoint.backends.known import backend_of
 from sealpoint.codec.serializer import JsonPlusSerializer
-from sealpoint.errors import ConfigError, RollbackError, TamperError, UnknownKeyError
-from sealpoint.seal import deltas, links
-from sealpoint.seal.checkpoints import OpenedCheckpoint
+from sealpoint.errors import ConfigError, TamperError
+from sealpoint.seal import gate
 from sealpoint.seal.rows import Address
 from sealpoint.steps import Emit, Steps
-from sealpoint.wrappers.inner import Inner, named_in
 from sealpoint.wrappers.options import SealOptions
-from sealpoint.wrappers.policy import cipher_of, decrypted
 from sealpoint.wrappers.protected import PlainOperations
 from sealpoint.wrappers.saver import AnySaver, Histories
+from sealpoint.wrappers.sealed import decoding, saving, tenants
 from sealpoint.wrappers.sealed.cache import CheckpointSummary
 from sealpoint.wrappers.sealed.history import History
 from sealpoint.wrappers.sealed.listing import Listing
-from sealpoint.wrappers.sealed.reading import Hosted, Reader
-from sealpoint.wrappers.sealed.tenants import Tenants
-from sealpoint.wrappers.sealed.upkeep import Upkeep
-from sealpoint.wrappers.sealed.witness import Witness, check_newest
-from sealpoint.wrappers.sealed.writing import Writer
+from sealpoint.wrappers.sealed.parts import Parts
+from sealpoint.wrappers.sealed.reading import Reader, VerifiedCheckpoint
+from sealpoint.wrappers.sealed.writing import NewCheckpoint
 from sealpoint.wrappers.serializers import Serializers
 
 
@@ -37,109 +31,65 @@ class SealedOperations:
         serializers = Serializers(
             listed, trust_sealed=options.trust_sealed, is_protected=is_protected
         )
-        self.inner = Inner(
-            saver,
-            lambda backend, own: backend.sealed_serde(own, partial(decrypted, cipher_of(own))),
-        )
-        for each in self.inner.savers:
-            backend_of(each).check_sealable(each)
-        for leaf in self.inner.leaves if options.compact else ():
-            _check_has_no_ttl(leaf)
-        self._reader = reader = Reader(self.inner, options, serializers)
-        self._recall, self._tenants, self._writer = reader.recall, Tenants(reader), Writer(reader)
-        self._witness = None
-        if options.witness is not None:
-            self._witness = Witness(options.witness, reader)
-        self._upkeep = Upkeep(reader, self._writer, self._tenants, self._witness)
+        self._parts = Parts(saver, options, serializers)
+        self.inner = self._parts.inner
         self._plain = None if options.seal_writes else PlainOperations(saver, listed)
         self.writing = serializers.writing if options.seal_writes else listed
 
     def get_tuple(self, config: RunnableConfig) -> Steps[CheckpointTuple | None]:
-        try:
-            return (yield from self._get_tuple(config))
-        except (RollbackError, UnknownKeyError):
-            raise
-        except TamperError:
-            pass
-        # A load may take several queries, and a prune or a deletion may have come between them.
-        return (yield from self._get_tuple(config))
-
-    def _get_tuple(self, config: RunnableConfig) -> Steps[CheckpointTuple | None]:
-        reader, asked, began = self._reader, Address.of(config), self._recall.now()
-        need = self._recall.known(asked).needed_by
-        sighting = (yield from self._witness.sighting(asked)) if self._witness else None
-        opened = yield from reader.fetch(config, asked)
-        if opened and reader.tenant_of:
-            self._tenants.check(config, reader.owner(opened))
-        if self._witness and sighting:
-            is_as_new = opened and opened.stored.at.checkpoint_id >= sighting.at.checkpoint_id
-            if asked.checkpoint_id and not is_as_new:
-                yield from self._witness.check_store(config, asked, sighting)
-            else:
-                check_newest(sighting, opened)
-        # A host may walk a DeltaChannel's ancestors itself, and would stop at a gap in silence.
-        if need and not self._has(opened, need[1]) and not (yield from reader.row(config, need[0])):
-            need = None
-        if opened is None:
-            if need:
-                raise links.missing_ancestor()
+        reader, asked = Reader(self._parts, config), Address.of(config)
+        began = reader.cache.now()
+        verified = yield from reader.read(asked)
+        verified = yield from _checked_against_children(reader, asked, verified)
+        if verified is None:
             if asked.checkpoint_id or not asked.namespace:
-                self._recall.note_no_owner(asked)
+                reader.cache.add_absence(reader.name(asked))
             return None
-        row = yield from reader.load(config, opened, began, need[1] if need else ())
-        self._note_need(opened, row)
+        row = decoding.load(reader, verified, began)
+        reader.cache.expect_history(reader.name(verified.opened.at), True)
         echoes = asked.checkpoint_id and reader.backend.echoes_config
         return row._replace(config=config) if echoes else row
 
-    def _has(self, opened: OpenedCheckpoint | None, counted_on: list[tuple[str, int]]) -> bool:
-        return opened is not None and {row_id for row_id, _ in counted_on}.issubset(
-            write.row_id for write in opened.writes
-        )
-
-    def _note_need(self, opened: OpenedCheckpoint, row: CheckpointTuple) -> None:
-        if opened.record is None or (header := opened.record.header).parent is None:
-            return
-        versions, at = row.checkpoint["channel_versions"], opened.stored.at
-        if replayed := deltas.replayed(row.metadata, versions, header.channels):
-            if opened.stored.parent is None:
-                raise links.missing_ancestor().locate(at.thread_id, at.checkpoint_id, replayed[0])
-            self._recall.note_need(at.at(header.parent), at, header.required_writes)
-
     def search(self, config: RunnableConfig | None, query: dict[str, Any]) -> Steps[None]:
-        reader, hosted = self._reader, dict[tuple[str, str], Hosted]()
-        if self._witness and config and named_in(config)[0] is not None:
-            at = Address.of(config).at(None)
-            if sighting := (yield from self._witness.sighting(at)):
-                yield from self._witness.check_store(config, at, sighting)
+        reader = Reader(self._parts, config)
 
-        def emit(opened: OpenedCheckpoint, began: int) -> Steps[bool]:
-            nonlocal hosted
-            if not self._tenants.may_see(config, reader.owner(opened)):
-                return False
-            line = opened.stored.at.as_text[:2]
-            hosted = {line: hosted.get(line, {})}
-            row = yield from reader.load(config, opened, began, hosted=hosted[line])
-            self._note_need(opened, row)
+        def emit(verified: VerifiedCheckpoint, began: int) -> Steps[bool]:
+            row = decoding.load(reader, verified, began, may_be_extended=False)
+            reader.cache.expect_history(reader.name(verified.opened.at), True)
             yield Emit(row)
             return True
 
-        yield from Listing(reader, config, **query).each(emit)
+        return Listing(reader, (config or {}).get("configurable", {}), **query).each(emit)
 
     def history(self, config: RunnableConfig, channels: Sequence[str]) -> Steps[Histories]:
-        at = Address.of(config)
-        facts = self._recall.known(at).facts
-        if channels and facts is None and (row := (yield from self._reader.reload(config, at))):
-            at = Address.of(row.config)
-            facts = self._recall.known(at).facts or CheckpointSummary(False, None, {}, (), {})
-        if not channels or facts is None:
-            return {channel: {"writes": []} for channel in channels}
-        self._tenants.check(config, facts.tenant)
-        return (yield from History(self._reader, config, at, facts).of(channels))
+        if not channels:
+            return {}
+        reader, at = Reader(self._parts, config), Address.of(config)
+        summary = reader.cache.entry(reader.name(at)).summary
+        # A load asks for the history at once, and has only just read the witness.
+        is_checked = reader.cache.expect_history(reader.name(at), False) or not self._parts.witness
+        if summary is None or not is_checked:
+            began = reader.cache.now()
+            if (verified := (yield from reader.read(at))) is None:
+                yield from _check_never_loaded(reader, at, summary, channels)
+                return {channel: {"writes": []} for channel in channels}
+            row = decoding.load(reader, verified, began)
+            at = verified.opened.at
+            summary = reader.cache.entry(reader.name(at)).summary or decoding.summary(
+                reader, verified, row
+            )
+        gate.check_tenant(summary.tenant, reader.tenant)
+        try:
+            return (yield from History(reader, at, summary).of(channels))
+        except TamperError:
+            yield from _check_not_deleted(reader, at)
+            raise
 
     def versions_at(self, config: RunnableConfig) -> dict[str, Any]:
-        """The channel versions of a checkpoint, if it is remembered."""
-        facts = self._recall.known(Address.of(config)).facts
-        return facts.versions if facts else {}
+        """Return the channel versions of a checkpoint, if it is cached."""
+        reader = Reader(self._parts, config)
+        summary = reader.cache.entry(reader.name(Address.of(config))).summary
+        return summary.versions if summary else {}
 
     def transcript(self, config: RunnableConfig, ref: Any) -> Steps[Any]:
         raise NotImplementedError("Transcripts cannot be sealed")
@@ -147,71 +97,103 @@ class SealedOperations:
     def put(
         self, config: RunnableConfig, checkpoint: Any, metadata: Any, new_versions: Any
     ) -> Steps[RunnableConfig]:
-        parent = Address.of(config)
+        reader, parent = Reader(self._parts, config), Address.of(config)
         if self._plain:
-            return (yield from self._put_plain(config, checkpoint, metadata, new_versions))
-        key = yield from self._tenants.writing_key(config, parent)
+            new = NewCheckpoint(parent, checkpoint, metadata, new_versions)
+            return (yield from _put_plain(self._plain, reader, config, new))
+        key = yield from tenants.writing_key(reader, parent)
         metadata = get_checkpoint_metadata(config, metadata)
-        stored = yield from self._writer.put(
-            config, parent, key, checkpoint, metadata, new_versions
-        )
-        if self._witness:
-            yield from self._witness.note(parent.at(checkpoint["id"]), key)
-        return stored
-
-    def _put_plain(
-        self, config: RunnableConfig, checkpoint: Any, metadata: Any, new_versions: Any
-    ) -> Steps[RunnableConfig]:
-        assert self._plain is not None
-        parent, versions = Address.of(config), checkpoint["channel_versions"]
-        facts = self._recall.known(parent).facts
-        # An unchanged value of a sealed parent may have no row that a plain checkpoint can name.
-        if facts is None or facts.is_sealed:
-            unchanged = {
-                name: v for name, v in versions.items() if name in checkpoint["channel_values"]
-            }
-            new_versions = {**unchanged, **new_versions}
-        stored = yield from self._plain.put(config, checkpoint, metadata, new_versions)
-        valued = set(checkpoint["channel_values"])
-        owner = (facts and facts.tenant) or None
-        plain = CheckpointSummary(False, parent.checkpoint_id, dict(versions), valued, {}, owner)
-        self._recall.note_checkpoint(parent.at(checkpoint["id"]), plain)
-        return stored
+        new = NewCheckpoint(parent, checkpoint, metadata, new_versions)
+        yield from saving.save_checkpoint(reader, key, new)
+        return new.at.config
 
     def put_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, path: str
     ) -> Steps[None]:
         if self._plain:
             return (yield from self._plain.put_writes(config, writes, task_id, path))
-        at = Address.of(config)
-        key = yield from self._tenants.writing_key(config, at)
-        has_results = yield from self._writer.put_writes(config, at, key, writes, task_id, path)
-        if not (self._witness and has_results):
-            return None
-        if self._recall.known(at).facts is None and self._witness.may_be_newest(at):
-            yield from self._reader.reload(config, at)
-        # If the checkpoint itself is still on its way, its own sighting will have these.
-        if self._recall.known(at).facts:
-            yield from self._witness.note(at, key)
-        return None
+        reader, at = Reader(self._parts, config), Address.of(config)
+        key = yield from tenants.writing_key(reader, at)
+        return (yield from saving.save_writes(reader, key, at, writes, task_id, path))
+
+    # Few workers delete or copy, so that code is imported when one does.
 
     def delete_thread(self, thread_id: str) -> Steps[None]:
-        return self._upkeep.delete_threads([thread_id], self.inner.call("delete_thread", thread_id))
+        from sealpoint.wrappers.sealed.deleting import delete_threads
+
+        call = self.inner.call("delete_thread", thread_id)
+        return delete_threads(Reader(self._parts, None), [thread_id], call)
 
     def delete_for_runs(self, run_ids: Sequence[str]) -> Steps[None]:
-        return self._upkeep.delete_for_runs(run_ids)
+        from sealpoint.wrappers.sealed.deleting import delete_for_runs
+
+        call = self.inner.call("delete_for_runs", run_ids)
+        return delete_for_runs(Reader(self._parts, None), run_ids, call)
 
     def prune(self, thread_ids: Sequence[str], strategy: str) -> Steps[None]:
-        return self._upkeep.prune(thread_ids, strategy)
+        from sealpoint.wrappers.sealed.deleting import prune
+
+        call = self.inner.call("prune", thread_ids, strategy=strategy)
+        return prune(Reader(self._parts, None), thread_ids, strategy, call)
 
     def copy_thread(self, source: str, target: str) -> Steps[None]:
-        return self._upkeep.copy_thread(source, target, self._plain)
+        from sealpoint.wrappers.sealed.copying import copy_thread
+
+        return copy_thread(Reader(self._parts, None), source, target, self._plain)
 
 
-def _check_has_no_ttl(saver: object) -> None:
-    if backend_of(saver).has_ttl(saver):
-        raise ConfigError(
-            f"compact=True cannot be used with the TTL of this {type(saver).__name__}: a "
-            "checkpoint needs older ones, which would expire first",
-            "Drop the TTL and run `sealpoint prune --older-than`, or leave compact off.",
-        )
+def _checked_against_children(
+    reader: Reader, at: Address, verified: VerifiedCheckpoint | None
+) -> Steps[VerifiedCheckpoint | None]:
+    """Hold a checkpoint to the children that this worker has loaded, if those still exist.
+
+    A host may walk a `DeltaChannel`'s ancestors itself, by one `get_tuple` after another.
+    """
+    for child_id, child in reader.cache.entry(reader.name(at)).children.items():
+        try:
+            if verified is None:
+                raise gate.missing_ancestor()
+            verified = reader.through_gate(verified.opened, verified.related, None, child)
+        except TamperError:
+            if (yield from reader.fetch(at.at(child_id))):
+                raise
+    return verified
+
+
+def _check_never_loaded(
+    reader: Reader, at: Address, summary: CheckpointSummary | None, channels: Sequence[str]
+) -> Steps[None]:
+    """Raise if a checkpoint is gone since it was loaded: an empty history would be wrong."""
+    if summary and not summary.versions.keys().isdisjoint(channels):
+        yield from _check_not_deleted(reader, at)
+        raise gate.missing_ancestor()
+
+
+def _check_not_deleted(reader: Reader, at: Address) -> Steps[None]:
+    """Raise an error that is no alarm, if the witness knows that the thread has been deleted."""
+    if reader.parts.witness:
+        entry, _ = yield from reader.parts.witness.read(at, reader.scope)
+        # Its entries go first, and its marker comes last.
+        is_forgotten = not entry.at.checkpoint_id or entry.deletion
+        if is_forgotten and not (yield from reader.fetch(at)):
+            raise ConfigError(
+                "The thread was deleted while it was being loaded", "Load it again."
+            ) from None
+
+
+def _put_plain(
+    plain: PlainOperations, reader: Reader, config: RunnableConfig, new: NewCheckpoint
+) -> Steps[RunnableConfig]:
+    """Store a checkpoint with no seal, under `seal_writes=False`."""
+    values, versions = new.checkpoint["channel_values"], new.checkpoint["channel_versions"]
+    parent, new_versions = reader.cache.entry(reader.name(new.parent)).summary, new.new_versions
+    # An unchanged value of a sealed parent may have no row that a plain checkpoint can name.
+    if parent is None or parent.is_sealed:
+        new_versions = {name: v for name, v in versions.items() if name in values} | new_versions
+    stored = yield from plain.put(config, new.checkpoint, new.metadata, new_versions)
+    tenant = parent.tenant if parent else None
+    summary = CheckpointSummary(
+        False, new.parent.checkpoint_id, dict(versions), set(values), {}, tenant
+    )
+    reader.cache.add_checkpoint(reader.name(new.at), summary)
+    return stored

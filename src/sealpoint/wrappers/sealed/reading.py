@@ -1,63 +1,143 @@
-"""Fetching a checkpoint, authenticating it, and only then decoding it."""
+"""Fetching a checkpoint for one caller, and taking it through the gate. Nothing here decodes it."""
 
-from collections.abc import Collection
-from contextlib import suppress
-from typing import Any
+from collections.abc import Callable, Collection
+from dataclasses import replace
+from typing import Any, NamedTuple, TypeVar
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointTuple
-from langgraph.checkpoint.serde.types import TASKS
 
+from sealpoint._langgraph import PARENT_TASK_KEY
 from sealpoint.backends.opaque import with_leaves
-from sealpoint.errors import SealpointError, TamperError
-from sealpoint.keys.provider import tenant_finder
-from sealpoint.seal import links, segments
-from sealpoint.seal import writes as calls
-from sealpoint.seal.checkpoints import OpenedCheckpoint, Opener
-from sealpoint.seal.compaction import CompactValue
-from sealpoint.seal.record import Record, Sealer
-from sealpoint.seal.rows import Address, Encoded, UnverifiedCheckpoint, ValueLayout
+from sealpoint.errors import SealpointError, TamperError, UnknownKeyError
+from sealpoint.seal import gate, segments, witness
+from sealpoint.seal.checkpoints import OpenedCheckpoint
+from sealpoint.seal.record import Record
+from sealpoint.seal.rows import Address, Encoded, Scope, UnverifiedCheckpoint
+from sealpoint.seal.witness import WitnessEntry
+from sealpoint.seal.writes import CompleteWrites
 from sealpoint.steps import Steps, WithKeys
-from sealpoint.wrappers.inner import Inner, check_shape, errors_in, routed
-from sealpoint.wrappers.options import SealOptions
+from sealpoint.wrappers.inner import errors_in, routed
 from sealpoint.wrappers.refusals import one_error
-from sealpoint.wrappers.sealed.cache import CheckpointCache, CheckpointSummary, summary_of
-from sealpoint.wrappers.serializers import Serializers
+from sealpoint.wrappers.sealed.cache import Child, Name
+from sealpoint.wrappers.sealed.erasure import confirm_erasure
+from sealpoint.wrappers.sealed.parts import Parts
 
-Hosted = dict[str, dict[bytes, bytes]]
-"""The segments that each of some checkpoints holds."""
+T = TypeVar("T")
+Related = dict[str, OpenedCheckpoint | None]
+"""Other checkpoints of a namespace by their ids, with None for one that is gone."""
+
+
+class VerifiedCheckpoint(NamedTuple):
+    """A checkpoint that has passed the gate. Only such a one is decoded."""
+
+    opened: OpenedCheckpoint
+    tenant: str | None
+    complete: CompleteWrites
+    related: Related
+    """Those that own its segments are among them."""
+
+    def segment(self, name: bytes, owner_id: str | None) -> bytes | None:
+        """Return one of its segments, from its own row or from its owning checkpoint."""
+        if owner_id is None:
+            row = self.opened.values[segments.row_name(name)]
+            return row.body.data if type(row) is Record else None
+        owner = self.opened if owner_id == self.opened.at.checkpoint_id else self.related[owner_id]
+        return owner.header.segments.get(name) if owner and owner.header else None
 
 
 class Reader:
-    def __init__(self, inner: Inner, options: SealOptions, serializers: Serializers) -> None:
-        self.inner, self.options, self.serializers = inner, options, serializers
-        self.backend = inner.backend
-        self.sealer = Sealer(options.keys, serializers.listed.settings.limits)
-        self.opener = Opener(self.sealer, options.reads_unsealed)
-        self.recall = CheckpointCache()
-        self.tenant_of = tenant_finder(options.keys)
+    """Reads for one call of the saver, whose config says who is asking."""
 
-    def row(self, config: RunnableConfig | None, at: Address) -> Steps[UnverifiedCheckpoint | None]:
-        """What the store has at an address. Nothing is authenticated."""
+    __slots__ = ("backend", "cache", "config", "inner", "parts", "scope", "tenant")
+
+    def __init__(self, parts: Parts, config: RunnableConfig | None) -> None:
+        self.parts, self.config = parts, config
+        self.inner, self.backend, self.cache = parts.inner, parts.inner.backend, parts.cache
+        self.scope: Scope = ()
+        self.tenant = parts.tenant_of(config) if parts.tenant_of and config else None
+
+    def name(self, at: Address) -> Name:
+        """Return a checkpoint's name in the cache."""
+        return self.scope, *at.as_text
+
+    def read(
+        self, at: Address, only: Collection[str] | None = None, child: Child | None = None
+    ) -> Steps[VerifiedCheckpoint | None]:
+        """Read the witness and then a checkpoint, and verify that. None if there is none."""
+        return _twice_if_refused(lambda: self._read(at, only, child))
+
+    def _read(
+        self, at: Address, only: Collection[str] | None, child: Child | None
+    ) -> Steps[VerifiedCheckpoint | None]:
+        entry = yield from self._witness_entry(at)
+        verified = None
+        try:
+            if unverified := (yield from self.fetch(at)):
+                verified = yield from self.verify(unverified, entry, only, child)
+        except UnknownKeyError as error:
+            yield from confirm_erasure(self.parts, error, self.tenant, entry)
+            raise
+        if entry is None:
+            return verified
+        found_id = verified.opened.at.checkpoint_id if verified else None
+        if at.checkpoint_id and (found_id or "") < entry.at.checkpoint_id:
+            yield from self._check_newest(entry)
+        else:
+            witness.check_newest(entry, found_id)
+        return verified
+
+    def checked_witness_entry(self, at: Address) -> Steps[WitnessEntry | None]:
+        """Return the witness's entry for a namespace, and raise if the store is behind it."""
+
+        def checked() -> Steps[WitnessEntry | None]:
+            if entry := (yield from self._witness_entry(at)):
+                yield from self._check_newest(entry)
+            return entry
+
+        return _twice_if_refused(checked)
+
+    def _witness_entry(self, at: Address) -> Steps[WitnessEntry | None]:
+        """Return the witness's entry for a namespace, if there is a witness. Read it first.
+
+        A subgraph is only as new as its thread, so this checks the outer graph too, unless the
+        caller is a run of that graph, which has done so.
+        """
+        if self.parts.witness is None:
+            return None
+        entry, outer = yield from self.parts.witness.read(at, self.scope)
+        if at.namespace and PARENT_TASK_KEY not in (self.config or {}).get("configurable", {}):
+            yield from self._check_newest(outer)
+        return entry
+
+    def _check_newest(self, entry: WitnessEntry) -> Steps[None]:
+        """Fetch the newest checkpoint in an entry's namespace, and raise if it is behind."""
+        if entry.at.checkpoint_id:
+            newest = yield from self.fetch(entry.at.at(None))
+            if newest:
+                yield from self.verify(newest, entry, ())
+            witness.check_newest(entry, newest.at.checkpoint_id if newest else None)
+
+    def fetch(self, at: Address) -> Steps[UnverifiedCheckpoint | None]:
+        """Return what the store has at an address."""
         row = None
         with self.inner.reading() as failures:
-            row = yield self.inner.call("get_tuple", routed(config, at))
+            row = yield self.inner.call("get_tuple", routed(self.config, at))
         if row is not None:
-            return self.stored(row, at, failures)
+            return self.unverified(row, at, failures)
         if failures:
             raise self.one_error(failures).locate(at.thread_id, at.checkpoint_id)
         return None
 
-    def stored(
+    def unverified(
         self, row: CheckpointTuple, asked: Address, failures: list[SealpointError]
     ) -> UnverifiedCheckpoint:
-        """A row as the checkpoint that was asked for, whichever the row says that it is."""
+        """Return a row as the checkpoint that was asked for, whichever it says that it is."""
         claimed = Address.of(row.config)
         at = asked.at(asked.checkpoint_id or claimed.checkpoint_id)
         if failures:
-            raise self.one_error([*errors_in(row), *failures]).locate(
-                at.thread_id, at.checkpoint_id
-            )
+            error = self.one_error([*errors_in(row), *failures])
+            raise error.locate(at.thread_id, at.checkpoint_id)
         if claimed.as_text != at.as_text or type(at.checkpoint_id) is not str:
             raise TamperError(
                 "The store answered with a row of another thread, namespace or checkpoint",
@@ -65,180 +145,82 @@ class Reader:
                 "Otherwise treat it as compromised.",
             )
         with self.inner.reading() as failures:
-            stored = self.backend.stored(row, at)
+            unverified = self.backend.stored(row, at)
         if failures:
             raise failures[0].locate(at.thread_id, at.checkpoint_id)
         self.inner.check_read_through_us()
-        return stored
+        return unverified
 
-    def one_error(self, errors: list[SealpointError]) -> SealpointError:
-        return one_error(errors, self.serializers.listed.registry.allowlist)
-
-    def fetch(
-        self, config: RunnableConfig | None, at: Address, only: Collection[str] | None = None
-    ) -> Steps[OpenedCheckpoint | None]:
-        stored = yield from self.row(config, at)
-        return (yield from self.authenticate(config, stored, only)) if stored else None
-
-    def authenticate(
+    def verify(
         self,
-        config: RunnableConfig | None,
-        stored: UnverifiedCheckpoint,
+        unverified: UnverifiedCheckpoint,
+        entry: WitnessEntry | None,
         only: Collection[str] | None = None,
-    ) -> Steps[OpenedCheckpoint]:
+        child: Child | None = None,
+        known: Related | None = None,
+    ) -> Steps[VerifiedCheckpoint]:
+        """Authenticate a checkpoint, fetch those that it needs, and put it to the gate.
+
+        `only` limits the channels whose values are opened. `known` spares fetching some again.
+        """
+        at, related = unverified.at, Related()
         try:
-            opened: OpenedCheckpoint = yield WithKeys(self.opener.checkpoint, stored, only)
-            cleared = opened.record and links.cleared_parent(opened.record.header, stored.parent)
-            if cleared and (yield from self.row(config, stored.at.at(cleared))):
-                raise links.changed_parent()
+            opened = yield from self._open(unverified, only)
+            for other_id in gate.related_ids(opened):
+                other = known.get(other_id) if known else None
+                related[other_id] = other or (yield from self.open_record(at.at(other_id)))
+            return self.through_gate(opened, related, entry, child)
         except SealpointError as error:
-            raise error.locate(stored.at.thread_id, stored.at.checkpoint_id) from None
+            raise error.locate(at.thread_id, at.checkpoint_id) from None
+
+    def through_gate(
+        self,
+        opened: OpenedCheckpoint,
+        related: Related,
+        entry: WitnessEntry | None,
+        child: Child | None,
+    ) -> VerifiedCheckpoint:
+        child_tenant, required = child or (None, ())
+        expected = gate.Expected(
+            self.backend.writes_in_order, self.tenant, self.scope, entry, child_tenant, required
+        )
+        complete = gate.verify(opened, related.__getitem__, expected)
+        return VerifiedCheckpoint(opened, gate.sole_tenant(opened.tenants), complete, related)
+
+    def _open(
+        self, unverified: UnverifiedCheckpoint, only: Collection[str] | None
+    ) -> Steps[OpenedCheckpoint]:
+        opened: OpenedCheckpoint = yield WithKeys(self.parts.opener.checkpoint, unverified, only)
+        if self.parts.tenant_of and not (opened.record and opened.record.key.tenant):
+            thread_id = unverified.at.thread_id
+            opened.tenants |= gate.named_tenant(
+                self.parts.tenant_of, thread_id, self.metadata(opened)
+            )
         return opened
 
-    def owner(self, opened: OpenedCheckpoint) -> str | None:
-        """The tenant that a checkpoint belongs to: its key's, the one it names, or its writes'."""
-        if self.tenant_of is None:
+    def open_record(self, at: Address) -> Steps[OpenedCheckpoint | None]:
+        """Fetch and open a checkpoint's own record, whatever is wrong with its other rows."""
+        if (unverified := (yield from self.fetch(at))) is None:
             return None
-        if opened.record and opened.record.key.tenant is not None:
-            return opened.record.key.tenant
-        metadata = self.metadata(opened)
-        configurable = {**metadata, "thread_id": opened.stored.at.thread_id}
-        with suppress(LookupError):
-            named = self.tenant_of({"configurable": configurable, "metadata": metadata})
-            if named is not None:
-                return named
-        keys = (write.content.key for write in opened.writes if type(write.content) is Record)
-        return next((key.tenant for key in keys if key.tenant is not None), None)
-
-    def settled(
-        self, opened: OpenedCheckpoint, counted_on: Collection[tuple[str, int]] = ()
-    ) -> calls.CompleteWrites:
-        try:
-            return calls.settle(opened.writes, counted_on, in_order=self.backend.writes_in_order)
-        except SealpointError as error:
-            at = opened.stored.at
-            raise error.locate(at.thread_id, at.checkpoint_id) from None
-
-    def hosted(
-        self, config: RunnableConfig | None, at: Address, hosts: Collection[str], hosted: Hosted
-    ) -> Steps[None]:
-        """Add the segments of these checkpoints to `hosted`."""
-        for host in hosts:
-            if host not in hosted:
-                stored = yield from self.row(config, at.at(host))
-                record = stored and (yield WithKeys(self.opener.head, stored))
-                hosted[host] = record.header.segments if record else {}
-
-    def compact_values(
-        self,
-        config: RunnableConfig | None,
-        opened: OpenedCheckpoint,
-        hosted: Hosted | None = None,
-        only: Collection[str] | None = None,
-    ) -> Steps[dict[str, CompactValue]]:
-        """`hosted` carries segments over to the next checkpoint of a history."""
-        if opened.record is None or not opened.record.header.compact:
-            return {}
-        header, at = opened.record.header, opened.stored.at
-        hosted, hosts = {} if hosted is None else hosted, segments.hosts(header, only)
-        for unused in hosted.keys() - hosts:
-            del hosted[unused]
-        hosted[at.checkpoint_id] = header.segments
-        yield from self.hosted(config, at, hosts, hosted)
-
-        def find(name: bytes, host: str | None) -> bytes | None:
-            if host is not None:
-                return hosted[host].get(name)
-            row = opened.values[segments.row_name(name)]
-            return row.body.data if type(row) is Record else None
-
-        values = {}
-        for channel, layout in header.compact.items():
-            try:
-                if only is None or channel in only:
-                    values[channel] = CompactValue(
-                        layout, *segments.assemble(layout, find, self.sealer.limits)
-                    )
-            except SealpointError as error:
-                raise error.locate(at.thread_id, at.checkpoint_id, channel) from None
-        return values
+        return (yield from self._open(replace(unverified, writes=[], values={}), ()))
 
     def metadata(self, opened: OpenedCheckpoint) -> Any:
+        """Decode the metadata of a checkpoint whose record is authenticated."""
+        decode = self.parts.serializers.decode
         if record := opened.record:
-            return self.serializers.decode(record._replace(body=Encoded(*record.header.metadata)))
-        return with_leaves(opened.stored.metadata, self.serializers.decode)
+            return decode(record._replace(body=Encoded(*record.header.metadata)))
+        return with_leaves(opened.unverified.metadata, decode)
 
-    def decode(
-        self, opened: OpenedCheckpoint, compact: dict[str, CompactValue], writes: list[calls.Write]
-    ) -> CheckpointTuple:
-        errors: list[SealpointError] = []
-        record, at = opened.record, opened.stored.at
+    def one_error(self, errors: list[SealpointError]) -> SealpointError:
+        return one_error(errors, self.parts.serializers.listed.registry.allowlist)
 
-        def load(content: Any, channel: str | None = None) -> Any:
-            try:
-                return self.serializers.decode(content)
-            except SealpointError as error:
-                errors.append(error.locate(at.thread_id, at.checkpoint_id, channel))
-                return None
 
-        checkpoint = load(record or opened.stored.body)
-        rows = {n: v for n, v in opened.values.items() if not record or n in record.header.in_rows}
-        values = {name: load(content, name) for name, content in rows.items()}
-        for name, value in compact.items() if record else ():
-            values[name] = load(
-                record and record._replace(body=Encoded("msgpack", value.data)), name
-            )
-        pending = [(w.task_id, w.channel, load(w.content, w.channel)) for w in writes]
-        if errors:
-            raise self.one_error(errors)
-        try:
-            check_shape(checkpoint, metadata := self.metadata(opened))
-        except SealpointError as error:
-            raise error.locate(at.thread_id, at.checkpoint_id) from None
-        checkpoint = checkpoint | {"channel_values": checkpoint["channel_values"] | values}
-        parent = at.at(opened.stored.parent).config if opened.stored.parent else None
-        return CheckpointTuple(at.config, checkpoint, metadata, parent, pending)
-
-    def load(
-        self,
-        config: RunnableConfig | None,
-        opened: OpenedCheckpoint,
-        began: int,
-        counted_on: Collection[tuple[str, int]] = (),
-        hosted: Hosted | None = None,
-    ) -> Steps[CheckpointTuple]:
-        """Decode a checkpoint, and remember what a run that goes on from it will need.
-
-        `began` is `recall.now()` from before the row was fetched.
-        """
-        at, settled = opened.stored.at, self.settled(opened, counted_on)
-        compact = yield from self.compact_values(config, opened, hosted)
-        row = self.decode(opened, compact, settled.made)
-        key = opened.record and opened.record.key
-        extends = self.options.compact and hosted is None
-        self.recall.note_checkpoint(at, self._facts(opened, row), key, compact if extends else None)
-        self.recall.note_read(at, settled.made, settled.attempts, began)
-        return row
-
-    def reload(self, config: RunnableConfig | None, at: Address) -> Steps[CheckpointTuple | None]:
-        began = self.recall.now()
-        opened = yield from self.fetch(config, at)
-        return (yield from self.load(config, opened, began)) if opened else None
-
-    def _facts(self, opened: OpenedCheckpoint, row: CheckpointTuple) -> CheckpointSummary:
-        stored, owner = opened.stored, self.owner(opened)
-        versions = row.checkpoint["channel_versions"]
-        if opened.record:
-            return summary_of(
-                opened.record.header, versions, stored.cleartext, opened.record.key, owner
-            )
-        # A saver may make up an old checkpoint's pending sends as it loads; they have no row.
-        rows = {
-            name: versions.get(name)
-            for name, cell in stored.values.items()
-            if type(cell) is Encoded
-            and name != TASKS
-            and self.backend.layout is not ValueLayout.UNKNOWN
-        }
-        valued = set(row.checkpoint["channel_values"])
-        return CheckpointSummary(False, stored.parent, dict(versions), valued, rows, owner)
+def _twice_if_refused(read: Callable[[], Steps[T]]) -> Steps[T]:
+    """A read takes several queries, and a prune or a deletion may come between them."""
+    try:
+        return (yield from read())
+    except UnknownKeyError:
+        raise
+    except TamperError:
+        pass
+    return (yield from read())

@@ -1,151 +1,159 @@
-"""Keeping a witness: a `BaseStore` elsewhere that has each thread's newest checkpoint."""
+"""A worker's calls to the witness: a `BaseStore` elsewhere that knows each thread's latest rows."""
 
-import asyncio
 import threading
 from collections import OrderedDict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from langchain_core.runnables import RunnableConfig
-from langgraph.store.base import BaseStore, GetOp, Op, PutOp, SearchOp
+from langgraph.store.base import BaseStore
 
-from sealpoint.errors import ConfigError, SealpointError
+from sealpoint.errors import TamperError
 from sealpoint.keys.keyring import Key
-from sealpoint.seal import witness as sightings
-from sealpoint.seal.checkpoints import OpenedCheckpoint
-from sealpoint.seal.rows import Address
-from sealpoint.seal.witness import WitnessEntry
+from sealpoint.seal import witness, witness_items
+from sealpoint.seal.record import Sealer
+from sealpoint.seal.rows import Address, Scope
+from sealpoint.seal.witness import Deletion, WitnessEntry
+from sealpoint.seal.witness_items import ItemName
 from sealpoint.steps import Steps, WithKeys
-from sealpoint.wrappers.sealed.reading import Reader
+from sealpoint.stores.client import StoreClient
 
-_MOST_WATCHED = 10_000
-_FIRST_PAGE = 100
-
-
-@dataclass
-class _Batch:
-    store: BaseStore
-    operations: list[Op]
-
-    def make(self) -> Any:
-        return self.store.batch(self.operations)
-
-    async def amake(self) -> Any:
-        try:
-            return await self.store.abatch(self.operations)
-        except NotImplementedError:  # A store that is sync only, beside an async saver.
-            return await asyncio.to_thread(self.make)
+_MOST_NAMESPACES = 10_000
 
 
 @dataclass(slots=True)
-class _Watch:
-    """One namespace of a thread. One call at a time writes it, so sightings arrive in order."""
+class _Namespace:
+    """What this worker knows of one entry. One call at a time writes it, for all that wait."""
 
-    newest: str = ""
-    unwritten: tuple[Address, Key] | None = None
+    known: WitnessEntry | None = None
+    unwritten: WitnessEntry | None = None
     is_being_written: bool = False
 
 
 class Witness:
-    def __init__(self, store: BaseStore, reader: Reader) -> None:
-        self._store, self._reader = store, reader
-        self._sealer, self._recall = reader.sealer, reader.recall
+    def __init__(self, store: BaseStore, sealer: Sealer) -> None:
+        self._client, self._sealer = StoreClient(store, role="witness"), sealer
         self._lock = threading.Lock()
-        self._watches: OrderedDict[tuple[str, str], _Watch] = OrderedDict()
+        self._namespaces: OrderedDict[tuple[Scope, str, str], _Namespace] = OrderedDict()
 
-    def sighting(self, at: Address) -> Steps[WitnessEntry | None]:
-        """Read this before the store."""
-        where = sightings.item_of(at)
-        (item,) = yield from self._batch([GetOp(*where, refresh_ttl=False)])
-        seen: WitnessEntry | None = None
-        if item is not None:
-            seen = yield WithKeys(sightings.opened, self._sealer, *where, item.value)
+    def read(self, at: Address, scope: Scope) -> Steps[tuple[WitnessEntry, WitnessEntry]]:
+        """Return the entries of a namespace and of its outer graph. Read them before the store.
+
+        A thread that exists takes one round trip. For any other, a second finds its deletion.
+        """
+        addresses = [Address(at.thread_id, name, "") for name in dict.fromkeys((at.namespace, ""))]
+        names = [witness_items.entry_name(each, scope) for each in addresses]
+        items = yield from self._client.get(names)
+        found: list[WitnessEntry | None] = []
+        for name, item in zip(names, items, strict=True):
+            found.append(None if item is None else (yield from self._opened(name, item, scope)))
+        if any(found):
+            deletion = next(entry.deletion for entry in found if entry)
+        else:
+            deletion = yield from self._deletion(at.thread_id, scope)
+        entries = [
+            entry or WitnessEntry(address, deletion=deletion)
+            for entry, address in zip(found, addresses, strict=True)
+        ]
+        self._namespace(at, scope).known = entries[0]
+        return entries[0], entries[-1]
+
+    def last_read(self, at: Address, scope: Scope) -> WitnessEntry | None:
+        """Return the entry of a namespace as this worker last saw it, with no round trip."""
+        return self._namespace(at, scope).known
+
+    def tell(self, news: WitnessEntry, scope: Scope, key: Key) -> Steps[None]:
+        """Add to an entry what has just been stored. Call it after the store has answered."""
+        namespace = self._namespace(news.at, scope)
         with self._lock:
-            watch = self._watch(at)
-            watch.newest = max(watch.newest, seen.at.checkpoint_id if seen else "")
-        return seen
-
-    def check_store(
-        self, config: RunnableConfig | None, at: Address, sighting: WitnessEntry
-    ) -> Steps[None]:
-        """Fetch the newest checkpoint in the namespace of `at`, and hold it to a sighting."""
-        check_newest(sighting, (yield from self._reader.fetch(config, at.at(None), ())))
-
-    def may_be_newest(self, at: Address) -> bool:
-        """False for a checkpoint that has been passed, or that is still on its way to the store."""
-        watch = self._watches.get(at.as_text[:2])
-        return watch is None or watch.newest == at.checkpoint_id
-
-    def note(self, at: Address, key: Key) -> Steps[None]:
-        """Call once a checkpoint is stored, and again whenever a task's results at it are."""
-        with self._lock:
-            watch = self._watch(at)
-            if at.checkpoint_id < watch.newest:
+            waiting = namespace.unwritten
+            namespace.unwritten = witness.merged(waiting, news) if waiting else news
+            if namespace.is_being_written:
                 return
-            watch.newest, watch.unwritten = at.checkpoint_id, (at, key)
-            if watch.is_being_written:
-                return
-            watch.is_being_written = True
+            namespace.is_being_written = True
         try:
-            while latest := self._next_to_write(watch):
-                at, key = latest
-                seen = WitnessEntry(at, sightings.finished_in(self._recall.results(at)))
-                value = sightings.sealed(self._sealer, key, seen)
-                yield from self._batch([PutOp(*sightings.item_of(at), value, index=False)])
+            while unwritten := self._take_unwritten(namespace):
+                yield from self._add(unwritten, scope, key)
         except BaseException:
-            watch.is_being_written = False
+            namespace.is_being_written = False
             raise
 
-    def _next_to_write(self, watch: _Watch) -> tuple[Address, Key] | None:
+    def _take_unwritten(self, namespace: _Namespace) -> WitnessEntry | None:
         with self._lock:
-            latest, watch.unwritten = watch.unwritten, None
-            watch.is_being_written = latest is not None
-            return latest
+            unwritten, namespace.unwritten = namespace.unwritten, None
+            namespace.is_being_written = unwritten is not None
+            return unwritten
 
-    def items(self, thread_id: object) -> Steps[list[Any]]:
-        """All that the witness has of a thread, not yet opened."""
-        size, namespace = _FIRST_PAGE, sightings.namespace_of(thread_id)
-        while True:
-            (found,) = yield from self._batch([SearchOp(namespace, limit=size, refresh_ttl=False)])
-            if len(found) < size:
-                return list(found)
-            size *= 4
+    def _add(self, news: WitnessEntry, scope: Scope, key: Key) -> Steps[None]:
+        # Another worker may have written the entry since this one read it.
+        known, _ = yield from self.read(news.at, scope)
+        newest = news.at.checkpoint_id
+        if known.deletion and known.deletion.covers(newest, news.revisions.get(newest, 1)):
+            return  # Its thread was deleted during the run.
+        if (entry := witness.merged(known, news)) != known:
+            yield from self._put(entry, scope, key)
 
-    def opened(self, item: Any) -> Steps[WitnessEntry]:
-        arguments = self._sealer, item.namespace, item.key, item.value
-        seen: WitnessEntry = yield WithKeys(sightings.opened, *arguments)
-        return seen
+    def _put(self, entry: WitnessEntry, scope: Scope, key: Key) -> Steps[None]:
+        item = witness_items.sealed_entry(self._sealer, key, entry)
+        yield from self._client.put({witness_items.entry_name(entry.at, scope): item})
+        self._namespace(entry.at, scope).known = replace(entry, key_id=key.id)
 
-    def forget(self, thread_id: object, items: list[Any]) -> Steps[None]:
-        """Call before rows are deleted, so that a crash leaves the store ahead."""
+    def entries(self, thread_id: object, scope: Scope) -> Steps[list[WitnessEntry]]:
+        """Return the entry of every namespace of a thread that has one."""
+        found = []
+        for name, item in (yield from self._items(thread_id, scope)):
+            found.append((yield from self._opened(name, item, scope)))
+        return found
+
+    def forget(self, thread_id: object, scope: Scope) -> Steps[list[WitnessEntry]]:
+        """Remove a thread's entries, and return those that open.
+
+        Call it before rows are deleted, so that a crash or a reader finds the store ahead.
+        """
+        items, found = (yield from self._items(thread_id, scope)), []
+        for name, item in items:
+            try:
+                found.append((yield from self._opened(name, item, scope)))
+            except TamperError:
+                continue  # Deleting the thread is one way to be rid of a damaged entry.
         with self._lock:
-            for name in [name for name in self._watches if name[0] == str(thread_id)]:
-                self._watches.pop(name).unwritten = None
+            for each in [each for each in self._namespaces if each[:2] == (scope, str(thread_id))]:
+                self._namespaces.pop(each).unwritten = None
         if items:
-            yield from self._batch([PutOp(tuple(item.namespace), item.key, None) for item in items])
+            yield from self._client.delete([name for name, _ in items])
+        return found
 
-    def _watch(self, at: Address) -> _Watch:
-        name = at.as_text[:2]
-        watch = self._watches[name] = self._watches.get(name) or _Watch()
-        self._watches.move_to_end(name)
-        if len(self._watches) > _MOST_WATCHED:
-            self._watches.popitem(last=False)
-        return watch
-
-    def _batch(self, operations: list[Op]) -> Steps[list[Any]]:
+    def remember_deletion(
+        self, thread_id: object, scope: Scope, deleted: list[WitnessEntry]
+    ) -> Steps[None]:
+        """Leave a marker that covers what some entries knew. Call it once the rows are gone."""
         try:
-            results: list[Any] = yield _Batch(self._store, operations)
-        except SealpointError:
-            raise
-        except Exception as error:
-            raise ConfigError(
-                f"The witness cannot be reached: it raised {type(error).__name__}",
-                "Check its connection, and that its setup() has run. No thread is loaded or "
-                "saved unchecked.",
-            ) from None
-        return results
+            earlier = yield from self._deletion(thread_id, scope)
+        except TamperError:
+            earlier = None
+        before = WitnessEntry(Address(thread_id, "", ""), deletion=earlier)
+        if deletion := witness.deletion_of([before, *deleted]):
+            item = witness_items.marker(thread_id, deletion)
+            yield from self._client.put({witness_items.marker_name(thread_id, scope): item})
 
+    def _deletion(self, thread_id: object, scope: Scope) -> Steps[Deletion | None]:
+        (item,) = yield from self._client.get([witness_items.marker_name(thread_id, scope)])
+        return None if item is None else witness_items.opened_marker(thread_id, item)
 
-def check_newest(sighting: WitnessEntry, newest: OpenedCheckpoint | None) -> None:
-    found = newest.stored.at.checkpoint_id if newest else None
-    sightings.check(sighting, found, newest.writes if newest else ())
+    def _items(self, thread_id: object, scope: Scope) -> Steps[list[tuple[ItemName, Any]]]:
+        items = yield from self._client.items(witness_items.namespace_of(thread_id, scope))
+        return [((tuple(item.namespace), item.key), item.value) for item in items]
+
+    def _opened(self, name: ItemName, item: Any, scope: Scope) -> Steps[WitnessEntry]:
+        entry: WitnessEntry = yield WithKeys(
+            witness_items.opened_entry, self._sealer, name, item, scope
+        )
+        return entry
+
+    def _namespace(self, at: Address, scope: Scope) -> _Namespace:
+        name = scope, str(at.thread_id), at.namespace
+        with self._lock:
+            namespace = self._namespaces[name] = self._namespaces.get(name) or _Namespace()
+            self._namespaces.move_to_end(name)
+            if len(self._namespaces) > _MOST_NAMESPACES:
+                self._namespaces.popitem(last=False)
+        return namespace

@@ -167,7 +167,7 @@ class _Job:
         elif found.counts:
             report.absorb(found)
             raise LeaveThread
-        self.sighted.hold(thread_id, verified)
+        self.sighted.check(thread_id, verified)
         scanner = None if options.force else self._scanner
         may_decrypt = options.keys is not None or options.unseal
         source = SourceThread(reader, thread_id, verified, options.seals, scanner, may_decrypt)

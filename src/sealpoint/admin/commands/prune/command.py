@@ -117,7 +117,7 @@ class _Pruner:
         survey = Survey(self.reader, thread_id, report)
         if not survey.is_erased:
             # Or a thread that was rolled back would look idle, and its record would be wiped.
-            self.sighted.hold(thread_id, survey.thread)
+            self.sighted.check(thread_id, survey.thread)
         if survey.sizes and self._is_due(survey):
             self._drop(thread_id, survey)
         elif self.keep and survey.is_erased:

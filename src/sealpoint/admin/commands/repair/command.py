@@ -25,7 +25,7 @@ from sealpoint.errors import ConfigError, LimitError, SealpointError
 from sealpoint.keys.provider import KeyProvider
 from sealpoint.limits import DEFAULT_LIMITS, Limits
 from sealpoint.seal.rows import Address
-from sealpoint.seal.witness import namespace_of
+from sealpoint.seal.witness_items import namespace_of
 from sealpoint.seal.writes import Write
 
 
@@ -168,7 +168,9 @@ class _Repairer:
 
     def accept(self, alarms: list[Alarm], left: VerifiedThread) -> None:
         if self.file and alarms:
-            self.file.save({"table": "witness", "data": self.sighted.value_of(a)} for a in alarms)
+            self.file.save(
+                {"table": "witness", "data": self.sighted.value_of(a.item)} for a in alarms
+            )
             self.sighted.accept(alarms, left)
 
     def _may_be_sound(self, thread_id: str, faults: Report) -> bool:

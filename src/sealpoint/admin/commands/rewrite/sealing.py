@@ -174,7 +174,7 @@ class _PlainThread:
         if not channels:
             return []
         writes = self._writes.get(row.at.at(row.parent), [])
-        made = calls.settle(writes, in_order=self._database.backend.writes_in_order).made
+        made = calls.complete_writes(writes, in_order=self._database.backend.writes_in_order).writes
         return [(w.row_id, w.header.slot) for w in made if w.header and w.channel in channels]
 
     def _rows_for(

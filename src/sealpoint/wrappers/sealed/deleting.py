@@ -1,0 +1,165 @@
+"""Deleting and pruning through a sealed saver, without losing what is kept."""
+
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from sealpoint.errors import ConfigError, SealpointError, TamperError
+from sealpoint.seal import gate, segments, witness
+from sealpoint.seal.checkpoints import RowSealer
+from sealpoint.seal.rows import Address
+from sealpoint.seal.witness import WitnessEntry
+from sealpoint.seal.writes import fully_arrived
+from sealpoint.steps import Effect, Steps
+from sealpoint.wrappers.sealed import tenants, writing
+from sealpoint.wrappers.sealed.listing import Listing
+from sealpoint.wrappers.sealed.reading import Reader, VerifiedCheckpoint
+from sealpoint.wrappers.sealed.survey import Surveyed, survey
+
+_Leaving = Callable[[list[Surveyed]], Collection[str]]
+"""Returns which of one namespace's checkpoints, given oldest first, are about to be deleted."""
+
+
+def delete_threads(reader: Reader, thread_ids: Sequence[str], deletion: Effect) -> Steps[None]:
+    """Have the saver delete threads, and the witness remember that.
+
+    The entries go first and the markers come last, so a reader or a crash meets no alarm between.
+    """
+    own_witness, known = reader.parts.witness, dict[str, list[WitnessEntry]]()
+    try:
+        for thread_id in thread_ids:
+            if own_witness:
+                newest = yield from _newest_entry(reader, Address(thread_id, "", None))
+                known[thread_id] = yield from own_witness.forget(thread_id, reader.scope)
+                known[thread_id] += [newest] if newest else []
+        yield deletion
+    except Exception:
+        with suppress(SealpointError):
+            yield from _witness_again(reader, [e for each in known.values() for e in each], {})
+        raise
+    finally:
+        reader.cache.forget(thread_ids)
+    for thread_id, entries in known.items():
+        assert own_witness is not None
+        yield from own_witness.remember_deletion(thread_id, reader.scope, entries)
+
+
+def _newest_entry(reader: Reader, at: Address) -> Steps[WitnessEntry | None]:
+    """Return an entry for the newest checkpoint, which the witness may not have been told of."""
+    with suppress(TamperError):  # A damaged thread can be deleted too.
+        if opened := (yield from reader.open_record(at)):
+            return witness.entry_of(opened.at, opened.header.revision if opened.header else 0, ())
+    return None
+
+
+def prune(reader: Reader, thread_ids: Sequence[str], strategy: str, call: Effect) -> Steps[None]:
+    if isinstance(thread_ids, str):
+        raise ConfigError("prune takes a list of thread ids", f"Write [{thread_ids!r}].")
+    if strategy == "delete":
+        return delete_threads(reader, thread_ids, call)
+    return _trim(reader, thread_ids, lambda line: [e.at.checkpoint_id for e in line[:-1]], call)
+
+
+def delete_for_runs(reader: Reader, run_ids: Sequence[str], call: Effect) -> Steps[None]:
+    runs, threads = set(map(str, run_ids)), set[Any]()
+
+    def note(verified: VerifiedCheckpoint, _began: int) -> Steps[bool]:
+        if str(reader.metadata(verified.opened).get("run_id")) in runs:
+            threads.add(verified.opened.at.thread_id)
+        yield from ()
+        return True
+
+    def leaving(line: list[Surveyed]) -> list[str]:
+        return [each.at.checkpoint_id for each in line if str(each.run_id) in runs]
+
+    filters = [{"run_id": run} for run in runs] if reader.backend.filters_metadata else []
+    for wanted in filters or [{}]:
+        yield from Listing(reader, {}, wanted, only=()).each(note)
+    yield from _trim(reader, list(threads), leaving, call)
+    reader.cache.forget()
+
+
+def _trim(
+    reader: Reader, thread_ids: Sequence[str], leaving: _Leaving, call: Effect
+) -> Steps[None]:
+    """Have the saver delete some checkpoints, once the others no longer need them."""
+    lines = []
+    for thread_id in thread_ids:  # This checks the witness too, which is about to be rewritten.
+        lines += [(line, set(leaving(line))) for line in (yield from survey(reader, thread_id))]
+    for line, gone in lines:
+        if any(e.needed_parent in gone and e.at.checkpoint_id not in gone for e in line):
+            raise NotImplementedError(
+                "The saver would delete checkpoints that a DeltaChannel is rebuilt from. "
+                "`sealpoint prune` keeps those."
+            )
+    for line, gone in lines:
+        yield from _move_segments(reader, line, gone)
+    entries: list[WitnessEntry] = []
+    try:
+        for thread_id in thread_ids:
+            if reader.parts.witness:
+                entries += yield from reader.parts.witness.forget(thread_id, reader.scope)
+        yield call
+    except Exception:
+        yield from _witness_again(reader, entries, {})
+        raise
+    finally:
+        reader.cache.forget(thread_ids)
+    deleted = {
+        line[0].at.as_text[:2]: [each for each in line if each.at.checkpoint_id in gone]
+        for line, gone in lines
+    }
+    yield from _witness_again(reader, entries, deleted)
+
+
+def _move_segments(reader: Reader, line: list[Surveyed], gone: set[str]) -> Steps[None]:
+    """Store each kept checkpoint again, with the segments that it had from those leaving."""
+    kept = [each for each in line if each.at.checkpoint_id not in gone]
+    affected = [each for each in kept if each.segment_owners & gone]
+    if affected and affected[-1] is not kept[-1]:
+        affected.append(kept[-1])  # Some savers take the last one stored for the newest.
+    moved: dict[bytes, str] = {}
+    for at in (each.at for each in affected):
+        verified = yield from reader.read(at, ())
+        if verified is None or (record := verified.opened.record) is None:
+            continue
+        header = segments.rehomed(record.header, at.checkpoint_id, gone, verified.segment, moved)
+        key, rows = (yield from tenants.writing_key(reader, at)), verified.opened.unverified
+        sealer = RowSealer(reader.parts.sealer, key, at, record.was_compressed)
+        body = sealer.checkpoint(header, record.body, rows.metadata, rows.cleartext)
+        yield from writing.store(reader, replace(rows, body=body), ())
+        again = yield from reader.open_record(at)
+        if again and again.header and gate.needs_of(again.header, "").segment_owners & gone:
+            raise ConfigError(
+                "Nothing was deleted: this saver cannot store a checkpoint again, and a "
+                "compact one that is kept needs the older ones",
+                "Use `sealpoint prune`, or `sealpoint copy` to a new store.",
+            ).locate(at.thread_id)
+
+
+def _witness_again(
+    reader: Reader, entries: list[WitnessEntry], deleted: dict[Any, list[Surveyed]]
+) -> Steps[None]:
+    """Put back the entries that were taken out for a deletion, less what it has deleted."""
+    for old in entries:
+        assert reader.parts.witness is not None
+        at, gone = old.at.at(None), deleted.get(old.at.as_text[:2], [])
+        unverified = yield from reader.fetch(at)
+        if unverified is None:
+            if gone and not at.namespace:
+                yield from reader.parts.witness.remember_deletion(at.thread_id, reader.scope, [old])
+            continue
+        entry = old
+        if gone:
+            opened = (yield from reader.verify(unverified, None, ())).opened
+            # Those that were newer must not come back as the thread's newest.
+            newer = (each for each in gone if each.at.checkpoint_id > opened.at.checkpoint_id)
+            entry = replace(
+                witness.entry_of(opened.at, 0, fully_arrived(opened.writes)),
+                revisions=old.revisions | {e.at.checkpoint_id: e.revision + 1 for e in newer},
+                deletion=old.deletion,
+                repair=old.repair,
+            )
+        key = yield from tenants.writing_key(reader, at)
+        yield from reader.parts.witness.tell(entry, reader.scope, key)
