@@ -1,3 +1,4 @@
+import gc
 import os
 import socket
 
@@ -5,6 +6,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from sealpoint import Keyring
+from sealpoint.stores import client
 
 from tests.support import servers, stores
 from tests.support.graphs import Canary
@@ -18,6 +20,8 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 os.environ.update(servers.OFFLINE)
+# With the default thresholds, the collector takes a sixth of the suite's time.
+gc.set_threshold(50_000, 20, 20)
 
 INTEGRATIONS = servers.ROOT / "tests" / "integrations"
 STORES_WITHOUT_A_SERVER = ("memory", "sqlite")
@@ -94,12 +98,18 @@ def clean_slate(monkeypatch):
     for name in list(os.environ):
         if name.startswith(("SEALPOINT_", "LANGGRAPH_")) and name not in servers.OFFLINE:
             monkeypatch.delenv(name)
+    monkeypatch.setattr(client, "RETRY_SECONDS", 0)
     Canary.built.clear()
 
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "stores(*names): the stores that a test runs on")
     config.addinivalue_line("markers", "integration: needs a server or the `integrations` extra")
+    config.addinivalue_line(
+        "markers",
+        "quick(**parameters): variants that `make test` runs. Those that match no such mark of "
+        "their test are integration tests.",
+    )
 
 
 def pytest_generate_tests(metafunc):
@@ -110,8 +120,21 @@ def pytest_generate_tests(metafunc):
 @pytest.hookimpl(tryfirst=True)  # Before `-m` selects by the mark.
 def pytest_collection_modifyitems(items):
     for item in items:
-        if item.path.is_relative_to(INTEGRATIONS) or needs_a_server(item):
+        if item.path.is_relative_to(INTEGRATIONS) or needs_a_server(item) or is_exhaustive(item):
             item.add_marker("integration")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # What has been imported stays, so the collector need not look at it again.
+
+
+def is_exhaustive(item):
+    """Return whether the test names its quick variants, and this is not one of them."""
+    quick = [marker.kwargs for marker in item.iter_markers("quick")]
+    return bool(quick) and not any(
+        all(item.callspec.params[name] == value for name, value in wanted.items())
+        for wanted in quick
+    )
 
 
 def needs_a_server(item):

@@ -8,11 +8,13 @@ from fuzz import mutations, targets
 from tests.support.graphs import Canary
 
 
+@pytest.mark.quick(rounds=400)
+@pytest.mark.parametrize("rounds", [400, 2500])
 @pytest.mark.parametrize("name", targets.TARGETS)
-def test_only_our_errors_escape_and_nothing_is_imported_or_built(name):
+def test_only_our_errors_escape_and_nothing_is_imported_or_built(name, rounds):
     target, rng = targets.TARGETS[name], random.Random(name)
     seeds = targets.warmed_up(target)
-    for _ in range(2500):
+    for _ in range(rounds):
         data = rng.choice(seeds)
         for _ in range(rng.randint(1, 3)):
             data = rng.choice([target.mutate] * 4 + [mutations.of_bytes])(data, rng)

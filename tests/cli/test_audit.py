@@ -321,6 +321,7 @@ def test_a_graph_file_in_a_package_keeps_its_module_name(tmp_path):
     assert out.endswith("# cannot see through Any: State.extra\n")
 
 
+@pytest.mark.quick(encoding="ascii")
 @pytest.mark.parametrize("encoding", ["ascii", "cp1252"])
 def test_a_saved_allowlist_reads_back_whatever_the_locale(encoding, tmp_path):
     (tmp_path / "hiring.py").write_text(

@@ -44,6 +44,7 @@ def check_finished(store, command, keys):
         assert (report.keys, report.counts) == ({keys.writing.id: report.rows}, {})
 
 
+@pytest.mark.quick(command="seal")
 @EVERY
 @COMMANDS
 def test_sigkill_in_the_middle_of_a_thread(store, keys, key_file, command):

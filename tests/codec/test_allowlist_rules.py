@@ -106,6 +106,8 @@ def test_no_method_is_called_under_any_setting(allowed, events):
     assert not Canary.built
 
 
+@pytest.mark.quick(setting="YES")
+@pytest.mark.quick(setting="on")
 @pytest.mark.parametrize("setting", ["1", "true", "YES", "0", "on", ""])
 def test_environment_variable_and_the_list_derived_at_compile(setting):
     program = """

@@ -160,10 +160,11 @@ def test_nesting_ends_in_an_error_on_a_small_stack_under_a_memory_cap():
         serde = sealpoint.JsonPlusSerializer(allowed_msgpack_modules=[Link])
 
         def nested(records, arrays, core=b"\\x01"):
+            heads = b""
             for _ in range(records):
-                body = b"\\x93\\xa8builtins\\xa5tuple" + b"\\x91" * arrays + core
-                core = b"\\xc9" + len(body).to_bytes(4) + b"\\x00" + body
-            return "msgpack", core
+                body = b"\\x93\\xa8builtins\\xa5tuple" + b"\\x91" * arrays + heads
+                heads = b"\\xc9" + (len(body) + len(core)).to_bytes(4) + b"\\x00" + body
+            return "msgpack", heads + core
 
         def linked(records, lists):
             value = None

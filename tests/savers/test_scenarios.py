@@ -206,6 +206,10 @@ def observed(seen):
     return seen.values, seen.next, tasks, metadata, seen.parent_config is None
 
 
+@pytest.mark.quick(store="sqlite", durability="sync")
+@pytest.mark.quick(store="memory-async", durability="async")
+@pytest.mark.quick(store="memory", durability="exit")
+@pytest.mark.quick(store="sqlite-async", durability="async", scenario=interrupts)
 @pytest.mark.stores(*SAVERS)
 @pytest.mark.parametrize("durability", ["sync", "async", "exit"])
 @pytest.mark.parametrize(

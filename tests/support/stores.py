@@ -101,7 +101,9 @@ class Sqlite(Store):
 
     def _saver(self):
         if self.is_async:
-            return self.enter_async(AsyncSqliteSaver.from_conn_string(self.location))
+            saver = self.enter_async(AsyncSqliteSaver.from_conn_string(self.location))
+            self.wait(saver.conn.execute("PRAGMA synchronous = OFF"))
+            return saver
         saver = self.exits.enter_context(SqliteSaver.from_conn_string(self.location))
         saver.conn.execute("PRAGMA synchronous = OFF")
         return saver
