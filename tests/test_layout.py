@@ -10,7 +10,7 @@ from tests.support.servers import ROOT
 
 SOURCE = ROOT / "src" / "sealpoint"
 ROOMS = (
-    *("__main__", "cli", "demo", "protection", "admin", "wrappers", "backends", "seal"),
+    *("__main__", "cli", "demo", "admin", "protection", "wrappers", "backends", "seal"),
     *("keys", "stores", "steps", "codec", "policy"),
 )
 MODULES = {

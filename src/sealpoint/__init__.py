@@ -43,6 +43,8 @@ if TYPE_CHECKING:
     from sealpoint.wrappers.sealed.saver import SealedSaver
     from sealpoint.wrappers.store import SealedStore
 
+    __version__: str
+
 __all__ = [
     "BlockedTypeError",
     "Codec",
@@ -111,6 +113,8 @@ _LAZY = {
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
+        if name == "__version__":
+            return import_module("importlib.metadata").version("sealpoint")
         if name not in _LAZY:
             raise AttributeError(f"module 'sealpoint' has no attribute {name!r}")
         globals()[name] = getattr(import_module(f"sealpoint.{_LAZY[name]}"), name)
@@ -118,4 +122,4 @@ if not TYPE_CHECKING:
 
 
 def __dir__() -> list[str]:
-    return list(__all__)
+    return [*__all__, "__version__"]

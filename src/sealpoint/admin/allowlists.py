@@ -8,9 +8,10 @@ from langgraph.checkpoint.base import BaseCheckpointSaver
 
 from sealpoint.admin.application import Application, graph_of
 from sealpoint.codec.settings import Settings, parse_entries
+from sealpoint.codec.survey import Surveyor
 from sealpoint.errors import ConfigError
-from sealpoint.limits import Limits
-from sealpoint.policy.names import TypeSpec
+from sealpoint.limits import DEFAULT_LIMITS, Limits
+from sealpoint.policy.names import TypeName, TypeSpec, parse_name
 from sealpoint.wrappers.policy import enforced_settings
 
 
@@ -38,6 +39,16 @@ def has_allowlist(store: object) -> bool:
         return True
     protected = Application.of(store).protected
     return protected is not None and getattr(protected, "is_protected", True)
+
+
+def beyond_own(store: object, graph: object, allow: Iterable[TypeSpec]) -> set[TypeName]:
+    """Return the names that `graph` and `allow` add to the allowlist that a store brings."""
+    if not has_allowlist(store):
+        return set()
+    own = allowlist_for(store, None, (), DEFAULT_LIMITS).allowed
+    widened = allowlist_for(store, graph, allow, DEFAULT_LIMITS).allowed
+    status_of = Surveyor(Settings(allowed=own)).status
+    return {name for name in map(parse_name, widened - own) if status_of(name) == "blocked"}
 
 
 def _enforced_by(source: object) -> Settings:

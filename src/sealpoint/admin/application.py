@@ -118,6 +118,14 @@ class Application:
                 "URL.",
             )
 
+    def check_reads_plain(self) -> None:
+        """Refuse to store plain rows for an application that would take them for planted ones."""
+        if self.seal is not None and not self.reads_unsealed:
+            raise ConfigError(
+                "The protected graph or saver loads only sealed rows",
+                "Give it seal_writes=False first, or name the store by its file or URL.",
+            )
+
 
 def settings_of(
     store: object,

@@ -7,6 +7,8 @@ from dataclasses import replace
 from itertools import chain
 from typing import Any, NamedTuple, TypeAlias
 
+from langgraph.checkpoint.serde.base import CipherProtocol
+
 from sealpoint.backends.base import Backend
 from sealpoint.backends.items import ItemRows
 from sealpoint.backends.opaque import plain
@@ -106,6 +108,8 @@ class Database(ABC):
     """Its rows have a write's own slot and task path."""
     can_change_rows = True
     """`put`, `replace` and `delete` work."""
+    cipher: CipherProtocol | None = None
+    """That of the saver's `EncryptedSerializer`, if the store was named by such a saver."""
     after_sealing = ""
     """What the operator has left to do, since `erase_old_bytes` cannot."""
 
@@ -116,6 +120,11 @@ class Database(ABC):
     @abstractmethod
     def threads(self) -> list[str]:
         """Every thread id in any row."""
+
+    def newest(self, thread_id: str | None = None) -> Iterator[Address]:
+        """Yield the newest checkpoint of each namespace, in one thread or thread after thread."""
+        for each in self.threads() if thread_id is None else [thread_id]:
+            yield from {row.namespace: row.at for row in self.checkpoints(each)}.values()
 
     @abstractmethod
     def count(self, thread_id: str | None = None) -> int:

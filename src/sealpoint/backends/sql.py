@@ -95,6 +95,15 @@ class SqlDatabase(Database):
         ids = " UNION ".join(f"SELECT thread_id FROM {t.name}" for t in self.tables.values())
         return [thread_id for (thread_id,) in self._query(f"{ids} ORDER BY 1")]
 
+    def newest(self, thread_id: str | None = None) -> Iterator[Address]:
+        table = self.tables[CheckpointRow]
+        where, key = ("true", ()) if thread_id is None else self._matching(table, [thread_id])
+        statement = (
+            f"SELECT thread_id, checkpoint_ns, max(checkpoint_id) FROM {table.name} "
+            f"WHERE {where} GROUP BY 1, 2 ORDER BY 1, 2"
+        )
+        return map(Address._make, self._stream(statement, key))
+
     def count(self, thread_id: str | None = None) -> int:
         total = 0
         for table in self.tables.values():

@@ -1,4 +1,4 @@
-"""The `sealpoint` command. Commands import the library when they run, so `--help` is instant."""
+"""The `sealpoint` command. Each command imports the library as it runs, so `--help` is instant."""
 
 import io
 import logging
@@ -8,8 +8,10 @@ from typing import Any
 
 import typer
 
+import sealpoint
 from sealpoint.cli import audit, keys, rewrite, upkeep
 from sealpoint.cli.importing import close_imported
+from sealpoint.cli.repeats import refuse_repeats
 from sealpoint.cli.terminal import ERROR, prepare_streams, tell, tell_error
 from sealpoint.errors import SealpointError
 
@@ -51,9 +53,7 @@ def demo() -> None:
 
 def _print_version(wanted: bool) -> None:
     if wanted:
-        from importlib.metadata import version
-
-        print(f"sealpoint {version('sealpoint')}")
+        print(f"sealpoint {sealpoint.__version__}")
         raise typer.Exit
 
 
@@ -65,6 +65,8 @@ def _options(
 ) -> None:
     pass
 
+
+refuse_repeats(app)
 
 # Typer exports this class only through a subclass.
 _UsageError: Any = typer.BadParameter.__base__

@@ -14,23 +14,18 @@ from sealpoint.policy.names import read_allowlist, spell
 from sealpoint.text import printable
 
 
-class Format(enum.StrEnum):
+class ScanFormat(enum.StrEnum):
     TEXT = "text"
     JSON = "json"
     SARIF = "sarif"
 
 
-class VerifyFormat(enum.StrEnum):
-    TEXT = "text"
-    JSON = "json"
-
-
 def scan(
     store: options.Store = None,
-    graph: options.Graph = None,
-    allow_file: options.AllowFile = None,
+    graph: options.Graphs = None,
+    allow_file: options.AllowFiles = None,
     keys: options.Keys = None,
-    format: Annotated[Format, typer.Option(help="The form of the report.")] = Format.TEXT,
+    format: Annotated[ScanFormat, typer.Option(help="The form of the report.")] = ScanFormat.TEXT,
     accept_unsealed: Annotated[
         bool,
         typer.Option("--accept-unsealed", help="Inspect unsealed rows, but do not report them."),
@@ -44,20 +39,23 @@ def scan(
 
     \b
     Examples:
+      sealpoint scan app:graph
       sealpoint scan checkpoints.sqlite --graph app:graph
       sealpoint scan --allow-file allowlist.txt --format sarif > scan.sarif
     """
+    from sealpoint.admin import allowlists
     from sealpoint.admin.commands.scan import scan as scan_store
     from sealpoint.cli import formats, reports
 
     location = options.store_location(store)
-    imported = import_graph(graph) if graph else None
+    graphs, allowed = options.graphs(graph), options.allowed(allow_file)
+    found = options.checkpoint_store(location)
     with progress_bar("Scanning") as progress:
         report = scan_store(
-            options.checkpoint_store(location),
-            graph=imported,
-            allow=options.allowed(allow_file),
-            keys=options.optional_key_provider(keys),
+            found,
+            graph=graphs,
+            allow=allowed,
+            keys=options.optional_key_provider(keys, found),
             thread=thread or None,
             tenant=tenant,
             where=options.conditions(where),
@@ -66,13 +64,15 @@ def scan(
             progress=progress,
         )
     lines: Iterable[str]
-    if format is Format.TEXT:
+    if format is ScanFormat.TEXT:
         lines = reports.scan_lines(report)
-    elif format is Format.JSON:
+    elif format is ScanFormat.JSON:
         lines = [formats.as_json(report)]
     else:
         lines = [formats.as_sarif(report, location)]
-    advice = reports.scan_advice(report, has_allowlist=bool(graph or allow_file))
+    has_list = bool(graph or allow_file) or allowlists.has_allowlist(found)
+    advice = list(reports.scan_advice(report, has_allowlist=has_list))
+    advice += reports.widening_advice(allowlists.beyond_own(found, graphs, allowed))
     finish(lines, advice, is_clean=report.clean)
 
 
@@ -118,8 +118,8 @@ def show(
     checkpoint: Annotated[
         str | None, typer.Option(metavar="ID", help="Show this checkpoint, not the newest.")
     ] = None,
-    graph: options.Graph = None,
-    allow_file: options.AllowFile = None,
+    graph: options.Graphs = None,
+    allow_file: options.AllowFiles = None,
     keys: options.Keys = None,
     full: Annotated[bool, typer.Option("--full", help="Do not shorten long values.")] = False,
     last: Annotated[
@@ -133,18 +133,22 @@ def show(
     Example:
       sealpoint show checkpoints.sqlite --thread order-17 --graph app:graph
     """
-    from sealpoint.admin.allowlists import allowlist_for
+    from sealpoint.admin import allowlists
     from sealpoint.admin.commands.show.command import read_history
     from sealpoint.admin.commands.show.marks import Marker
+    from sealpoint.cli import reports
     from sealpoint.cli.tree import ThreadView
 
     location = options.store_location(store)
-    imported = import_graph(graph) if graph else None
-    settings = allowlist_for(None, imported, options.allowed(allow_file), options.limits(limit))
-    provider = options.optional_key_provider(keys)
+    graphs, allowed = options.graphs(graph), options.allowed(allow_file)
     found = options.checkpoint_store(location)
+    settings = allowlists.allowlist_for(found, graphs, allowed, options.limits(limit))
+    provider = options.optional_key_provider(keys, found)
     history = read_history(found, thread, checkpoint, provider, settings.limits, last)
-    view = ThreadView(Marker(settings, has_allowlist=bool(graph or allow_file)), full=full)
+    for line in reports.widening_advice(allowlists.beyond_own(found, graphs, allowed)):
+        tell(line)
+    has_list = bool(graph or allow_file) or allowlists.has_allowlist(found)
+    view = ThreadView(Marker(settings, has_allowlist=has_list), full=full)
     for line in view.lines(thread, history):
         print(line)
     raise typer.Exit(FINDINGS if view.has_findings else CLEAN)
@@ -157,9 +161,7 @@ def verify(
         str | None,
         typer.Option(metavar="APP:WITNESS", help="Also find rollbacks, by this BaseStore."),
     ] = None,
-    format: Annotated[
-        VerifyFormat, typer.Option(help="The form of the report.")
-    ] = VerifyFormat.TEXT,
+    format: options.ReportFormat = options.Format.TEXT,
     thread: options.Threads = None,
     tenant: options.Tenant = None,
     where: options.Where = None,
@@ -168,15 +170,17 @@ def verify(
     """Authenticate every record, and count them by key.
 
     \b
-    Example:
+    Examples:
+      sealpoint verify app:graph
       sealpoint verify checkpoints.sqlite --keys keys.json
     """
+    from sealpoint.admin.application import Application
     from sealpoint.admin.commands.verify import verify as verify_store
     from sealpoint.cli import formats, reports
 
     location = options.any_store(options.store_location(store))
     provider = options.key_provider(keys, location)
-    imported = options.witness(witness)
+    imported = Application.of(location).witness(options.witness(witness))
     with progress_bar("Verifying") as progress:
         report = verify_store(
             location,
@@ -189,8 +193,8 @@ def verify(
             progress=progress,
         )
     lines: Iterable[str]
-    if format is VerifyFormat.JSON:
+    if format is options.Format.JSON:
         lines = [formats.as_json(report)]
     else:
-        lines = reports.verify_lines(report, provider, has_witness=witness is not None)
+        lines = reports.verify_lines(report, provider, has_witness=imported is not None)
     finish(lines, reports.repair_advice(report), is_clean=report.clean)

@@ -4,11 +4,11 @@ import hashlib
 import json
 import re
 from dataclasses import asdict, astuple
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
+import sealpoint
 from sealpoint.admin.reports import Report, ScanReport, VerifyReport
 from sealpoint.backends.locations import label_of
 from sealpoint.cli.importing import names_object
@@ -122,7 +122,7 @@ def as_sarif(report: ScanReport, location: str) -> str:
     ]
     unlisted = report.counts.total() - len(report.findings)
     run = {
-        "tool": {"driver": {"name": "sealpoint", "version": version("sealpoint"), "rules": rules}},
+        "tool": {"driver": {"name": "sealpoint", "version": sealpoint.__version__, "rules": rules}},
         "results": results[:_MOST_RESULTS],
         "properties": {"resultsLeftOut": unlisted + max(0, len(results) - _MOST_RESULTS)},
     }

@@ -1,5 +1,6 @@
-"""The arguments that several commands take, and turning them into objects."""
+"""The arguments that several commands take, and how they become objects."""
 
+import enum
 import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -7,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from sealpoint.backends.locations import FORMS_IN_WORDS
-from sealpoint.cli.importing import import_object, names_object
+from sealpoint.cli.importing import import_graph, import_object, names_object
 from sealpoint.errors import ConfigError
 from sealpoint.limits import Limits
 from sealpoint.policy.names import TypeName, read_allowlist
@@ -22,12 +23,18 @@ if TYPE_CHECKING:
 
 STORE_VARIABLE = "SEALPOINT_STORE"
 
+
+class Format(enum.StrEnum):
+    TEXT = "text"
+    JSON = "json"
+
+
 Store = Annotated[
     str | None,
     typer.Argument(
         metavar="STORE",
-        help=f"The checkpoint store: {FORMS_IN_WORDS}, or a saver as app:saver. "
-        f"Default: ${STORE_VARIABLE}.",
+        help=f"The checkpoint store: {FORMS_IN_WORDS}, or app:graph, a graph or saver that brings "
+        f"its own keys, witness, allowlist and limits. Default: ${STORE_VARIABLE}.",
         show_default=False,
     ),
 ]
@@ -36,15 +43,25 @@ Keys = Annotated[
     typer.Option(
         "--keys",
         metavar="FILE|APP:KEYS",
-        help="A key file, or a key provider to import. Default: $SEALPOINT_KEYS.",
+        help="A key file, or a key provider to import. "
+        "Default: those of app:graph, or else $SEALPOINT_KEYS.",
     ),
 ]
-Graph = Annotated[
-    str | None,
-    typer.Option(metavar="APP:GRAPH", help="Allow the types of this graph, which is imported."),
+Graphs = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--graph",
+        metavar="APP:GRAPH",
+        help="Allow the types of this graph or protected saver. May be repeated.",
+    ),
 ]
-AllowFile = Annotated[
-    Path | None, typer.Option(metavar="FILE", help="Allow the types in this file, one a line.")
+AllowFiles = Annotated[
+    list[Path] | None,
+    typer.Option(
+        "--allow-file",
+        metavar="FILE",
+        help="Allow the types in this file, one a line. May be repeated.",
+    ),
 ]
 Limit = Annotated[
     list[str] | None,
@@ -69,6 +86,7 @@ Force = Annotated[
     bool, typer.Option("--force", help="Go on past pickles, damage and suspicious names.")
 ]
 Compress = Annotated[bool, typer.Option("--compress", help="Compress with zstd.")]
+ReportFormat = Annotated[Format, typer.Option("--format", help="The form of the report.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Report, and change nothing.")]
 
 
@@ -99,26 +117,33 @@ def store_location(given: str | None, argument: str = "STORE") -> str:
 
 
 def any_store(location: str) -> "Location | BaseStore":
-    """A `module:name` is imported. It names a saver, a graph that has one, or a long-term store."""
-    return every_store(location)[0]
-
-
-def every_store(location: str) -> "list[Location | BaseStore]":
-    """What `any_store` gives, and then a graph's `SealedStore`."""
+    """Return a path or URL as it is, or import the graph, saver or store that it names."""
     if not names_object(location):
-        return [location]
+        return location
     from langgraph.checkpoint.base import BaseCheckpointSaver
     from langgraph.store.base import BaseStore
 
-    from sealpoint.wrappers.store import SealedStore
+    from sealpoint.admin.application import graph_of
 
     named = import_object(location, "store")
+    if (graph := graph_of(named)) is not None:
+        return graph
     found = getattr(named, "checkpointer", named)
     if not isinstance(found, BaseCheckpointSaver | BaseStore):
-        kind = type(named).__name__
-        raise ConfigError(f"{location} is a {kind}, and not a saver or a long-term store")
-    memory = getattr(named, "store", None)
-    return [found, memory] if isinstance(memory, SealedStore) else [found]
+        raise ConfigError(
+            f"{location} is a {type(named).__name__}, and not a saver or a long-term store",
+            "Name one of those, or a compiled graph.",
+        )
+    return found
+
+
+def every_store(location: str) -> "list[Location | BaseStore]":
+    """Return what `any_store` gives, and then a graph's `SealedStore`."""
+    from sealpoint.admin.application import graph_of
+    from sealpoint.wrappers.store import SealedStore
+
+    graph = graph_of(found := any_store(location))
+    return [found, graph.store] if graph and isinstance(graph.store, SealedStore) else [found]
 
 
 def checkpoint_store(location: str) -> "Location":
@@ -129,26 +154,27 @@ def checkpoint_store(location: str) -> "Location":
     return found
 
 
-def key_provider(given: str | None, store: object = None) -> "KeyProvider":
-    """Unless others are given, a `SealedStore` is opened with its own."""
-    from sealpoint.admin.items.stores import own_keys
+def key_provider(given: str | None, store: object) -> "KeyProvider":
+    """Return what `optional_key_provider` finds, or raise."""
+    from sealpoint.admin.application import required_keys
 
-    if given is None and (own := own_keys(store)) is not None:
-        return own
-    if (found := optional_key_provider(given)) is not None:
-        return found
-    raise ConfigError("No keys were given", "Pass --keys FILE, or set SEALPOINT_KEYS.")
+    return required_keys(optional_key_provider(given, store))
 
 
-def optional_key_provider(given: str | None) -> "KeyProvider | None":
+def optional_key_provider(given: str | None, store: object) -> "KeyProvider | None":
+    """Return the keys for a store: its own, those of --keys, or else those of the environment."""
+    from sealpoint.admin.application import settings_of
     from sealpoint.keys.keyring import ENVIRONMENT_VARIABLE, Keyring
     from sealpoint.keys.provider import checked_provider
 
-    if given is None:
-        return Keyring.from_env() if os.environ.get(ENVIRONMENT_VARIABLE) else None
-    if names_object(given):
-        return checked_provider(import_object(given, "keys"))
-    return Keyring.load(given)
+    named: KeyProvider | None = None
+    if given is not None and names_object(given):
+        named = checked_provider(import_object(given, "keys"))
+    elif given is not None:
+        named = Keyring.load(given)
+    if (keys := settings_of(store, named).keys) is not None:
+        return keys
+    return Keyring.from_env() if os.environ.get(ENVIRONMENT_VARIABLE) else None
 
 
 def tenant_keys(given: str) -> "TenantKeys":
@@ -165,15 +191,23 @@ def witness(given: str | None) -> Any:
     return None if given is None else import_object(given, "witness")
 
 
-def allowed(path: Path | None) -> frozenset[TypeName]:
-    return frozenset() if path is None else read_allowlist(path)
+def graphs(specs: list[str] | None) -> list[object]:
+    return [import_graph(spec) for spec in specs or ()]
+
+
+def allowed(paths: list[Path] | None) -> frozenset[TypeName]:
+    return frozenset(name for path in paths or () for name in read_allowlist(path))
 
 
 def limits(settings: list[str] | None) -> Limits:
     try:
-        pairs = (setting.split("=") for setting in settings or ())
-        return Limits(**{name.strip(): int(figure) for name, figure in pairs})
+        pairs = [setting.split("=") for setting in settings or ()]
+        figures = {name.strip(): int(figure) for name, figure in pairs}
+        if len(figures) == len(pairs):
+            return Limits(**figures)
     except (TypeError, ValueError):
-        raise ConfigError(
-            "--limit takes a limit's name and a number", "Write --limit max_bytes=500000000."
-        ) from None
+        pass
+    raise ConfigError(
+        "--limit takes a limit's name and a number, and each name once",
+        "Write --limit max_bytes=500000000.",
+    )

@@ -15,7 +15,7 @@ from sealpoint.admin.reports import (
 from sealpoint.cli.terminal import plural
 from sealpoint.keys.keyring import looks_like_tenant_key
 from sealpoint.keys.provider import KeyProvider, listed_keys, root_of
-from sealpoint.policy.names import spell
+from sealpoint.policy.names import TypeName, spell
 from sealpoint.text import printable
 
 _ORDER = {"blocked": 0, "allowed": 1, "safe": 2}
@@ -60,6 +60,15 @@ def scan_advice(report: ScanReport, *, has_allowlist: bool) -> Iterator[str]:
         yield (
             "A script stored the classes of __main__. If it still runs as a script, list them in "
             "--allow-file. If it is now imported, give protect() renames= for them."
+        )
+
+
+def widening_advice(added: set[TypeName]) -> Iterator[str]:
+    if added:
+        names = ", ".join(map(spell, sorted(added)[:5])) + ", ..." * (len(added) > 5)
+        yield (
+            f"--graph and --allow-file pass {plural(len(added), 'type')} that the store's own "
+            f"graph or saver would block: {names}."
         )
 
 
@@ -108,7 +117,7 @@ def rewrite_lines(report: RewriteReport, action: str) -> Iterator[str]:
 
 def rewrite_advice(report: RewriteReport, verb: str) -> Iterator[str]:
     if verb == "seal" and report.rows:
-        yield "Sealing vouches for whatever the rows hold. `sealpoint scan --graph` audits them."
+        yield "What the rows held now counts as authentic. `sealpoint scan --graph` audits them."
     if verb == "unseal" and report.counts["unsealed"]:
         yield "If the application wrote those unsealed rows, pass --accept-unsealed."
     if report.left_to_do:
@@ -125,7 +134,7 @@ def repair_advice(report: Report) -> Iterator[str]:
         )
     failed = {type(f) for f in report.findings if f.kind in ("tampered", "damaged")}
     if Finding in failed:
-        yield "`sealpoint repair` takes a thread that fails back to its newest sound state."
+        yield "`sealpoint repair` takes a thread that fails back to its newest authentic state."
     if ItemFinding in failed:
         yield "Put an item that fails again, or delete it, through the application's store."
 

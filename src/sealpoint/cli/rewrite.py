@@ -10,8 +10,12 @@ from sealpoint.cli import options
 from sealpoint.cli.terminal import FINDINGS, finish, progress_bar, tell
 
 if TYPE_CHECKING:
+    from langgraph.store.base import BaseStore
+
+    from sealpoint.admin.application import Application
     from sealpoint.admin.commands.rewrite.command import Rewriter
     from sealpoint.admin.items.stores import NamedStore
+    from sealpoint.admin.opening import Location
     from sealpoint.admin.reports import RewriteReport
     from sealpoint.admin.selection import Selection
 
@@ -28,7 +32,7 @@ def seal(
     where: options.Where = None,
     limit: options.Limit = None,
 ) -> None:
-    """Seal every unsealed row. This vouches for whatever is there, so scan first.
+    """Seal every unsealed row. Whatever it holds then counts as authentic, so scan first.
 
     Rows under LangGraph's EncryptedSerializer need $LANGGRAPH_AES_KEY.
 
@@ -41,9 +45,15 @@ def seal(
     from sealpoint.cli import reports
 
     chosen = options.selection(thread, tenant, where)
+    location, application = _named(store)
+    application.check_reads_sealed()
     try:
-        with _rewriter("Sealing", store, keys, dry_run, limit, chosen) as rewriter:
-            report = rewriter.seal(force=force, searchable=searchable or (), compress=compress)
+        with _rewriter("Sealing", location, keys, dry_run, limit, chosen) as rewriter:
+            report = rewriter.seal(
+                force=force,
+                searchable=application.searchable(searchable or ()),
+                compress=compress or application.compresses,
+            )
     except NotSealed as refusal:
         print("\n".join(reports.scan_lines(refusal.report)))
         tell(str(refusal))
@@ -68,8 +78,9 @@ def rotate(
       sealpoint rotate checkpoints.sqlite --keys keys.json
     """
     chosen = options.selection(thread, tenant, where)
-    with _rewriter("Resealing", store, keys, dry_run, limit, chosen) as rewriter:
-        report = rewriter.rotate(searchable=searchable or ())
+    location, application = _named(store)
+    with _rewriter("Resealing", location, keys, dry_run, limit, chosen) as rewriter:
+        report = rewriter.rotate(searchable=application.searchable(searchable or ()))
     _finish(report, "reseal", "Resealed", dry_run)
 
 
@@ -93,15 +104,23 @@ def unseal(
       sealpoint unseal checkpoints.sqlite --keys keys.json --dry-run
     """
     chosen = options.selection(thread, tenant, where)
-    with _rewriter("Unsealing", store, keys, dry_run, limit, chosen) as rewriter:
-        report = rewriter.unseal(accept_unsealed=accept_unsealed)
+    location, application = _named(store)
+    with _rewriter("Unsealing", location, keys, dry_run, limit, chosen) as rewriter:
+        report = rewriter.unseal(accept_unsealed=accept_unsealed or application.reads_unsealed)
     _finish(report, "unseal", "Unsealed", dry_run)
+
+
+def _named(store: str | None) -> tuple["Location | BaseStore", "Application"]:
+    from sealpoint.admin.application import Application
+
+    location = options.any_store(options.store_location(store))
+    return location, Application.of(location)
 
 
 @contextmanager
 def _rewriter(
     title: str,
-    store: str | None,
+    location: "Location | BaseStore",
     keys: str | None,
     dry_run: bool,
     limit: list[str] | None,
@@ -109,16 +128,17 @@ def _rewriter(
 ) -> Iterator["Rewriter | NamedStore"]:
     from langgraph.store.base import BaseStore
 
+    from sealpoint.admin.application import Application
     from sealpoint.admin.commands.rewrite.command import Rewriter
     from sealpoint.admin.items.stores import NamedStore
 
-    location = options.any_store(options.store_location(store))
     provider = options.key_provider(keys, location)
+    limits = Application.of(location).limits(options.limits(limit))
     with progress_bar(title) as progress:
         if isinstance(location, BaseStore):
             yield NamedStore(location, provider, dry_run, progress, chosen)
         else:
-            yield Rewriter(location, provider, dry_run, options.limits(limit), progress, chosen)
+            yield Rewriter(location, provider, dry_run, limits, progress, chosen)
 
 
 def _finish(report: "RewriteReport", verb: str, past: str, dry_run: bool) -> None:

@@ -34,7 +34,7 @@ def repair(
         bool, typer.Option("--accept-unsealed", help="Keep unsealed rows, during a rollout.")
     ] = False,
     force: Annotated[
-        bool, typer.Option("--force", help="Also remove rows that may be sound: see the docs.")
+        bool, typer.Option("--force", help="Also remove rows that may be authentic.")
     ] = False,
     dry_run: options.DryRun = False,
     thread: options.Threads = None,
@@ -52,10 +52,8 @@ def repair(
     from sealpoint.admin.commands.repair.command import repair as repair_store
     from sealpoint.cli import upkeep_reports
 
-    location, provider = (
-        options.checkpoint_store(options.store_location(store)),
-        options.key_provider(keys),
-    )
+    location = options.checkpoint_store(options.store_location(store))
+    provider = options.key_provider(keys, location)
     with progress_bar("Repairing") as progress:
         report = repair_store(
             location,
@@ -98,17 +96,18 @@ def prune(
     """Trim the history of threads, or drop idle ones. What a kept checkpoint needs stays.
 
     \b
-    Example:
-      sealpoint prune checkpoints.sqlite --keep 10 --dry-run
+    Examples:
+      sealpoint prune app:graph --keep 10 --dry-run
       sealpoint prune checkpoints.sqlite --older-than 30d
     """
     from sealpoint.admin.commands.prune.command import prune as prune_store
     from sealpoint.cli import upkeep_reports
 
+    location = options.checkpoint_store(options.store_location(store))
     with progress_bar("Pruning") as progress:
         report = prune_store(
-            options.checkpoint_store(options.store_location(store)),
-            options.optional_key_provider(keys),
+            location,
+            options.optional_key_provider(keys, location),
             keep=keep,
             older_than=None if older_than is None else _duration(older_than),
             drop_paused=drop_paused,
@@ -142,7 +141,7 @@ def copy(
     force: options.Force = False,
     searchable: options.Searchable = None,
     compress: options.Compress = False,
-    witness: Annotated[str | None, _witness_option("to hold the source to")] = None,
+    witness: Annotated[str | None, _witness_option("to check the source against")] = None,
     dry_run: options.DryRun = False,
     thread: options.Threads = None,
     tenant: options.Tenant = None,
@@ -151,31 +150,43 @@ def copy(
 ) -> None:
     """Copy threads to another store, of any kind. With keys, all are sealed by the writing key.
 
-    That vouches for unsealed rows as `seal` does, so scan first.
+    As with `seal`, unsealed rows then count as authentic, so scan first.
 
     \b
     Example:
       sealpoint copy checkpoints.sqlite "$DATABASE_URL" --keys keys.json
       sealpoint copy backup/checkpoints.sqlite checkpoints.sqlite --thread order-17 --overwrite
     """
+    from sealpoint.admin.application import Application
     from sealpoint.admin.commands.copy.command import Copier
     from sealpoint.cli import upkeep_reports
 
+    found, destination = options.checkpoint_store(source), options.checkpoint_store(target)
+    reading, writing = Application.of(found), Application.of(destination)
+    # One set of keys opens the source and seals the target, so both have to agree with it.
+    provider = writing.keys(
+        options.optional_key_provider(keys, found if reading.seal else destination)
+    )
+    if provider is not None and not unseal:
+        writing.check_reads_sealed()
+    else:
+        writing.check_reads_plain()
+    sealing = Application() if unseal else writing if writing.seal else reading
     with progress_bar("Copying") as progress:
         report = Copier(
-            options.optional_key_provider(keys),
+            provider,
             overwrite=overwrite,
             unseal=unseal,
             force=force,
             sound_only=sound_only,
-            searchable=searchable or (),
-            compress=compress,
-            witness=options.witness(witness),
+            searchable=sealing.searchable(searchable or ()),
+            compress=compress or sealing.compresses,
+            witness=reading.witness(options.witness(witness)),
             selection=options.selection(thread, tenant, where),
             dry_run=dry_run,
-            limits=options.limits(limit),
+            limits=(writing if writing.protected else reading).limits(options.limits(limit)),
             progress=progress,
-        ).copy(options.checkpoint_store(source), options.checkpoint_store(target))
+        ).copy(found, destination)
     finish(
         upkeep_reports.copy_lines(report, dry_run),
         upkeep_reports.copy_advice(report),

@@ -116,6 +116,19 @@ class MongoDatabase(Database):
         }
         return [_cell(found[key]) for key in sorted(found)]
 
+    def newest(self, thread_id: str | None = None) -> Iterator[Address]:
+        namespace = {"thread": "$thread_id", "namespace": "$checkpoint_ns"}
+        stages: list[dict[str, Any]] = [
+            {"$match": {} if thread_id is None else _matching(CheckpointRow, [thread_id])},
+            {"$group": {"_id": namespace, "newest": {"$max": "$checkpoint_id"}}},
+            {"$sort": {"_id": 1}},
+        ]
+        checkpoints = self._collections[CheckpointRow]
+        with checkpoints.aggregate(stages, allowDiskUse=True, batchSize=500) as groups:
+            for group in groups:
+                found = *map(group["_id"].get, namespace), group["newest"]
+                yield Address._make(map(_cell, found))
+
     def count(self, thread_id: str | None = None) -> int:
         query = {} if thread_id is None else _matching(WriteRow, [thread_id])
         return sum(each.count_documents(query) for each in self._collections.values())

@@ -1,0 +1,62 @@
+"""Calling an application's saver or store from a command, whether it is sync or async."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import ExitStack
+from functools import cached_property
+from typing import Any, TypeVar
+
+from sealpoint.backends.known_connections import can_use_any_loop
+from sealpoint.errors import ConfigError
+from sealpoint.importing import shared_event_loop
+from sealpoint.steps import Steps, arun, run
+
+T = TypeVar("T")
+
+
+class Caller:
+    """Runs steps on a saver: directly if it is sync, and otherwise on an event loop."""
+
+    def __init__(self, saver: object, opened: ExitStack) -> None:
+        self._saver, self._opened = saver, opened
+        loop = getattr(saver, "loop", None)
+        self._loop = loop if isinstance(loop, asyncio.AbstractEventLoop) else None
+        self._is_async = self._loop is not None
+
+    def __call__(self, steps: Callable[[], Steps[T]]) -> T:
+        if not self._is_async:
+            try:
+                return run(steps())
+            except NotImplementedError:
+                self._is_async = True
+        return self.wait(lambda: arun(steps()))
+
+    def wait(self, function: Callable[[], Awaitable[T]]) -> T:
+        """Run an async function on the saver's own loop if that is free, or else on ours."""
+
+        async def call() -> T:
+            return await function()
+
+        loop = self._loop
+        if loop and loop.is_running() and not is_blocked(loop):
+            return asyncio.run_coroutine_threadsafe(call(), loop).result()
+        if loop and not can_use_any_loop(self._saver):
+            raise loop_not_free(self._saver)
+        result: T = self._portal.call(call)
+        return result
+
+    @cached_property
+    def _portal(self) -> Any:
+        return self._opened.enter_context(shared_event_loop())
+
+
+def is_blocked(loop: object) -> bool:
+    """Say whether the command was called from a loop's own thread, which now waits for it."""
+    return loop is not None and loop is asyncio._get_running_loop()
+
+
+def loop_not_free(part: object) -> ConfigError:
+    return ConfigError(
+        f"This {type(part).__name__} needs its event loop, which is not free to run",
+        "Name a function that opens the saver. From async code, use asyncio.to_thread.",
+    )

@@ -1,0 +1,65 @@
+"""Which backend can say where a saver or a long-term store keeps its data."""
+
+from importlib import import_module
+from typing import Any
+
+from sealpoint.backends.connection import Connection, Wait
+from sealpoint.errors import ConfigError, SealpointError
+from sealpoint.text import describe
+
+# Each module is imported only when it is needed, since it imports its driver.
+_BACKENDS = {
+    "langgraph.checkpoint.sqlite.SqliteSaver": "sqlite",
+    "langgraph.checkpoint.sqlite.aio.AsyncSqliteSaver": "sqlite",
+    "langgraph.store.sqlite.base.BaseSqliteStore": "sqlite",
+    "langgraph.checkpoint.postgres.PostgresSaver": "postgres",
+    "langgraph.checkpoint.postgres.aio.AsyncPostgresSaver": "postgres",
+    "langgraph.store.postgres.base.BasePostgresStore": "postgres",
+    "langgraph.checkpoint.mongodb.saver.MongoDBSaver": "mongodb",
+    "langgraph.store.mongodb.base.MongoDBStore": "mongodb",
+}
+_IN_MEMORY = {"langgraph.checkpoint.memory.InMemorySaver", "langgraph.store.memory.InMemoryStore"}
+_CLIENT_ATTRIBUTES = ("conn", "client", "_redis")
+
+
+def connection_of(owner: Any, wait: Wait) -> Connection:
+    """Return where a saver or a store leads. Raises `ConfigError` if it cannot be asked."""
+    names = [f"{cls.__module__}.{cls.__name__}" for cls in type(owner).__mro__]
+    if not _IN_MEMORY.isdisjoint(names):
+        return Connection(id(owner), is_in_memory=True)
+    if (backend := next(filter(None, map(_BACKENDS.get, names)), None)) is None:
+        return Connection(_client_of(owner))
+    module = import_module(f"sealpoint.backends.{backend}.connection")
+    try:
+        found: Connection = module.connection_of(owner, wait)
+    except SealpointError:
+        raise
+    except Exception as error:
+        raise ConfigError(
+            f"{type(owner).__name__} cannot be reached: it raised {describe(error)}",
+            "Check the server. If the application opens its connection or pool only as it starts, "
+            "name a function or a context manager that opens it and gives the graph.",
+        ) from None
+    return found
+
+
+def can_use_any_loop(saver: Any) -> bool:
+    """Say whether an async saver works on another event loop while its own is blocked.
+
+    aiosqlite and psycopg wait on whichever loop calls them, unless a blocked task holds a lock.
+    """
+    if f"{type(saver).__module__}.{type(saver).__name__}" not in _BACKENDS or saver.lock.locked():
+        return False
+    connection = saver.conn
+    if hasattr(connection, "get_stats"):  # A pool fills and resets connections on its own loop.
+        return bool(connection.get_stats()["pool_available"]) and not connection._reset
+    return not (hasattr(connection, "lock") and connection.lock.locked())
+
+
+def _client_of(owner: Any) -> object:
+    """Of other databases, only a shared client or the address of a Redis client shows."""
+    client = next(filter(None, (vars(owner).get(name) for name in _CLIENT_ATTRIBUTES)), owner)
+    address = getattr(getattr(client, "connection_pool", None), "connection_kwargs", None)
+    if isinstance(address, dict):
+        return tuple(str(address.get(part) or "") for part in ("host", "port", "path", "db"))
+    return id(client)
