@@ -9,7 +9,6 @@ from typing import Annotated, TypedDict
 
 import pymongo
 import pytest
-from langgraph.channels import DeltaChannel
 from langgraph.checkpoint.mongodb import MongoDBSaver
 from langgraph.checkpoint.postgres.aio import AsyncPostgresSaver
 from langgraph.graph import START, StateGraph
@@ -22,6 +21,7 @@ from tests.support.chat import chat, converse, history, say
 from tests.support.chats import idle
 from tests.support.cli import EVERY, succeeds
 from tests.support.keys import eventually
+from tests.support.releases import DeltaChannel
 from tests.support.shop import extend
 from tests.support.stores import thread
 from tests.support.upkeep import notebook, write

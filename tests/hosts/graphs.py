@@ -3,9 +3,10 @@
 import dataclasses
 from typing import Annotated, Any, TypedDict
 
-from langgraph.channels.delta import DeltaChannel
 from langgraph.graph import START, StateGraph
 from langgraph.types import interrupt
+
+from tests.support.releases import DeltaChannel
 
 SECRET = "the-vault-code"
 

@@ -34,7 +34,7 @@ import dataclasses
 from contextlib import asynccontextmanager
 from typing import Annotated, Any, TypedDict
 
-from langgraph.channels.delta import DeltaChannel
+from tests.support.releases import DeltaChannel
 from langgraph.graph import START, StateGraph
 from langgraph.types import interrupt
 

@@ -25,7 +25,7 @@ from langchain_core.messages import AnyMessage
 from langchain_core.runnables import Runnable
 from langchain_core.tools import tool
 from langgraph._internal._serde import build_serde_allowlist
-from langgraph.channels import DeltaChannel, LastValue, Topic
+from langgraph.channels import LastValue, Topic
 from langgraph.func import entrypoint, task
 from langgraph.graph import START, StateGraph
 from langgraph.prebuilt import ToolNode
@@ -37,6 +37,7 @@ from sealpoint import ConfigError, allowlist
 import refund_app
 import round_trips
 from tests.support.graphs import holding, pausing
+from tests.support.releases import DeltaChannel
 
 if TYPE_CHECKING:
     from nowhere import Missing

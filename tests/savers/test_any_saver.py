@@ -14,7 +14,6 @@ from typing import Annotated, TypedDict
 
 import pytest
 from langchain_core.messages import HumanMessage
-from langgraph.channels import DeltaChannel
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.func import entrypoint
 from langgraph.graph import START, StateGraph, add_messages
@@ -39,6 +38,7 @@ from tests.savers import test_scenarios as scenarios
 from tests.seal.test_sealed_saver import conformance
 from tests.support.graphs import Canary, pausing
 from tests.support.own_savers import Homemade, HomemadeStore
+from tests.support.releases import DeltaChannel
 from tests.support.shop import SECRETS, extend, shop, summary
 from tests.support.stores import Driver, thread
 

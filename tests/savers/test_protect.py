@@ -16,7 +16,6 @@ import pytest
 from langchain_core.messages import AnyMessage, HumanMessage, ToolMessage
 from langgraph.cache.memory import InMemoryCache
 from langgraph.cache.sqlite import SqliteCache
-from langgraph.channels import DeltaChannel
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
@@ -38,6 +37,7 @@ from sealpoint import (
 import refund_app
 from round_trips import Home, Hue, Pet
 from tests.support.graphs import DATA, Anything, Canary, holding, pausing, run_python
+from tests.support.releases import DeltaChannel
 from tests.support.shop import extend
 from tests.support.stores import Driver, thread
 

@@ -3,10 +3,10 @@
 import operator
 from typing import Annotated, Any, TypedDict
 
-from langgraph.channels import DeltaChannel
 from langgraph.graph import START, StateGraph
 from langgraph.types import Command, interrupt
 
+from tests.support.releases import delta_if_any
 from tests.support.shop import extend, summary
 from tests.support.stores import thread
 
@@ -14,7 +14,7 @@ from tests.support.stores import thread
 class Chat(TypedDict, total=False):
     lines: Annotated[list[Any], operator.add]
     files: dict[str, str]
-    log: Annotated[list[str], DeltaChannel(extend, snapshot_frequency=3)]
+    log: Annotated[list[str], delta_if_any(extend, snapshot_frequency=3)]
     answer: Any
 
 

@@ -2,10 +2,10 @@
 
 from typing import Annotated, TypedDict
 
-from langgraph.channels import DeltaChannel
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import START, StateGraph
 
+from tests.support.releases import delta_if_any
 from tests.support.shop import extend
 from tests.support.stores import thread
 
@@ -20,7 +20,7 @@ class Chat(TypedDict, total=False):
 
 
 class Journal(TypedDict, total=False):
-    log: Annotated[list, DeltaChannel(extend, snapshot_frequency=1000)]
+    log: Annotated[list, delta_if_any(extend, snapshot_frequency=1000)]
     other: int
 
 

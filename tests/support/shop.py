@@ -3,10 +3,10 @@
 import operator
 from typing import Annotated, TypedDict
 
-from langgraph.channels import DeltaChannel
 from langgraph.graph import START, StateGraph
 from langgraph.types import interrupt
 
+from tests.support.releases import delta_if_any
 from tests.support.stores import thread
 
 SECRETS = ("card-4242", "sk-live-key", "item-crimson", "reason-pending", "ledger-entry")
@@ -21,7 +21,7 @@ class Order(TypedDict, total=False):
     approved: bool
     items: Annotated[list[str], operator.add]
     notes: list[str]
-    ledger: Annotated[list[str], DeltaChannel(extend)]
+    ledger: Annotated[list[str], delta_if_any(extend)]
 
 
 def shop(saver, **options):
