@@ -14,6 +14,7 @@ from langgraph.store.memory import InMemoryStore
 
 from sealpoint import ConfigError, Keyring, TamperError, TenantKeys, UnknownKeyError
 from sealpoint.blocking import off_loop
+from sealpoint.errors import UnavailableError
 from sealpoint.keys.provider import checked_provider, listed_keys, tenant_finder
 from sealpoint.keys.tenants import provider
 from sealpoint.keys.tenants.wrapping import label_of
@@ -157,6 +158,8 @@ def test_a_worker_with_the_wrong_root_changes_nothing(worker, keys):
 
 
 def test_made_up_ids_cost_little_and_hide_no_new_key(worker, key_store, clock):
+    worker().writing_key("first")  # The store is probed once.
+    key_store.calls.clear()
     tenants, start = worker(), clock.now
     for number in range(500):
         refusal(tenants, f"{number:016x}")
@@ -196,12 +199,12 @@ def test_erasing_is_at_once_here_and_within_a_minute_elsewhere(worker, key_store
     assert here.erase("nobody") == []
 
 
-def test_a_key_is_not_used_while_the_store_cannot_vouch_for_it(worker, key_store, clock):
+def test_a_key_is_not_used_while_the_store_is_down(worker, key_store, clock):
     tenants = worker()
     key = tenants.writing_key("a")
     key_store.before = lambda _: 1 / 0
     clock.sleep(30)
-    with pytest.raises(ConfigError, match="key store failed with ZeroDivisionError"):
+    with pytest.raises(UnavailableError, match="key store cannot be reached: it raised Zero"):
         tenants.key(key.id)
     key_store.before = lambda _: None
     assert tenants.key(key.id) is key

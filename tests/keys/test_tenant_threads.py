@@ -178,7 +178,8 @@ def test_workers_that_race_on_a_new_tenant_lose_nothing(worker, key_store, call)
     graphs, together, waited = [worker() for _ in range(4)], threading.Barrier(4), set()
 
     def hold_each_workers_first_write(operations):
-        if hasattr(operations[0], "value") and len(waited) < 4:
+        is_key = getattr(operations[0], "namespace", None) == ("sealpoint", "keys")
+        if is_key and hasattr(operations[0], "value") and len(waited) < 4:
             waited.add(threading.current_thread())
             together.wait(60)
 

@@ -17,7 +17,7 @@ from langgraph.store.memory import InMemoryStore
 from sealpoint.keys import budget, keyfile, kms
 from sealpoint.keys.kms.client import Kms
 from sealpoint.keys.kms.vault import VaultTransit
-from sealpoint.keys.tenants import memory, provider
+from sealpoint.keys.tenants import cache, provider
 
 
 def tenant_of(config):
@@ -48,7 +48,7 @@ def fake_kms(**secrets):
         def _cipher(self, call):
             self.calls.append(call)
             if self.is_down or self._uri["name"] not in secrets:
-                raise self._failure("it is unreachable", "")
+                raise self._failure("it is unreachable", "", is_outage=self.is_down)
             return AESGCM(secrets[self._uri["name"]])
 
     with mock.patch.object(kms, "_SERVICES", (Fake,)):
@@ -63,7 +63,7 @@ class Clock:
         for module in budget, keyfile, provider:
             monkeypatch.setattr(module, "time", self)
         sweeping = SimpleNamespace(monotonic=self.monotonic, sleep=lambda _: time.sleep(0.01))
-        monkeypatch.setattr(memory, "time", sweeping)
+        monkeypatch.setattr(cache, "time", sweeping)
 
     def monotonic(self):
         self.now += 1e-7  # A real clock never gives the same reading twice.

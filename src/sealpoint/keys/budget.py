@@ -12,7 +12,7 @@ class Budget:
         self._paid_off_at = time.monotonic()
 
     def delay(self) -> float:
-        """The seconds until the next use is allowed."""
+        """Return the seconds until the next use is allowed."""
         return max(0.0, self._paid_off_at - self._credit - time.monotonic())
 
     def spend(self) -> None:

@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from sealpoint.jsontext import parse_json
+from sealpoint.keys.secret import Secret
 
 _PLAIN, _WRAPPED = 1, 2
 _DATA_FIELD = {_PLAIN: "secret", _WRAPPED: "wrapped"}
@@ -36,7 +37,7 @@ def write_document(document: Document) -> str:
 
 
 def read_document(text: object) -> Document | str:
-    """The document, or what is wrong with it. A raised error would hold the text."""
+    """Return the document, or what is wrong with it. A raised error would hold the text."""
     if not isinstance(text, str):
         return "it is not text"
     if not (stripped := text.strip("\ufeff\x1a \t\r\n\xa0")):
@@ -77,5 +78,5 @@ def _read_entry(fields: Any, data_field: str) -> Entry | None:
             with suppress(KeyError, TypeError, ValueError):
                 data = base64.b64decode(fields[data_field], validate=True)
                 if data and bytes.fromhex(key_id).hex() == key_id:
-                    return Entry(key_id, created, data)
+                    return Entry(key_id, created, Secret(data))
     return None

@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from sealpoint.errors import ConfigError
+from sealpoint.keys.secret import Secret
 from sealpoint.text import printable
 
 _LARGEST_FILE = 1024 * 1024
@@ -15,15 +16,15 @@ _OWNER_ONLY = 0o600
 
 
 def quotable(path: str | os.PathLike[str]) -> str:
-    """What an error may call this path, which may be a key's text given by mistake."""
+    """Return what an error may call this path, which may be a key's text given by mistake."""
     text = os.fspath(path)
     return "the key file" if any(sign in text for sign in "{=@") else printable(text)
 
 
-def read_file(path: str | os.PathLike[str], source: str) -> bytes:
+def read_file(path: str | os.PathLike[str], source: str) -> Secret:
     try:
         with open(os.path.expanduser(path), "rb") as file:
-            return file.read(_LARGEST_FILE)
+            return Secret(file.read(_LARGEST_FILE))
     except (OSError, ValueError) as error:
         reason = getattr(error, "strerror", None) or "it is not a path"
     raise ConfigError(
@@ -72,7 +73,7 @@ def _write_atomically(target: Path, text: str, overwrite: bool, is_secret: bool)
 
 
 def _copy_access(target: Path, temporary: str, is_secret: bool) -> None:
-    """An operator's `sudo` must not take the file away from the application's user."""
+    """Give the new file the old one's owner and mode, so that `sudo` locks no worker out."""
     old, new = target.stat(), os.stat(temporary)
     if (old.st_uid, old.st_gid) != (new.st_uid, new.st_gid):
         try:

@@ -12,6 +12,7 @@ from sealpoint.errors import ConfigError, UnknownKeyError
 from sealpoint.keys.budget import Budget
 from sealpoint.keys.files import quotable, read_file
 from sealpoint.keys.keyring import Key, Keyring
+from sealpoint.keys.secret import hides_locals
 
 LOOK_EVERY_SECONDS = 1.0
 RETRY_SECONDS = 10.0
@@ -22,6 +23,7 @@ _log = logging.getLogger("sealpoint")
 class KeyFile:
     """The keys in a key file, as it is now. While it is damaged or missing, the last good ones."""
 
+    @hides_locals
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self._source = quotable(path)
         # Links stay unresolved, since Kubernetes updates a secret by swapping one.
@@ -51,6 +53,11 @@ class KeyFile:
     def keys_of(self, tenant: str | None = None) -> Sequence[Key]:
         return self._current().keys
 
+    @property
+    def keyring(self) -> Keyring:
+        """The keys that are in use now."""
+        return self._current()
+
     def _current(self) -> Keyring:
         if time.monotonic() >= self._next_look:
             before_slow_call()
@@ -61,7 +68,7 @@ class KeyFile:
         return self._keyring
 
     def _look(self) -> None:
-        """Compares contents, as a file's size and times can stay the same through a change."""
+        """Take up a change to the file. Its size and times may not show one, so it is read."""
         try:
             data = read_file(self._path, self._source)
             if data == self._data:

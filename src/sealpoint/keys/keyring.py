@@ -5,16 +5,19 @@ import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from sealpoint.errors import ConfigError, UnknownKeyError
-from sealpoint.keys import kms
 from sealpoint.keys.document import Document, Entry, read_document, write_document
 from sealpoint.keys.files import quotable, read_file, write_file
+from sealpoint.keys.secret import Secret, hides_locals
 from sealpoint.text import decode_saved, printable
+
+if TYPE_CHECKING:
+    from sealpoint.keys.kms.client import Kms
 
 ENVIRONMENT_VARIABLE = "SEALPOINT_KEYS"
 KEY_ID_SIZE = 8
@@ -26,7 +29,7 @@ _MAKE_ONE = "`sealpoint keys new FILE` makes a key file."
 
 
 def looks_like_tenant_key(key_id: str) -> bool:
-    """True of every tenant's key, and of one other id in 65,536."""
+    """Return whether an id has a tenant's mark, as one root key's in 65,536 has too."""
     return key_id.startswith(_TENANT_MARK)
 
 
@@ -37,7 +40,7 @@ class Key:
 
     def __init__(self, secret: bytes, created: str, tenant: str | None = None) -> None:
         self.tenant = tenant
-        self._secret = secret
+        self._secret = secret = Secret(secret)
         self.created = created
         mark = "" if tenant is None else _TENANT_MARK
         self.id = mark + self.derive(b"sealpoint/1 key id", KEY_ID_SIZE).hex()[len(mark) :]
@@ -47,8 +50,8 @@ class Key:
         now = datetime.now(UTC).isoformat(timespec="seconds")
         return cls(secrets.token_bytes(_SECRET_SIZE), now, tenant)
 
-    def derive(self, purpose: bytes, size: int) -> bytes:
-        return HKDF(SHA256(), size, salt=None, info=purpose).derive(self._secret)
+    def derive(self, purpose: bytes, size: int) -> Secret:
+        return Secret(HKDF(SHA256(), size, salt=None, info=purpose).derive(self._secret))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Key) and secrets.compare_digest(self._secret, other._secret)
@@ -76,6 +79,7 @@ class Keyring:
         return cls((key,), key)
 
     @classmethod
+    @hides_locals
     def from_env(cls) -> Self:
         """Read SEALPOINT_KEYS, which holds a key file's path or its text."""
         value = os.environ.get(ENVIRONMENT_VARIABLE, "").replace("\ufeff", "").strip()
@@ -91,34 +95,38 @@ class Keyring:
         return cls._parse(read_file(value, source), source)
 
     @classmethod
+    @hides_locals
     def load(cls, path: str | os.PathLike[str]) -> Self:
         return cls._parse(read_file(path, quotable(path)), quotable(path))
 
     @classmethod
+    @hides_locals
     def parse(cls, text: str | bytes) -> Self:
         return cls._parse(text, "the text")
 
     @classmethod
+    @hides_locals
     def _parse(cls, text: str | bytes, source: str, earlier: "Keyring | None" = None) -> Self:
-        """The keys of an `earlier` reading stay the same objects, and are not unwrapped again."""
+        """Read a key file's text. Keys of an `earlier` reading are reused, not unwrapped again."""
         document = read_document(decode_saved(text) if isinstance(text, bytes) else text)
         if isinstance(document, str):
             raise _unusable(source, document)
-        held = {key.id: key for key in earlier.keys} if earlier else {}
+        known = {key.id: key for key in earlier.keys} if earlier else {}
         unwrapped = earlier._wrapped if earlier and earlier.kms == document.kms else {}
-        client = kms.connect(document.kms) if document.kms else None
+        client = _connect(document.kms) if document.kms else None
         keys = {}
         for number, (key_id, created, data) in enumerate(document.entries, start=1):
             if unwrapped.get(key_id) == data:
-                data = held[key_id]._secret
+                data = known[key_id]._secret
             elif client:
                 data = client.unwrap(data, key_id)
             if len(data) != _SECRET_SIZE or (key := Key(data, created)).id != key_id:
                 raise _unusable(source, f"key {number} is damaged or repeated")
-            keys[key_id] = held.get(key_id, key)
+            keys[key_id] = known.get(key_id, key)
         wrapped = {entry.id: entry.data for entry in document.entries if client}
         return cls(tuple(keys.values()), keys[document.writing], document.kms, wrapped)
 
+    @hides_locals
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = True) -> None:
         """Write the key file atomically. A new file is readable by its owner alone."""
         data = self._wrap_missing(self.kms) if self.kms else {k.id: k._secret for k in self.keys}
@@ -127,7 +135,7 @@ class Keyring:
         write_file(path, text, overwrite=overwrite, is_secret=not self.kms)
 
     def _wrap_missing(self, uri: str) -> dict[str, bytes]:
-        client, wrapped = kms.connect(uri), dict(self._wrapped)
+        client, wrapped = _connect(uri), dict(self._wrapped)
         for key in self.keys:
             if key.id not in wrapped:
                 wrapped[key.id] = client.wrap(key._secret, key.id)
@@ -136,10 +144,18 @@ class Keyring:
                     raise ConfigError(f"{printable(uri)} did not give back the key that it wrapped")
         return wrapped
 
+    @hides_locals
+    def check_kms(self) -> None:
+        """Raise unless the KMS, if there is one, would unwrap these keys for a new worker."""
+        if self.kms:
+            client = _connect(self.kms)
+            for key_id, wrapped in self._wrapped.items():
+                client.unwrap(wrapped, key_id)
+
     def wrap(self, kms_uri: str | None) -> Self:
-        """The same keys, which `save` wraps anew with this KMS key or, for None, leaves bare."""
+        """Return the same keys, for `save` to wrap with this KMS key or, for None, leave bare."""
         if kms_uri is not None:
-            kms.connect(kms_uri)  # Refuses what is no URI.
+            _connect(kms_uri)  # Refuses what is no URI.
         return replace(self, kms=kms_uri, _wrapped={})
 
     def writing_key(self, tenant: str | None = None) -> Key:
@@ -161,16 +177,22 @@ class Keyring:
         return self.keys
 
     def add(self) -> Self:
-        """With a new key that only reads, so that every worker has it before any record does."""
+        """Return the keyring with a new key that only reads, for every worker to get first."""
         return replace(self, keys=(*self.keys, Key.generate()))
 
     def promote(self) -> Self:
-        """With the newest key as the writing key."""
+        """Return the keyring with the newest key as the writing key."""
         return replace(self, writing=self.keys[-1])
 
     def retire(self) -> Self:
-        """Without the keys that are older than the writing key."""
+        """Return the keyring without the keys that are older than the writing key."""
         return replace(self, keys=self.keys[self.keys.index(self.writing) :])
+
+
+def _connect(uri: str) -> "Kms":
+    from sealpoint.keys import kms  # Most key files have no KMS.
+
+    return kms.connect(uri)
 
 
 def _unusable(source: str, reason: str) -> ConfigError:

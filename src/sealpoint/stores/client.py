@@ -7,35 +7,40 @@ A witness and a key store need four things of a store:
 3. A listing has every item under its prefix.
 4. Names and values come back as they went in.
 
-A known store has them, or gets them from its adapter. Any other is probed, and then holds a canary
-item that is read with every batch.
+A known store has them, or gets them from its adapter. Any other is probed once, and is then given
+a canary: an item that is read with every call, and whose absence tells of an outage.
 """
 
 import asyncio
+import hashlib
 import time
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
 
-from langgraph.store.base import BaseStore, GetOp, Item, Op, PutOp, SearchOp
+from langgraph.store.base import BaseStore, GetOp, Item, Op, PutOp
+from langgraph.store.memory import InMemoryStore
 
 from sealpoint.errors import ConfigError, SealpointError, UnavailableError
 from sealpoint.steps import Steps
-from sealpoint.stores.batch import Batch
+from sealpoint.stores.adapter import Namespace
+from sealpoint.stores.known import adapter_for, is_known
+from sealpoint.stores.probe import NoAnswer, Unfit, careful_listing, probe
+from sealpoint.stores.reserved import PROBE
 from sealpoint.text import describe
+
+T = TypeVar("T")
 
 RETRY_SECONDS = 3.0
 """A call that fails is tried again for this long."""
 
-ItemName = tuple[tuple[str, ...], str]
+ItemName = tuple[Namespace, str]
 """An item's namespace and key."""
 
 _FIRST_DELAY = 0.05
-_FIRST_LIMIT = 1000
-_GROWTH = 8
 
 
 class StoreClient:
-    """`role` is what messages call the store: "witness" or "key store"."""
+    """`role` is "witness" or "key store". Only a witness is listed by prefix."""
 
     def __init__(self, store: BaseStore, role: str) -> None:
         if not isinstance(store, BaseStore):
@@ -44,49 +49,163 @@ class StoreClient:
                 "Give an open store: a store's from_conn_string() has to be entered with `with`.",
             )
         self.store, self.role = store, role
+        self._adapter = adapter_for(store)
+        self._canary = None if is_known(store) else _canary_of(store, role)
+        self._has_seen_canary = self._has_seen_items = self._is_probing = False
+        self._unfit: str | None = None
 
     def get(self, names: Sequence[ItemName]) -> Steps[list[Any]]:
         """Return each item's unverified value, or None if it is absent, in one round trip."""
-        found = yield from self._send([GetOp(*name, refresh_ttl=False) for name in names])
+        gets = [GetOp(*name, refresh_ttl=False) for name in names]
+        found = (yield from self._retrying(lambda: self._send(gets))) if gets else []
         return [None if item is None else item.value for item in found]
 
     def put(self, values: Mapping[ItemName, dict[str, Any]]) -> Steps[None]:
         """Store items, in no particular order."""
-        yield from self._send([PutOp(*name, value, index=False) for name, value in values.items()])
+        puts = [PutOp(*name, value, index=False) for name, value in values.items()]
+        if puts:
+            yield from self._retrying(lambda: self._write(puts))
 
     def delete(self, names: Sequence[ItemName]) -> Steps[None]:
-        yield from self._send([PutOp(*name, None) for name in names])
+        deletions = [PutOp(*name, None) for name in names]
+        if deletions:
+            yield from self._retrying(lambda: self._write(deletions))
 
     def items(
-        self, prefix: tuple[str, ...], where: dict[str, str] | None = None
+        self, prefix: Namespace, where: dict[str, str] | None = None, *, nested: bool = True
     ) -> Steps[list[Item]]:
-        """Return every item under a prefix whose value has the fields in `where`."""
-        limit = _FIRST_LIMIT
-        while True:
-            (found,) = yield from self._send([SearchOp(prefix, where, limit, refresh_ttl=False)])
-            if len(found) < limit:
-                return [item for item in found if tuple(item.namespace[: len(prefix)]) == prefix]
-            limit *= _GROWTH
+        """Return every item under a prefix whose value has the fields in `where`.
+
+        Without `nested`, only those right in that namespace, which some stores find much faster.
+        """
+        found = yield from self._retrying(lambda: self._listing(prefix, where, nested))
+        depth = len(prefix) if nested else None
+        return [
+            item
+            for item in found
+            if tuple(item.namespace[:depth]) == prefix and _has_fields(item.value, where or {})
+        ]
+
+    def check(self) -> Steps[None]:
+        """Raise unless the store can serve in its role now.
+
+        It only reads, but for the probe of an unknown store that has had none, which is deleted.
+        """
+        return self._retrying(self._check)
+
+    def _check(self) -> Steps[None]:
+        read = self._canary or GetOp(PROBE, "check", refresh_ttl=False)
+        if isinstance(self.store, InMemoryStore) and not self._canary:
+            return  # It cannot fail, and a read would leave an empty namespace in it.
+        (canary,) = yield from self._adapter.send([read])
+        if self._canary and canary is None:
+            yield from self._probe()
 
     def _send(self, operations: Sequence[Op]) -> Steps[list[Any]]:
-        if not operations:
-            return []
-        deadline, delay = time.monotonic() + RETRY_SECONDS, _FIRST_DELAY
+        if self._canary is None:
+            return (yield from self._adapter.send(operations))
+        *results, canary = yield from self._adapter.send([*operations, self._canary])
+        if canary is None:
+            # A store from before the probe goes on serving the threads and keys that it has.
+            if any(results) and not self._has_seen_canary:
+                self._has_seen_items = True
+                return results
+            yield from self._admit(self._canary)
+            *results, canary = yield from self._adapter.send([*operations, self._canary])
+            if canary is None:
+                raise NoAnswer("it does not give back an item that must be there")
+        self._has_seen_canary = True
+        return results
+
+    def _write(self, operations: Sequence[Op]) -> Steps[list[Any]]:
+        if self._canary and not self._has_seen_canary:
+            if self._has_seen_items:
+                return (yield from self._adapter.send(operations))
+            yield from self._send([])
+        return (yield from self._send(operations))
+
+    def _listing(
+        self, prefix: Namespace, where: dict[str, str] | None, nested: bool
+    ) -> Steps[list[Item]]:
+        if self._canary is None:
+            return (yield from self._adapter.listing(prefix, where, nested))
+        yield from self._send([])
+        found = yield from careful_listing(self._adapter, prefix, where, nested)
+        # A search that failed in silence gave no items, and an outage may have begun during it.
+        is_working = (yield from self._adapter.send([self._canary]))[0]
+        if is_working and not found:
+            listed = yield from self._adapter.listing(PROBE, None, False)
+            is_working = any(item.key == self._canary.key for item in listed)
+        if not is_working:
+            raise NoAnswer("it does not give back an item that must be there")
+        return found
+
+    def _admit(self, canary: GetOp) -> Steps[None]:
+        """Probe the store, and give it its canary. Concurrent calls wait for one probe."""
+        patience = time.monotonic() + RETRY_SECONDS
+        while self._is_probing and time.monotonic() < patience:
+            yield _Sleep(_FIRST_DELAY)
+        if self._unfit:
+            raise Unfit(self._unfit)
+        if not self._has_seen_canary:
+            self._is_probing = True
+            try:
+                yield from self._probe()
+            except Unfit as lack:
+                self._unfit = str(lack)
+                raise
+            finally:
+                self._is_probing = False
+        yield from self._adapter.send([PutOp(*canary[:2], {"probed": "yes"}, index=False)])
+        self._has_seen_canary = True
+
+    def _probe(self) -> Steps[None]:
+        return probe(self._adapter, nested=self.role == "witness")
+
+    def _retrying(self, attempt: Callable[[], Steps[T]]) -> Steps[T]:
+        deadline, delay = None, _FIRST_DELAY
         while True:
             try:
-                results: list[Any] = yield Batch(self.store, operations)
-                return results
+                return (yield from attempt())
             except SealpointError:
                 raise
             except Exception as error:
-                failure = describe(error)
-            if (left := deadline - time.monotonic()) <= 0:
-                raise UnavailableError(
-                    f"The {self.role} cannot be reached: it raised {failure}",
-                    "Check its connection, and that its setup() has run.",
-                )
+                failure = self._explained(error)
+            deadline = deadline or time.monotonic() + RETRY_SECONDS
+            left = deadline - time.monotonic()
+            if left <= 0 or not isinstance(failure, UnavailableError):
+                raise failure  # Outside the handler, as a driver's message may quote an item.
             yield _Sleep(min(delay, left))
             delay *= 2
+
+    def _explained(self, error: Exception) -> ConfigError:
+        name = type(self.store).__name__
+        if isinstance(error, Unfit):
+            return ConfigError(
+                f"{name} cannot be a {self.role}: {error}",
+                "Use one of the stores that docs/savers.md lists, with no wrapper around it.",
+            )
+        if isinstance(error, NotImplementedError | asyncio.InvalidStateError):
+            return ConfigError(
+                f"The {self.role}, a {name}, does not take this call: it raised {describe(error)}",
+                "Give a store that takes sync calls. An async store serves them only from "
+                "outside its event loop, if at all.",
+            )
+        cause = error if isinstance(error, NoAnswer) else f"it raised {describe(error)}"
+        return UnavailableError(
+            f"The {self.role} cannot be reached: {cause}",
+            "Check that it is open and reachable, and that its setup() has run.",
+        )
+
+
+def _canary_of(store: BaseStore, role: str) -> GetOp:
+    """Return the read of a store's canary. A probe speaks only for one class in one role."""
+    subject = f"{type(store).__module__}.{type(store).__qualname__} {role}"
+    return GetOp(PROBE, hashlib.sha256(subject.encode()).hexdigest()[:32], refresh_ttl=False)
+
+
+def _has_fields(value: object, fields: dict[str, str]) -> bool:
+    return not fields or (isinstance(value, dict) and fields.items() <= value.items())
 
 
 class _Sleep:

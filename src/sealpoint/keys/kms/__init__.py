@@ -9,7 +9,7 @@ _SERVICES: tuple[type[Kms], ...] = (AwsKms, VaultTransit)
 
 
 def connect(uri: str) -> Kms:
-    """A client for this URI. Nothing is imported or contacted until it is used."""
+    """Return a client for this URI. Nothing is imported or contacted until it is used."""
     for service in _SERVICES:
         if isinstance(uri, str) and (parts := service.URI.fullmatch(uri)):
             return service(parts)

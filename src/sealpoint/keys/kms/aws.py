@@ -2,6 +2,7 @@
 
 import re
 from functools import cached_property
+from http import HTTPStatus
 from typing import Any
 
 from sealpoint.keys.kms.client import TIMEOUT_SECONDS, Kms
@@ -25,6 +26,12 @@ _BY_CODE = {
     ),
     "InvalidCiphertextException": ("the wrapped key is damaged", _DAMAGED),
 }
+_OUTAGES = (
+    "ThrottlingException",
+    "KMSInternalException",
+    "DependencyTimeoutException",
+    "KeyUnavailableException",
+)
 _OTHERWISE = "the service refused", "Check the AWS credentials, and try again."
 
 
@@ -62,10 +69,14 @@ class AwsKms(Kms):
             code = error.response.get("Error", {}).get("Code", "")
             cause, fix = _BY_CODE.get(code, _OTHERWISE)
             cause = f"{cause} ({code} from {operation})"
+            status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
+            is_outage = status >= HTTPStatus.INTERNAL_SERVER_ERROR or code in _OUTAGES
         except (errors.ConnectionError, errors.HTTPClientError) as error:
             cause = f"the service is unreachable ({type(error).__name__})"
             fix = "Check the network, and AWS_ENDPOINT_URL if it is set."
+            is_outage = True
         except (errors.BotoCoreError, ValueError) as error:
             cause = f"boto3 could not make the request ({type(error).__name__})"
             fix = "Check the AWS credentials and settings of this process."
-        raise self._failure(cause, fix)
+            is_outage = False
+        raise self._failure(cause, fix, is_outage=is_outage)

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from importlib import import_module
 from typing import Any, ClassVar
 
-from sealpoint.errors import ConfigError
+from sealpoint.errors import ConfigError, UnavailableError
 from sealpoint.text import printable
 
 TIMEOUT_SECONDS = 5
@@ -36,6 +36,7 @@ class Kms(ABC):
                 f"Install sealpoint with its [{self.EXTRA}] extra.",
             ) from None
 
-    def _failure(self, cause: str, fix: str) -> ConfigError:
+    def _failure(self, cause: str, fix: str, *, is_outage: bool = False) -> ConfigError:
+        kind = UnavailableError if is_outage else ConfigError
         cause = printable(" ".join(cause.split()), limit=500).rstrip(".")
-        return ConfigError(f"Cannot use the KMS key {printable(self._uri[0])}: {cause}", fix)
+        return kind(f"Cannot use the KMS key {printable(self._uri[0])}: {cause}", fix)

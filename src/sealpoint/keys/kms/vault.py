@@ -26,6 +26,7 @@ _BY_ERROR = {
     ),
     "VaultDown": ("Vault is sealed or down", "Unseal it."),
 }
+_OUTAGES = ("VaultDown", "RateLimitExceeded", "InternalServerError", "BadGateway")
 _OTHERWISE = "Vault failed", "Check the server, and try again."
 
 
@@ -72,7 +73,7 @@ class VaultTransit(Kms):
         return client.secrets.transit
 
     def _address(self) -> str:
-        """The token belongs to the server at VAULT_ADDR, so a key file cannot send it elsewhere."""
+        """Return the server's URL. A key file cannot send VAULT_ADDR's token to another."""
         host, configured = self._uri["host"], os.environ.get("VAULT_ADDR", "").strip()
         if not configured:
             if not host:
@@ -88,10 +89,12 @@ class VaultTransit(Kms):
     @contextmanager
     def _explaining_failure(self) -> Iterator[None]:
         errors, network = self._import("hvac.exceptions"), self._import("requests.exceptions")
+        is_outage = False
         try:
             yield
         except errors.VaultError as error:
             cause, fix = _BY_ERROR.get(type(error).__name__, _OTHERWISE)
+            is_outage = type(error).__name__ in _OUTAGES
             if error.errors:
                 cause = f"{cause} ({'; '.join(map(str, error.errors))})"
         except network.SSLError:
@@ -100,12 +103,13 @@ class VaultTransit(Kms):
         except (network.ConnectionError, network.Timeout) as error:
             cause = f"Vault is unreachable ({type(error).__name__})"
             fix = "Check the network, and the server's address."
+            is_outage = True
         except (OSError, ValueError, LookupError, TypeError) as error:
             cause = f"the request failed, or its answer is not Vault's ({type(error).__name__})"
             fix = "Check VAULT_ADDR, VAULT_TOKEN and VAULT_CACERT."
         else:
             return
-        raise self._failure(cause, fix) from None
+        raise self._failure(cause, fix, is_outage=is_outage) from None
 
 
 def _server(host: str) -> str:

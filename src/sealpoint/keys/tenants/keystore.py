@@ -4,81 +4,74 @@ A `BaseStore` has no compare-and-set. So each key has an item of its own, and wo
 make one each; and an erasure has an item of its own too, which no late write of the key undoes.
 """
 
-from collections.abc import Sequence
-from typing import Any
+from typing import TypeVar
 
-from langgraph.store.base import BaseStore, GetOp, Op, PutOp, SearchOp
+from langgraph.store.base import BaseStore
 
 from sealpoint.blocking import before_slow_call
 from sealpoint.errors import ConfigError
-from sealpoint.keys.tenants.wrapping import ERASURE, KEY, Item
-from sealpoint.text import describe, is_utf8
+from sealpoint.keys.tenants.wrapping import ERASURE, KEY, UnverifiedEntry
+from sealpoint.steps import Steps, run
+from sealpoint.stores.client import StoreClient
+from sealpoint.stores.reserved import ROOT
+from sealpoint.text import is_utf8
 
-_TOP = "sealpoint"
+T = TypeVar("T")
+
 _WRITING = "writing"
-NAMESPACES = tuple((_TOP, kind) for kind in (KEY, ERASURE, _WRITING))
 
 
 class KeyStore:
     def __init__(self, store: BaseStore) -> None:
-        if not isinstance(store, BaseStore):
-            raise ConfigError(
-                f"key_store must be a LangGraph BaseStore, not a {type(store).__name__}",
-                "Give an open store: a store's from_conn_string() has to be entered with `with`.",
-            )
+        self._client = StoreClient(store, "key store")
         # Some stores apply their default even to an item that was put with no TTL.
         if (store.ttl_config or {}).get("default_ttl"):
             raise ConfigError(
                 "The key store has a default TTL, and a key that expired would lose its data",
                 "Give TenantKeys a store of its own, without a TTL.",
             )
-        self._store = store
 
-    def key_and_erasure(self, key_id: str) -> tuple[Item | None, Item | None]:
+    def key_and_erasure(self, key_id: str) -> tuple[UnverifiedEntry | None, UnverifiedEntry | None]:
         kinds = KEY, ERASURE
-        found = self._run([GetOp((_TOP, kind), key_id, refresh_ttl=False) for kind in kinds])
+        values = _run(self._client.get([((ROOT, kind), key_id) for kind in kinds]))
         key, erasure = (
-            None if item is None else Item(kind, key_id, item.value)
-            for kind, item in zip(kinds, found, strict=True)
+            None if value is None else UnverifiedEntry(kind, key_id, value)
+            for kind, value in zip(kinds, values, strict=True)
         )
         return key, erasure
 
-    def items(self, kind: str, label: str | None = None) -> list[Item]:
-        """Asks again with a larger limit: pages by offset skip items while others write."""
-        where, limit = None if label is None else {"tenant": label}, 1000
-        while True:
-            (found,) = self._run([SearchOp((_TOP, kind), where, limit, refresh_ttl=False)])
-            if len(found) < limit:
-                return [
-                    Item(kind, item.key, item.value)
-                    for item in found
-                    if tuple(item.namespace) == (_TOP, kind)
-                ]
-            limit *= 16
+    def items(self, kind: str, label: str | None = None) -> list[UnverifiedEntry]:
+        """Return every entry of a kind, or every one that claims a tenant's label."""
+        where = None if label is None else {"tenant": label}
+        found = _run(self._client.items((ROOT, kind), where, nested=False))
+        return [UnverifiedEntry(kind, item.key, item.value) for item in found]
 
-    def put(self, item: Item) -> None:
-        self._run([PutOp((_TOP, item.kind), item.key_id, item.value, index=False)])
+    def put(self, item: UnverifiedEntry) -> None:
+        _run(self._client.put({((ROOT, item.kind), item.key_id): item.value}))
 
     def delete_key(self, key_id: str) -> None:
-        self._run([PutOp((_TOP, KEY), key_id, None)])
+        """Delete a key, and see that it is gone: some stores only log a deletion that fails."""
+        _run(self._client.delete([((ROOT, KEY), key_id)]))
+        if self.key_and_erasure(key_id)[0] is not None:
+            raise ConfigError(
+                "The key store still has a key that was just deleted",
+                "Check that this process may delete its items, and run this again.",
+            )
 
     def writing_id(self, label: str) -> str | None:
-        """A hint only: the key itself says whose it is."""
-        (found,) = self._run([GetOp((_TOP, _WRITING), label, refresh_ttl=False)])
-        key_id = Item(_WRITING, label, found.value).claimed("key") if found else ""
+        """Return the id of a tenant's writing key. It is only a hint: a key says whose it is."""
+        (value,) = _run(self._client.get([((ROOT, _WRITING), label)]))
+        key_id = UnverifiedEntry(_WRITING, label, value).claimed("key")
         return key_id if key_id.isalnum() and is_utf8(key_id) else None
 
     def set_writing_id(self, label: str, key_id: str | None) -> None:
-        value = None if key_id is None else {"key": key_id}
-        self._run([PutOp((_TOP, _WRITING), label, value, index=False)])
+        name = (ROOT, _WRITING), label
+        if key_id is None:
+            _run(self._client.delete([name]))
+        else:
+            _run(self._client.put({name: {"key": key_id}}))
 
-    def _run(self, operations: Sequence[Op]) -> list[Any]:
-        before_slow_call()
-        try:
-            return self._store.batch(operations)
-        except Exception as error:
-            raise ConfigError(
-                f"The key store failed with {describe(error)}",
-                "Check that it is open, reachable and set up. An async store serves sync calls "
-                "only from outside its event loop.",
-            ) from error
+
+def _run(steps: Steps[T]) -> T:
+    before_slow_call()
+    return run(steps)

@@ -5,23 +5,29 @@ import threading
 import time
 import weakref
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
 from langgraph.store.base import BaseStore
 
 from sealpoint.blocking import before_slow_call
-from sealpoint.errors import ConfigError, TamperError, UnknownKeyError
+from sealpoint.errors import ConfigError, TamperError, TenantError, UnknownKeyError
 from sealpoint.keys.budget import Budget
 from sealpoint.keys.keyring import Key, looks_like_tenant_key
-from sealpoint.keys.provider import KeyProvider, checked_provider, listed_keys, tenant_finder
+from sealpoint.keys.provider import (
+    KeyProvider,
+    checked_provider,
+    checked_tenant,
+    listed_keys,
+    tenant_finder,
+)
+from sealpoint.keys.tenants.cache import ExpiringCache
 from sealpoint.keys.tenants.keystore import KeyStore
-from sealpoint.keys.tenants.memory import Memory
 from sealpoint.keys.tenants.wrapping import (
     ERASURE,
     KEY,
-    Item,
+    UnverifiedEntry,
     label_of,
     unwrap,
     unwrap_key,
@@ -35,12 +41,11 @@ FRESH_SECONDS = 30.0
 KEPT_SECONDS = 45.0
 """With the wait for the next sweep, this is within the minute that erasure promises."""
 CAPACITY = 16_384
-LONGEST_NAME = 1000
 
 _log = logging.getLogger("sealpoint")
 
 
-class _NotInConfig(ConfigError, LookupError):
+class _NotInConfig(TenantError, LookupError):
     """A mistake in a call. In a config that was made up from stored metadata, it means none."""
 
 
@@ -62,12 +67,14 @@ class TenantKeys:
                 'Write lambda config: config["configurable"].get("tenant").',
             )
         self._tenant_of = tenant_of
+        self.key_store = key_store
         self._store = KeyStore(key_store)
-        self._by_id: Memory[Key] = Memory(CAPACITY, FRESH_SECONDS, KEPT_SECONDS)
-        self._by_tenant: Memory[Key] = Memory(CAPACITY, FRESH_SECONDS, KEPT_SECONDS)
-        # Apart from the keys, so that made-up ids cannot push those out. A key is stored before
+        self._by_id: ExpiringCache[Key] = ExpiringCache(CAPACITY, FRESH_SECONDS, KEPT_SECONDS)
+        self._by_tenant: ExpiringCache[Key] = ExpiringCache(CAPACITY, FRESH_SECONDS, KEPT_SECONDS)
+        # Separate from the keys, so that made-up ids cannot push those out. A key is stored before
         # it seals anything, so remembering that an id is unknown never hides a new one.
-        self._refusals: Memory[tuple[str, str, str, bool]] = Memory(4096, 2.0, 2.0)
+        self._refusals: ExpiringCache[tuple[str, str, str, bool]] = ExpiringCache(4096, 2.0, 2.0)
+        self._erased_labels: ExpiringCache[str] = ExpiringCache(4096, FRESH_SECONDS, KEPT_SECONDS)
         self._alive: weakref.WeakValueDictionary[str, Key] = weakref.WeakValueDictionary()
         self._misses = Budget(burst=200, per_second=100)
         self._erased_at = float("-inf")
@@ -75,7 +82,7 @@ class TenantKeys:
         self._tenant_locks = [threading.Lock() for _ in range(64)]
 
     def tenant_of(self, config: Any) -> str | None:
-        """The tenant that the application's function finds in a config."""
+        """Return the tenant that the application's function finds in a config."""
         try:
             tenant = self._tenant_of(config)
         except KeyError as error:
@@ -86,9 +93,9 @@ class TenantKeys:
         return None if tenant is None else checked_tenant(tenant)
 
     def writing_key(self, tenant: str | None = None) -> Key:
-        """The key that seals this tenant's records. A tenant that has none gets one."""
+        """Return the key that seals this tenant's records. A tenant that has none gets one."""
         if tenant is None:
-            raise ConfigError(
+            raise TenantError(
                 "New data names no tenant, so there is no key to seal it with",
                 "Put the tenant in the call's config, where tenant_of looks for it.",
             )
@@ -104,7 +111,7 @@ class TenantKeys:
             return self._remember(key, asked_at, writes_for=tenant)
 
     def is_gone(self, tenant: str) -> bool:
-        """Whether the tenant was erased, and has not come back."""
+        """Return whether the tenant was erased, and has not come back."""
         if self._by_tenant.get(tenant):
             return False
         asked_at = time.monotonic()
@@ -114,7 +121,7 @@ class TenantKeys:
         return any(map(self._is_proof, self._items_of(tenant, ERASURE)))
 
     def key(self, key_id: str) -> Key:
-        """A tenant's key, or one of the root's, which sealed what was written before tenants."""
+        """Return a tenant's key, or one of the root's, which sealed data from before tenants."""
         if key := self._by_id.get(key_id):
             return key
         if not looks_like_tenant_key(key_id):
@@ -137,7 +144,7 @@ class TenantKeys:
             raise
 
     def keys_of(self, tenant: str | None = None) -> Sequence[Key]:
-        """The root's keys and this tenant's, of which none is made. Each call asks the store."""
+        """Return the root's keys and this tenant's. It makes none, and always asks the store."""
         keys = list(listed_keys(self.root) or [self.root.writing_key()])
         for item in [] if tenant is None else self._items_of(tenant, KEY):
             with suppress(UnknownKeyError):
@@ -145,11 +152,22 @@ class TenantKeys:
                     keys.append(key)
         return keys
 
+    def erased_key_belonged_to(self, key_id: str, tenant: str) -> bool:
+        """Return whether there is an authentic proof that this tenant's key was erased."""
+        if (label := self._erased_labels.get(key_id)) is None:
+            asked_at = time.monotonic()
+            _, erasure = self._store.key_and_erasure(key_id)
+            if erasure is None or not self._is_proof(erasure):
+                return False
+            label = erasure.claimed("tenant")  # The proof authenticates it.
+            self._erased_labels.put(key_id, label, asked_at)
+        return is_utf8(tenant) and label == label_of(tenant)
+
     def erase(self, tenant: str) -> list[str]:
         """Destroy the tenant's keys, for good. Returns the ids of all that it has ever lost."""
         tenant = checked_tenant(tenant)
         label, unopened = label_of(tenant), []
-        for item in self._items_of(tenant, KEY):
+        for item in self._keys_to_erase(tenant):
             try:
                 unwrap(self.root, item)  # The store must not get another's key to pass as erased.
             except UnknownKeyError as error:
@@ -169,38 +187,70 @@ class TenantKeys:
             self._forget(key_id, tenant)
         return sorted(erased)
 
+    def _keys_to_erase(self, tenant: str) -> list[UnverifiedEntry]:
+        """Return the tenant's keys. The one in use is fetched by name, whatever a listing says."""
+        label = label_of(tenant)
+        found = {item.key_id: item for item in self._items_of(tenant, KEY)}
+        if (key_id := self._store.writing_id(label)) and key_id not in found:
+            item, _ = self._store.key_and_erasure(key_id)
+            if item and item.claimed("tenant") == label:
+                found[key_id] = item
+        return list(found.values())
+
     def rewrap(self) -> int:
         """Wrap each entry of the key store under the root's writing key, and count those moved.
 
-        Raises `UnknownKeyError`, when it has done the rest, if an entry cannot be opened.
+        An erased key that was put back is deleted. Raises `UnknownKeyError`, when it has done the
+        rest, if an entry cannot be opened.
         """
         root, moved, unopened = self.root.writing_key(), 0, []
         for item in self._all_items():
             if item.claimed("root") == root.id:
                 continue
             try:
-                plain = unwrap(self.root, item)
+                moved += self._rewrap_item(item, root)
             except UnknownKeyError as error:
                 unopened.append(error)
-                continue
-            self._store.put(wrap(root, item.kind, item.key_id, item.claimed("tenant"), plain))
-            # An erasure since the listing would otherwise be left with its key put back.
-            if item.kind == KEY and self._is_proof(self._store.key_and_erasure(item.key_id)[1]):
-                self._store.delete_key(item.key_id)
-            moved += 1
         if unopened:
             raise unopened[0]
         return moved
 
-    def root_keys_in_use(self) -> Counter[str]:
-        """How many entries of the key store name each root key, authentic or not."""
-        return Counter(item.claimed("root") for item in self._all_items())
+    def _rewrap_item(self, item: UnverifiedEntry, root: Key) -> bool:
+        if self._delete_if_erased(item):
+            return False
+        plain = unwrap(self.root, item)
+        self._store.put(wrap(root, item.kind, item.key_id, item.claimed("tenant"), plain))
+        # A store has no compare-and-set, so an erasure may have come just before that write.
+        return not self._delete_if_erased(item)
 
-    def _all_items(self) -> Iterator[Item]:
+    def _delete_if_erased(self, item: UnverifiedEntry) -> bool:
+        """Delete a key that has a proof of erasure. Raise if it has one that cannot be opened."""
+        erasure = self._store.key_and_erasure(item.key_id)[1] if item.kind == KEY else None
+        if erasure is None:
+            return False
+        unwrap(self.root, erasure)
+        self._store.delete_key(item.key_id)
+        return True
+
+    def root_keys_in_use(self, key_ids: Iterable[str] = ()) -> Counter[str]:
+        """Count the entries of the key store that name each root key, authentic or not.
+
+        The entries for `key_ids` are fetched by name if the store's listing leaves them out.
+        """
+        items = list(self._all_items())
+        for key_id in set(key_ids).difference(item.key_id for item in items):
+            items += filter(None, self._store.key_and_erasure(key_id))
+        return Counter(item.claimed("root") for item in items)
+
+    def has_entry(self, key_id: str) -> bool:
+        """Return whether the key store has this key or its erasure, authentic or not."""
+        return any(self._store.key_and_erasure(key_id))
+
+    def _all_items(self) -> Iterator[UnverifiedEntry]:
         for kind in KEY, ERASURE:
             yield from self._store.items(kind)
 
-    def _items_of(self, tenant: str, kind: str) -> list[Item]:
+    def _items_of(self, tenant: str, kind: str) -> list[UnverifiedEntry]:
         label = label_of(tenant)
         return [item for item in self._store.items(kind, label) if item.claimed("tenant") == label]
 
@@ -215,7 +265,7 @@ class TenantKeys:
             )
         return key and unwrap_key(self.root, key)
 
-    def _is_proof(self, erasure: Item | None) -> bool:
+    def _is_proof(self, erasure: UnverifiedEntry | None) -> bool:
         with suppress(UnknownKeyError):
             return erasure is not None and unwrap(self.root, erasure) == b""
         return False
@@ -272,18 +322,3 @@ class TenantKeys:
             self._by_id.drop(key_id)
             self._by_tenant.drop(tenant)
             self._refusals.drop(key_id)
-
-
-def checked_tenant(tenant: object) -> str:
-    """A tenant's name as plain text. The error does not quote it: it may be a person's."""
-    if not isinstance(tenant, str):
-        raise ConfigError(
-            f"A tenant's name must be text, not a {type(tenant).__name__}",
-            "Convert it with str(), and give None where there is no tenant.",
-        )
-    if not (0 < len(tenant) <= LONGEST_NAME and is_utf8(tenant)):
-        raise ConfigError(
-            f"A tenant's name must be 1 to {LONGEST_NAME:,} characters of valid text",
-            "Give None where there is no tenant.",
-        )
-    return str.__str__(tenant)  # `str()` of an enum's member may be its name, not its value.

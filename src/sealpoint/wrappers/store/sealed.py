@@ -18,10 +18,10 @@ from langgraph.store.base import (
 
 from sealpoint.errors import ConfigError, CorruptDataError, TamperError
 from sealpoint.keys.provider import KeyProvider, checked_provider, tenant_finder
-from sealpoint.keys.tenants import keystore
 from sealpoint.seal.items import MOST_SEARCHABLE, ItemHeader
 from sealpoint.seal.rows import Encoded
 from sealpoint.steps import Steps, WithKeys, arun, run
+from sealpoint.stores.reserved import OwnOperations, is_reserved
 from sealpoint.text import is_utf8
 from sealpoint.wrappers.refusals import log_refusal
 from sealpoint.wrappers.store.inner import InnerStore
@@ -64,10 +64,10 @@ class SealedStore(BaseStore):
         self._searcher = Searcher(self._inner, self._reader, self.searchable)
 
     def batch(self, ops: Iterable[Op]) -> list[Result]:
-        return run(self._logging_refusals(list(ops)))
+        return run(self._logging_refusals(ops))
 
     async def abatch(self, ops: Iterable[Op]) -> list[Result]:
-        return await arun(self._logging_refusals(list(ops)))
+        return await arun(self._logging_refusals(ops))
 
     def setup(self) -> Awaitable[None] | None:
         """The store's own `setup`, and an index for each searchable field. Await it if that is."""
@@ -90,7 +90,12 @@ class SealedStore(BaseStore):
             raise AttributeError(f"'{type(self).__name__}' object has no attribute {name!r}")
         return getattr(self.store, name)
 
-    def _logging_refusals(self, ops: list[Op]) -> Steps[list[Result]]:
+    def _logging_refusals(self, ops: Iterable[Op]) -> Steps[list[Result]]:
+        if not isinstance(ops, OwnOperations):
+            ops = list(ops)
+            for op in ops:
+                if isinstance(op, PutOp) and is_reserved(op.namespace, op.key):
+                    raise InvalidNamespaceError("The namespace is reserved for sealpoint.")
         try:
             return (yield from self._batch(ops))
         except (TamperError, CorruptDataError) as refusal:
@@ -125,11 +130,6 @@ class SealedStore(BaseStore):
     def _put(self, puts: list[PutOp]) -> Steps[None]:
         sealed = RevealingBatch()
         for put in puts:
-            # The key store may be the store under the seal, and a caller may choose a label.
-            if tuple(put.namespace) in keystore.NAMESPACES and tenant_finder(self.keys):
-                raise InvalidNamespaceError(
-                    f"The namespace {put.namespace} is reserved for tenants' keys. Use another."
-                )
             if put.value is not None:
                 with at_item(put.namespace, put.key):
                     body = self._sealing.values.encoded(put.value)

@@ -13,8 +13,7 @@ from sealpoint.errors import (
     is_erased,
 )
 from sealpoint.keys.keyring import Key
-from sealpoint.keys.provider import KeyProvider, tenant_finder
-from sealpoint.keys.tenants.provider import checked_tenant
+from sealpoint.keys.provider import KeyProvider, checked_tenant, tenant_finder
 from sealpoint.seal import items
 from sealpoint.seal.items import ItemHeader
 from sealpoint.seal.record import Record, Sealer

@@ -1,4 +1,4 @@
-"""What a process remembers of the key store: a bounded amount, for a bounded time."""
+"""The cache in front of the key store: of a bounded size, and for a bounded time."""
 
 import os
 import threading
@@ -11,10 +11,10 @@ T = TypeVar("T")
 
 SWEEP_EVERY_SECONDS = 5.0
 
-_memories: "weakref.WeakSet[Memory[object]]" = weakref.WeakSet()
+_caches: "weakref.WeakSet[ExpiringCache[object]]" = weakref.WeakSet()
 
 
-class Memory(Generic[T]):
+class ExpiringCache(Generic[T]):
     """Gives a value for `fresh_for` seconds. Lets go of it after `kept_for`, even when idle."""
 
     def __init__(self, capacity: int, fresh_for: float, kept_for: float) -> None:
@@ -22,7 +22,7 @@ class Memory(Generic[T]):
         self._fresh_for = fresh_for
         self._kept_for = kept_for
         self._start_afresh()
-        _memories.add(self)  # type: ignore[arg-type]
+        _caches.add(self)  # type: ignore[arg-type]
 
     def _start_afresh(self) -> None:
         self._entries: OrderedDict[str, tuple[T, float]] = OrderedDict()
@@ -36,7 +36,7 @@ class Memory(Generic[T]):
         return entry[0]
 
     def put(self, name: str, value: T, asked_at: float) -> None:
-        """A value's age counts from when the store was asked, however long it took to answer."""
+        """Keep a value. Its age counts from when the store was asked, not from the answer."""
         with self._lock:
             self._entries[name] = value, asked_at
             self._entries.move_to_end(name)
@@ -66,18 +66,18 @@ class Memory(Generic[T]):
             return self._is_swept
 
 
-def _sweep_while_needed(memory: "weakref.ref[Memory[T]]") -> None:
+def _sweep_while_needed(cache: "weakref.ref[ExpiringCache[T]]") -> None:
     while True:
         time.sleep(SWEEP_EVERY_SECONDS)
-        if (alive := memory()) is None or not alive.sweep():
+        if (alive := cache()) is None or not alive.sweep():
             return
         del alive
 
 
 def _after_fork() -> None:
-    """A child process inherits the keys, but not the threads that would drop them."""
-    for memory in _memories:
-        memory._start_afresh()
+    """Empty the caches, since a child process has no thread that would drop their keys."""
+    for cache in _caches:
+        cache._start_afresh()
 
 
 if hasattr(os, "register_at_fork"):

@@ -1,0 +1,34 @@
+"""`MongoDBStore`, which may read from a secondary, and cannot skip its vector index."""
+
+import copy
+from collections.abc import Sequence
+from typing import Any
+
+from langgraph.store.base import Op
+
+from sealpoint.steps import Steps
+from sealpoint.stores.adapter import Adapter
+from sealpoint.stores.batch import Batch
+
+
+class MongoDBAdapter(Adapter):
+    def send(self, operations: Sequence[Op]) -> Steps[list[Any]]:
+        results: list[Any] = yield Batch(self._view(), operations)
+        return results
+
+    def _view(self) -> Any:
+        """Return the store, or a copy that has no index and waits for the primary."""
+        from pymongo import ReadPreference, WriteConcern
+
+        collection = self.store.collection
+        is_acknowledged = collection.write_concern.acknowledged
+        reads_primary = collection.read_preference == ReadPreference.PRIMARY
+        if is_acknowledged and reads_primary and not self.store.index_config:
+            return self.store
+        view = copy.copy(self.store)
+        view.index_config = {}  # With one, a put with `index=False` fails.
+        view.collection = collection.with_options(
+            read_preference=ReadPreference.PRIMARY,
+            write_concern=None if is_acknowledged else WriteConcern(w=1),
+        )
+        return view
