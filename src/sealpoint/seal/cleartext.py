@@ -64,13 +64,13 @@ def cleartext_metadata(metadata: Mapping[str, Any], searchable: Collection[str])
 def cleartext_checkpoint_of(
     checkpoint: Mapping[str, Any], row_versions: Mapping[str, Any]
 ) -> dict[str, Any]:
-    """Return what a saver needs to find the value rows. `row_versions` has those of segments."""
+    """Return what a saver needs to find a checkpoint's value rows, which have these versions."""
     # A saver may rewrite a checkpoint with `v < 4` as it loads, so the cleartext never says that.
     return {
         "v": 4,
         "id": checkpoint["id"],
         "ts": checkpoint.get("ts"),
-        "channel_versions": {**checkpoint["channel_versions"], **row_versions},
+        "channel_versions": dict(row_versions),
     }
 
 

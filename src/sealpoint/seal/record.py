@@ -15,7 +15,8 @@ from sealpoint.errors import CorruptDataError, TamperError
 from sealpoint.keys.keyring import KEY_ID_SIZE, Key
 from sealpoint.keys.provider import KeyProvider
 from sealpoint.limits import DEFAULT_LIMITS, Limits
-from sealpoint.seal.headers import Header
+from sealpoint.seal import compression
+from sealpoint.seal.headers import CheckpointHeader, Header
 from sealpoint.seal.locations import Location
 from sealpoint.seal.perkey import PerKey
 from sealpoint.seal.rows import Encoded
@@ -28,9 +29,6 @@ _PREFIX_SIZE = 2 + KEY_ID_SIZE
 _NONCE_END = _PREFIX_SIZE + 12
 _SMALLEST = _NONCE_END + 16
 _DOMAIN = b"sealpoint/1"
-# Below this, zstd's frame costs more than it saves.
-_WORTH_COMPRESSING = 200
-_ZSTD_LEVEL = 3
 _MOST_CIPHERS, _MOST_FOR_A_TENANT = 1024, 8
 
 _ciphers: PerKey[bytes, AESGCM] = PerKey()
@@ -43,6 +41,7 @@ class Record(NamedTuple, Generic[H]):
     body: Encoded
     key: Key
     was_compressed: bool
+    """All of it was, and not only a checkpoint's version tables."""
 
 
 def key_id_of(record: object) -> str:
@@ -81,17 +80,10 @@ class Sealer:
     ) -> Encoded:
         packed = ormsgpack.packb(header.stored(body.tag), tuple, ormsgpack.OPT_NON_STR_KEYS)
         plain = b"".join((len(packed).to_bytes(4), packed, body.data))
-        encoding = _PLAIN
-        # A record too large to be expanded again is left as it is.
-        if compress and _WORTH_COMPRESSING < len(plain) <= self.limits.max_decompressed_bytes:
-            smaller = zstandard.compress(plain, _ZSTD_LEVEL)
-            if len(smaller) < len(plain):
-                plain, encoding = smaller, _ZSTD
-        prefix = bytes((header.format_version, encoding)) + bytes.fromhex(key.id)
-        nonce = os.urandom(12)
-        sealed = _cipher(key, location.scope).encrypt(
-            nonce, plain, _DOMAIN + prefix + location.address
-        )
+        frame = self._compressed(plain, header, body, compress)
+        prefix = bytes((header.format_version, _ZSTD if frame else _PLAIN)) + bytes.fromhex(key.id)
+        nonce, associated = os.urandom(12), _DOMAIN + prefix + location.address
+        sealed = _cipher(key, location.scope).encrypt(nonce, frame or plain, associated)
         return Encoded(SEALED, b"".join((prefix, nonce, sealed)))
 
     def open(self, location: Location, record: bytes, kind: type[H]) -> Record[H]:
@@ -106,9 +98,11 @@ class Sealer:
             raise TamperError(
                 "A sealed record fails authentication: it was changed, forged or moved"
             ) from None
-        is_compressed = record[1] != _PLAIN
+        is_compressed = False
         try:
-            plain = self._expanded(plain) if is_compressed else plain
+            if record[1] != _PLAIN:
+                frame, plain = plain, compression.expanded(plain, self.limits)
+                is_compressed = compression.is_whole(frame)
             end = 4 + int.from_bytes(plain[:4])
             fields = ormsgpack.unpackb(plain[4:end], option=ormsgpack.OPT_NON_STR_KEYS)
             if end <= len(plain) and type(fields) is dict and type(fields.get("tag")) is str:
@@ -118,11 +112,12 @@ class Sealer:
             pass
         raise misshapen()
 
-    def _expanded(self, compressed: bytes) -> bytes:
-        limit = self.limits.max_decompressed_bytes
-        if zstandard.frame_content_size(compressed) > limit:
-            raise self.limits.exceeded("max_decompressed_bytes", "A compressed record")
-        return zstandard.decompress(compressed, max_output_size=limit)
+    def _compressed(self, plain: bytes, header: Header, body: Encoded, whole: bool) -> bytes | None:
+        if len(plain) > self.limits.max_decompressed_bytes:
+            return None  # It could not be expanded again.
+        if whole:
+            return compression.whole(plain)
+        return compression.version_tables(plain, body) if type(header) is CheckpointHeader else None
 
 
 def _cipher(key: Key, scope: bytes) -> AESGCM:

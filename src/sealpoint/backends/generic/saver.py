@@ -75,7 +75,7 @@ class GenericBackend(Backend):
     ) -> dict[str, Any]:
         """Not the graph's own versions: a saver may turn them into text, or find rows by them."""
         as_text = {name: str(version) for name, version in row_versions.items()}
-        return cleartext.cleartext_checkpoint_of({**checkpoint, "channel_versions": {}}, as_text)
+        return cleartext.cleartext_checkpoint_of(checkpoint, as_text)
 
     def sealed_for_saver(
         self, sealed: UnverifiedCheckpoint, fresh: Collection[str]

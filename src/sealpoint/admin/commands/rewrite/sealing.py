@@ -152,7 +152,8 @@ class _PlainThread:
             apart = yield from self._rows_for(row, versions, inline)
             held = {name: value for name, value in inline.items() if name not in apart}
             body = Encoded(PLAIN_JSON, cleartext.dump_plain(checkpoint | {"channel_values": held}))
-            stored.cleartext = cleartext.cleartext_checkpoint_of(checkpoint, {})
+            row_versions = {name: versions[name] for name in apart}
+            stored.cleartext = cleartext.cleartext_checkpoint_of(checkpoint, row_versions)
             # The saver keeps `true` beside the row of a delta snapshot, for its `prune` to see.
             stored.values = {name: True for name in apart if inline.get(name) is True}
         else:

@@ -1,0 +1,99 @@
+"""Compressing a record's plain text: all of it if asked to, and else only its version tables.
+
+A record's size shows how well it compresses, which can give away the text in it. The tables hold
+only the names and versions of channels and nodes. So they become compressed blocks of their own,
+and all before them stays in raw blocks of the same zstd frame.
+"""
+
+import threading
+from contextlib import suppress
+
+import msgpack
+import zstandard
+
+from sealpoint.codec.tags import PLAIN_JSON
+from sealpoint.errors import CorruptDataError
+from sealpoint.jsontext import load_plain
+from sealpoint.limits import Limits
+from sealpoint.seal.rows import Encoded
+
+# Below this, zstd's frame costs more than it saves.
+_WORTH_COMPRESSING = 200
+_TABLES = ["channel_versions", "versions_seen", "updated_channels"]
+_JSON_START, _MSGPACK_START = b'"channel_versions":{', msgpack.packb(_TABLES[0])
+
+# RFC 8878: a single segment, whose size follows in four bytes.
+_FRAME_START = zstandard.FRAME_HEADER + b"\xa0"
+_FIRST_BLOCK = len(_FRAME_START) + 4
+_BLOCK_TYPE_BITS = 0b110
+
+
+class _Contexts(threading.local):
+    """They are slow to make, and not safe to share between threads."""
+
+    def __init__(self) -> None:
+        self.compressor, self.decompressor = (
+            zstandard.ZstdCompressor(3),
+            zstandard.ZstdDecompressor(),
+        )
+
+
+_contexts = _Contexts()
+
+
+def whole(plain: bytes) -> bytes | None:
+    """Return a frame with all of the plain text compressed, or None if that saves nothing."""
+    if len(plain) <= _WORTH_COMPRESSING:
+        return None
+    frame = _contexts.compressor.compress(plain)
+    return frame if len(frame) < len(plain) else None
+
+
+def version_tables(plain: bytes, body: Encoded) -> bytes | None:
+    """The same, with only the tables compressed that end a checkpoint's `body`."""
+    tables = _tables_at_end(body)
+    if len(tables) <= _WORTH_COMPRESSING:
+        return None
+    parts = [_FRAME_START, len(plain).to_bytes(4, "little")]
+    raw = memoryview(plain)[: -len(tables)]
+    for start in range(0, len(raw), zstandard.BLOCKSIZE_MAX):
+        block = raw[start : start + zstandard.BLOCKSIZE_MAX]
+        parts += (len(block) << 3).to_bytes(3, "little"), block
+    compressed = _contexts.compressor.compress(tables)
+    frame = b"".join([*parts, compressed[zstandard.frame_header_size(compressed) :]])
+    return frame if len(frame) < len(plain) else None
+
+
+def _tables_at_end(body: Encoded) -> bytes:
+    """Return the end of a body, if that is its version tables and nothing else."""
+    is_json = body.tag == PLAIN_JSON
+    start = body.data.rfind(_JSON_START if is_json else _MSGPACK_START)
+    if start < 0:
+        return b""
+    end = body.data[start:]
+    with suppress(ValueError, msgpack.UnpackException, CorruptDataError):
+        names = list(load_plain(b"{" + end)) if is_json else _keys_among(end)
+        if names == _TABLES[: len(names)]:
+            return end
+    return b""
+
+
+def _keys_among(pairs: bytes) -> list[object]:
+    reader, keys = msgpack.Unpacker(max_buffer_size=len(pairs)), []
+    reader.feed(pairs)
+    while reader.tell() < len(pairs):
+        keys.append(reader.unpack())
+        reader.skip()
+    return keys
+
+
+def is_whole(frame: bytes) -> bool:
+    """Tell a frame of `whole` from one of `version_tables`, which begins with a raw block."""
+    return not frame.startswith(_FRAME_START) or bool(frame[_FIRST_BLOCK] & _BLOCK_TYPE_BITS)
+
+
+def expanded(frame: bytes, limits: Limits) -> bytes:
+    limit = limits.max_decompressed_bytes
+    if zstandard.frame_content_size(frame) > limit:
+        raise limits.exceeded("max_decompressed_bytes", "A compressed record")
+    return _contexts.decompressor.decompress(frame, max_output_size=limit)
