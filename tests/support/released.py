@@ -1,66 +1,174 @@
-"""`python -m tests.support.released SRC`: threads pass back and forth with the release in SRC.
+"""Workers of different releases on one store, each in a process of its own.
 
-It runs each step in a process of its own, with the arguments that the release had.
+`python -m tests.support.released` is such a worker. It reads one call a line, and answers it.
+It uses only public names, with the arguments that the releases had.
 """
 
-import os
+import json
 import subprocess
 import sys
-import tempfile
-from contextlib import ExitStack
+import tarfile
+import traceback
+from contextlib import ExitStack, contextmanager
+from io import BytesIO
+from pathlib import Path
+from sqlite3 import connect
 
 from langgraph.checkpoint.mongodb import MongoDBSaver
 from langgraph.checkpoint.postgres import PostgresSaver
 from langgraph.checkpoint.sqlite import SqliteSaver
-from langgraph.types import Command
+from langgraph.store.sqlite import SqliteStore
 
 import sealpoint
 
-from tests.support import servers
-from tests.support.shop import pause, shop
+from tests.support.desk import desk, take_step, tenant_of
+from tests.support.graphs import python_command
+from tests.support.servers import ROOT
 from tests.support.stores import thread
 
-SAVERS = {"postgresql": PostgresSaver, "mongodb": MongoDBSaver}
+COMMITS = {"0.1.0": "7f1173b", "0.2.0": "fca463c"}
 
 
-def take_turn(location, key_file, turn, source):
-    """Finish the order that the other side has paused, and begin the next."""
-    assert sealpoint.__file__.startswith(source), sealpoint.__file__
-    keys, turn = sealpoint.Keyring.load(key_file), int(turn)
-    ways = {"plain": {}, "sealed": {"keys": keys}, "small": {"keys": keys, "compress": True}}
-    with SAVERS.get(location.partition(":")[0], SqliteSaver).from_conn_string(location) as saver:
-        for name, options in ways.items():
-            graph = sealpoint.protect(shop(saver), **options)
-            if turn:
-                state = graph.invoke(Command(resume=True), thread(name))
-                assert state["ledger"] == ["ledger-entry", "2"] * turn, state
-                assert state["items"] == ["item-crimson", "gift"] * turn, state
-                assert len(list(graph.get_state_history(thread(name)))) == 4 * turn
-            pause(graph, name)
+def unpack(release, folder):
+    """Return a folder with the release's source, or None if this checkout lacks its commit."""
+    command = ["git", "archive", f"{COMMITS[release]}:src"]
+    archive = subprocess.run(command, cwd=ROOT, capture_output=True)
+    if archive.returncode:
+        return None
+    with tarfile.open(fileobj=BytesIO(archive.stdout)) as files:
+        files.extractall(folder, filter="data")
+    return folder
 
 
-def main(released):
-    sources = [str(servers.ROOT / "src"), os.path.abspath(released)]
-    with ExitStack() as stack:
-        folder = stack.enter_context(tempfile.TemporaryDirectory())
-        sealpoint.Keyring.generate().save(key_file := f"{folder}/keys.json")
-        postgres = servers.new_postgres_store(stack.enter_context(servers.postgres_server()))
-        mongodb = f"mongodb://127.0.0.1:{stack.enter_context(servers.mongodb_server()).address[1]}"
-        for location in f"{folder}/store.sqlite", postgres, mongodb:
-            for turn in range(5):
-                source = sources[turn % 2]
-                command = [
-                    sys.executable,
-                    "-m",
-                    __spec__.name,
-                    location,
-                    key_file,
-                    str(turn),
-                    source,
-                ]
-                subprocess.run(command, check=True, env=os.environ | {"PYTHONPATH": source})
-    print("Threads passed back and forth on SQLite, Postgres and MongoDB.")
+class Refused(Exception):
+    """The worker raised one of sealpoint's errors. Its class's name begins the message."""
+
+
+class Remote:
+    """Calls the methods of a `Worker` in another process."""
+
+    def __init__(self, process):
+        self._process = process
+
+    def __getattr__(self, name):
+        def call(*arguments, **options):
+            print(json.dumps([name, arguments, options]), file=self._process.stdin, flush=True)
+            outcome, value = json.loads(self._process.stdout.readline())
+            if outcome == "refused":
+                raise Refused(value)
+            assert outcome == "returned", value
+            return value
+
+        return call
+
+
+@contextmanager
+def worker(source):
+    command, options = python_command("-m", __spec__.name)
+    options["env"]["PYTHONPATH"] = f"{source}:{ROOT}"
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, **options) as job:
+        assert Path(Remote(job).source()).is_relative_to(source)
+        yield Remote(job)
+
+
+class Worker:
+    def __init__(self):
+        self._exits = ExitStack()
+
+    def source(self):
+        return sealpoint.__file__
+
+    def open(self, location, folder, *, sealed=True, shared=False, **options):
+        """Protect the desk anew. `shared` adds tenants, a witness and memories, in `folder`."""
+        self._exits.close()
+        self._location, self._keys = location, sealpoint.Keyring.load(f"{folder}/keys.json")
+        if shared:
+            key_store = self._long_term_store(f"{folder}/key-store.sqlite")
+            self._keys = sealpoint.TenantKeys(self._keys, key_store, tenant_of)
+            options["witness"] = self._long_term_store(f"{folder}/witness.sqlite")
+            self._memories = sealpoint.SealedStore(
+                self._long_term_store(f"{folder}/memories.sqlite"),
+                self._keys,
+                searchable=["kind"],
+                tenant_of=lambda namespace: namespace[0],
+            )
+        self._witness = {"witness": options["witness"]} if shared else {}
+        saver = self._exits.enter_context(_saver_at(location))
+        self._graph = sealpoint.protect(desk(saver), keys=self._keys if sealed else None, **options)
+
+    def _long_term_store(self, path):
+        connection = connect(path, check_same_thread=False, isolation_level=None)
+        self._exits.callback(connection.close)
+        (store := SqliteStore(connection)).setup()
+        return store
+
+    def step(self, name, step, tenant="acme"):
+        take_step(self._graph, thread(name, tenant=tenant), step)
+
+    def state(self, name, tenant="acme"):
+        return self._graph.get_state(thread(name, tenant=tenant), subgraphs=True).values
+
+    def history(self, name, tenant="acme"):
+        states = self._graph.get_state_history(thread(name, tenant=tenant))
+        return [[state.config["configurable"]["checkpoint_id"], state.values] for state in states]
+
+    def fork(self, name, checkpoint_id, values):
+        config = thread(name, tenant="acme", checkpoint_ns="", checkpoint_id=checkpoint_id)
+        self._graph.update_state(config, values, as_node="file")
+
+    def delete_thread(self, name):
+        self._graph.checkpointer.delete_thread(name)
+
+    def remember(self, tenant, key, value):
+        self._memories.put((tenant,), key, value)
+
+    def memories(self, tenant, kind):
+        return {i.key: i.value for i in self._memories.search((tenant,), filter={"kind": kind})}
+
+    def erase(self, tenant):
+        self._keys.erase(tenant)
+
+    def rewrap(self):
+        self._keys.rewrap()
+
+    def verify(self):
+        return _findings(sealpoint.verify(self._location, self._keys, **self._witness))
+
+    def verify_memories(self):
+        return _findings(sealpoint.verify(self._memories, self._keys))
+
+    def prune(self, keep):
+        report = sealpoint.prune(self._location, self._keys, keep=keep, **self._witness)
+        assert report.clean, report.findings
+        return report.checkpoints
+
+    def repair(self, removed):
+        report = sealpoint.repair(self._location, self._keys, removed=removed, **self._witness)
+        assert report.clean, report.findings
+
+
+def _saver_at(location):
+    if location.startswith("mongodb"):
+        return MongoDBSaver.from_conn_string(*location.rsplit("/", 1))
+    return (PostgresSaver if "://" in location else SqliteSaver).from_conn_string(location)
+
+
+def _findings(report):
+    return [[finding.kind, finding.thread_id, finding.detail] for finding in report.findings]
+
+
+def serve():
+    serving = Worker()
+    for line in sys.stdin:
+        name, arguments, options = json.loads(line)
+        try:
+            answer = "returned", getattr(serving, name)(*arguments, **options)
+        except sealpoint.SealpointError as error:
+            answer = "refused", f"{type(error).__name__}: {error}"
+        except Exception:
+            answer = "failed", traceback.format_exc()
+        print(json.dumps(answer), flush=True)
 
 
 if __name__ == "__main__":
-    (main if len(sys.argv) == 2 else take_turn)(*sys.argv[1:])
+    serve()

@@ -30,6 +30,7 @@ class Store:
     payload = {"checkpoints": "checkpoint", "writes": "value"}  # noqa: RUF012
 
     def __init__(self, variant=""):
+        self.variant = variant
         self.is_async = "async" in variant
         self.pooled = "pool" in variant
         self.exits = ExitStack()
