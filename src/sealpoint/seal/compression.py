@@ -54,7 +54,7 @@ def version_tables(plain: bytes, body: Encoded) -> bytes | None:
     tables = _tables_at_end(body)
     if len(tables) <= _WORTH_COMPRESSING:
         return None
-    parts = [_FRAME_START, len(plain).to_bytes(4, "little")]
+    parts: list[bytes | memoryview] = [_FRAME_START, len(plain).to_bytes(4, "little")]
     raw = memoryview(plain)[: -len(tables)]
     for start in range(0, len(raw), zstandard.BLOCKSIZE_MAX):
         block = raw[start : start + zstandard.BLOCKSIZE_MAX]

@@ -6,10 +6,11 @@ saver and every command calls it, so that they give one answer.
 """
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple, Protocol
 
 from sealpoint.errors import TamperError, TenantError, UnknownKeyError
-from sealpoint.keys.provider import KeyProvider
+from sealpoint.keys.provider import KeyProvider, erased_key_belonged_to
 from sealpoint.seal import segments, witness
 from sealpoint.seal.headers import CheckpointHeader
 from sealpoint.seal.rows import Address, Scope
@@ -207,16 +208,22 @@ def missing_ancestor() -> TamperError:
 
 def false_erasure() -> TamperError:
     """The store picks a record's key id, so it could pass damage off as an erasure."""
-    return TamperError("A record names an erased key, in a thread whose tenant was not erased")
+    return TamperError(
+        "A record names an erased key, in a thread whose tenant was not erased",
+        f"Check that the config names the thread's own tenant. {TamperError.FIX}",
+    )
 
 
 def is_false_erasure(
-    keys: KeyProvider, key_id: str, tenant: str | None, entry: WitnessEntry | None
+    keys: KeyProvider, erased_id: str, entry: WitnessEntry | None, tenants: Iterable[str] = ()
 ) -> bool:
-    """Tell whether a thread is known to be another tenant's than the erased key's."""
-    if entry is None or entry.key_id in (None, key_id):
-        return False
-    try:
-        return keys.key(entry.key_id or "").tenant is not None
-    except UnknownKeyError:
-        return False
+    """Tell whether a thread is known to be another tenant's than an erased key's.
+
+    The witness's word counts first. `tenants` are the caller's, and those of the thread's records.
+    """
+    if entry is not None and entry.key_id is not None:
+        if entry.key_id == erased_id:
+            return False
+        with suppress(UnknownKeyError):
+            tenants = [*tenants, *filter(None, [keys.key(entry.key_id).tenant])]
+    return not all(erased_key_belonged_to(keys, erased_id, tenant) for tenant in tenants)

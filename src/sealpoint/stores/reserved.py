@@ -9,7 +9,9 @@ from langgraph.store.base import Op
 ROOT = "sealpoint"
 PROBE = (ROOT, "probe")
 
-_SECOND_LABELS = frozenset({"witness", "deleted", "keys", "erasures", "writing", "probe"})
+_SECOND_LABELS = frozenset(
+    {"witness", "scoped-witness", "deleted", "keys", "erasures", "writing", "probe"}
+)
 
 
 class OwnOperations(list[Op]):

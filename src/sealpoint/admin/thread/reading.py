@@ -156,8 +156,8 @@ class RowReader:
 
     @cached_property
     def _cipher(self) -> CipherProtocol | None:
-        if not os.environ.get(_AES_VARIABLE):
-            return None
+        if self.database.cipher or not os.environ.get(_AES_VARIABLE):
+            return self.database.cipher
         try:
             return EncryptedSerializer.from_pycryptodome_aes().cipher
         except ImportError:

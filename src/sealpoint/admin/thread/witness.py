@@ -54,7 +54,7 @@ class WitnessSnapshot:
 
     def _read(self, client: StoreClient, only: set[str]) -> None:
         for prefix in [witness_items.namespace_of(each) for each in only] or [ENTRIES]:
-            for item in run(client.items(prefix)):
+            for item in run(client.items(prefix, nested=not only)):
                 name = tuple(item.namespace), item.key
                 try:
                     entry = self._opened(name, item.value)
@@ -65,7 +65,9 @@ class WitnessSnapshot:
         if names := [witness_items.marker_name(each) for each in only]:
             self._markers = dict(zip(names, run(client.get(names)), strict=True))
         else:
-            self._markers = {(MARKERS, item.key): item.value for item in run(client.items(MARKERS))}
+            self._markers = {
+                (MARKERS, item.key): item.value for item in run(client.items(MARKERS, nested=False))
+            }
 
     def _opened(self, name: ItemName, value: Any) -> WitnessEntry:
         return witness_items.opened_entry(self._reader.opener.sealer, name, value)
@@ -117,7 +119,7 @@ class WitnessSnapshot:
 
     def _check(self, entry: WitnessEntry, verified: VerifiedThread, line: list[Address]) -> None:
         keys = self._reader.opener.sealer.keys
-        if any(gate.is_false_erasure(keys, each, None, entry) for each in verified.erased_keys):
+        if any(gate.is_false_erasure(keys, each, entry) for each in verified.erased_keys):
             if not verified.tenant:  # Otherwise its other rows have shown it already.
                 raise gate.false_erasure().locate(entry.at.thread_id)
             return

@@ -10,7 +10,7 @@ from langgraph.checkpoint.base import CheckpointTuple
 from sealpoint._langgraph import DeltaChannelHistory
 from sealpoint.backends.base import AncestorWrite
 from sealpoint.codec.tags import SEALED
-from sealpoint.errors import SealpointError, TamperError
+from sealpoint.errors import SealpointError, TamperError, UnknownKeyError
 from sealpoint.seal import deltas, gate
 from sealpoint.seal.cleartext import DELTA_COUNTERS
 from sealpoint.seal.headers import DeltaDigest
@@ -64,7 +64,10 @@ class History:
         is_usable = all(row.tag == SEALED and type(row.row_id) is str for row in writes)
         if len(writes) == len(rows) or not is_usable:
             return
-        lines: dict[str, _Line] = yield WithKeys(self._opened, writes, wanted)
+        try:
+            lines: dict[str, _Line] = yield WithKeys(self._opened, writes, wanted)
+        except UnknownKeyError:
+            return  # The gate can tell an erasure from an edited key id.
         matching = [c for c, line in lines.items() if _summed(wanted[c], line) == wanted[c]]
         seeded = [channel for channel in matching if wanted[channel].is_seeded]
         if seeded and (start := (yield from reader.fetch(self._at.at(since)))):

@@ -1,6 +1,7 @@
 """Fetching a checkpoint for one caller, and taking it through the gate. Nothing here decodes it."""
 
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
@@ -17,10 +18,9 @@ from sealpoint.seal.rows import Address, Encoded, Scope, UnverifiedCheckpoint
 from sealpoint.seal.witness import WitnessEntry
 from sealpoint.seal.writes import CompleteWrites
 from sealpoint.steps import Steps, WithKeys
-from sealpoint.wrappers.inner import errors_in, routed
+from sealpoint.wrappers.inner import errors_in, named_in, routed
 from sealpoint.wrappers.refusals import one_error
 from sealpoint.wrappers.sealed.cache import Child, Name
-from sealpoint.wrappers.sealed.erasure import confirm_erasure
 from sealpoint.wrappers.sealed.parts import Parts
 
 T = TypeVar("T")
@@ -71,13 +71,8 @@ class Reader:
         self, at: Address, only: Collection[str] | None, child: Child | None
     ) -> Steps[VerifiedCheckpoint | None]:
         entry = yield from self._witness_entry(at)
-        verified = None
-        try:
-            if unverified := (yield from self.fetch(at)):
-                verified = yield from self.verify(unverified, entry, only, child)
-        except UnknownKeyError as error:
-            yield from confirm_erasure(self.parts, error, self.tenant, entry)
-            raise
+        unverified = yield from self.fetch(at)
+        verified = (yield from self.verify(unverified, entry, only, child)) if unverified else None
         if entry is None:
             return verified
         found_id = verified.opened.at.checkpoint_id if verified else None
@@ -171,7 +166,25 @@ class Reader:
                 related[other_id] = other or (yield from self.open_record(at.at(other_id)))
             return self.through_gate(opened, related, entry, child)
         except SealpointError as error:
-            raise error.locate(at.thread_id, at.checkpoint_id) from None
+            refusal = error
+        if isinstance(refusal, UnknownKeyError) and refusal.erased:
+            tenants = yield from self._known_tenants(unverified, child)
+            keys = self.parts.options.keys
+            if (yield WithKeys(gate.is_false_erasure, keys, refusal.key_id, entry, tenants)):
+                refusal = gate.false_erasure()
+        raise refusal.locate(at.thread_id, at.checkpoint_id)
+
+    def _known_tenants(
+        self, unverified: UnverifiedCheckpoint, child: Child | None
+    ) -> Steps[set[str]]:
+        """Return whose a thread is by the caller, and by the records nearby that do open."""
+        names_thread = named_in(self.config)[0] is not None
+        tenants = {self.tenant if names_thread else None, child.tenant if child else None}
+        for checkpoint_id in filter(None, (unverified.at.checkpoint_id, unverified.parent)):
+            with suppress(TamperError):
+                opened = yield from self.open_record(unverified.at.at(checkpoint_id))
+                tenants.add(opened.record.key.tenant if opened and opened.record else None)
+        return set(filter(None, tenants))
 
     def through_gate(
         self,

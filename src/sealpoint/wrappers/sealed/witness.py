@@ -140,7 +140,9 @@ class Witness:
         return None if item is None else witness_items.opened_marker(thread_id, item)
 
     def _items(self, thread_id: object, scope: Scope) -> Steps[list[tuple[ItemName, Any]]]:
-        items = yield from self._client.items(witness_items.namespace_of(thread_id, scope))
+        items = yield from self._client.items(
+            witness_items.namespace_of(thread_id, scope), nested=False
+        )
         return [((tuple(item.namespace), item.key), item.value) for item in items]
 
     def _opened(self, name: ItemName, item: Any, scope: Scope) -> Steps[WitnessEntry]:
