@@ -110,7 +110,7 @@ def test_a_checkpoint_row_converts_both_ways(store, keys, database):
             assert stored.metadata["user"] == "sealed"
             assert database.stored(database.sealed_row(stored)) == stored
         for row in list(database.checkpoints("a")):
-            metadata = reader.open(row).metadata
+            metadata = reader.open(row, accept_unsealed=True).metadata
             assert reader.mapping(metadata)["user"] == "a"
             assert database.metadata_cell(metadata) == row.metadata
 

@@ -147,7 +147,7 @@ def test_second_attempts_and_calls_that_were_cut_short(store, target, copy, keys
 @TARGETS
 def test_the_copy_vouches_for_delta_writes(store, target, copy, keys, key_file, mode):
     converse(run_as(mode, chat(store.saver()), keys), 1)
-    assert ("Vouched for" in copy("--keys", key_file).out) == (mode == "stock")
+    assert ("that had no seal" in copy("--keys", key_file).out) == (mode == "stock")
     rows = target.rows("writes")
     task_id = next(row["task_id"] for row in rows if row["channel"] == "log")
     target.replace_rows("writes", [row for row in rows if row["task_id"] != task_id])

@@ -14,7 +14,7 @@ from sealpoint.admin.thread import rereading
 from sealpoint.admin.thread.reading import RowReader
 from sealpoint.backends.locations import open_database
 from sealpoint.codec.survey import Surveyor
-from sealpoint.stores import client
+from sealpoint.stores import adapter
 
 from round_trips import Pet
 from tests.support.chat import answer, chat, converse, eventful, history, say
@@ -162,7 +162,7 @@ def test_rotate_keeps_header_keys_that_it_does_not_know(store, keys, key_file):
 
 @EVERY
 def test_verify_holds_a_whole_store_to_its_witness(store, keys, key_file, monkeypatch):
-    monkeypatch.setattr(client, "_FIRST_LIMIT", 2)
+    monkeypatch.setattr(adapter, "_FIRST_LIMIT", 2)
     monkeypatch.setitem(
         sys.modules, "watching", SimpleNamespace(witness=(witness := InMemoryStore()))
     )

@@ -102,7 +102,8 @@ def test_keeps_a_paused_subgraph_and_drops_finished_calls(store, keys, mode, rem
     before = graph.get_state(thread(), subgraphs=True).tasks[0].state.tasks[0].state.values
     prune(store.location, keys, keep=1)
     assert len({row["checkpoint_ns"] for row in store.rows("checkpoints")}) == 3
-    assert len(store.rows("checkpoints")) == 3
+    # A subgraph that remembers also keeps what it knew before this turn, for a replay.
+    assert len(store.rows("checkpoints")) == 3 + remembers
     assert graph.invoke(Command(resume="c"), thread()) == {"said": "c", "count": before["count"]}
 
 

@@ -1,15 +1,16 @@
 """Chooses the threads that a command works on: `--thread`, `--tenant` and `--where`."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from sealpoint.admin.reports import Progress
 from sealpoint.admin.thread.reading import RowReader
 from sealpoint.admin.thread.tenants import may_belong_to, tenant_of_thread
+from sealpoint.admin.thread.witness import WitnessSnapshot
 from sealpoint.backends.database import Database, Row
-from sealpoint.errors import ConfigError
+from sealpoint.errors import ConfigError, TamperError
 from sealpoint.keys.provider import tenant_finder
 from sealpoint.text import printable
 
@@ -44,35 +45,52 @@ class Selection:
     def chosen(
         self,
         reader: RowReader,
-        known_elsewhere: Iterable[str] = (),
+        witness: WitnessSnapshot | None = None,
         *,
         accept_unsealed: bool = False,
         in_doubt: bool = False,
     ) -> list[str]:
         """Return the threads' ids, and refuse a selection that finds none. It needs a transaction.
 
-        `known_elsewhere` has threads that may be named though the store has no row of them.
+        With a `witness`, they include threads that it knows and the store no longer has.
         `in_doubt`, for a command that only reports, adds the threads that are too damaged to tell.
         """
-        database = reader.database
         if self.tenant is not None and not (reader.keys and tenant_finder(reader.keys)):
             raise ConfigError("--tenant needs the application's TenantKeys", "Add --keys app:keys.")
-        absent = {one for one in self.threads if not database.count(one)}
-        if unknown := absent.difference(known_elsewhere):
-            raise ConfigError(f"The store has no thread '{printable(min(unknown))}'")
+        stored, gone = self._candidates(reader.database, witness)
         chosen = [
             one
-            for one in list(dict.fromkeys(self.threads)) or database.threads()
-            if one in absent
-            or self.includes(reader, one, accept_unsealed=accept_unsealed)
-            or (in_doubt and self._may_include(reader, one))
+            for one in stored
+            if self.includes(reader, one, accept_unsealed=accept_unsealed)
+            or (in_doubt and self._may_include(reader, one, witness))
         ]
+        # One that is gone has no metadata, so only its id or its tenant can choose it.
+        if self.threads or not self.where:
+            chosen += (one for one in gone if self.tenant is None or self._is_tenants(one, witness))
         if not chosen and not self.is_everything:
             raise ConfigError(
                 "No thread in the store meets the selection",
                 "Check the spelling, and that the keys open the store.",
             )
         return chosen
+
+    def _candidates(
+        self, database: Database, witness: WitnessSnapshot | None
+    ) -> tuple[list[str], list[str]]:
+        """Return the threads to choose from: those in the store, and those only in the witness."""
+        if not self.threads:
+            stored = database.threads()
+            return stored, sorted(set(witness.threads).difference(stored)) if witness else []
+        stored = [one for one in dict.fromkeys(self.threads) if database.count(one)]
+        gone = sorted(set(self.threads).difference(stored))
+        for one in gone:
+            if not (witness and witness.knows(one)):
+                raise ConfigError(f"The store has no thread '{printable(one)}'")
+        return stored, gone
+
+    def _is_tenants(self, thread_id: str, witness: WitnessSnapshot | None) -> bool:
+        """Return whether the witness last saw a thread under the key of the selection's tenant."""
+        return witness is not None and witness.tenant(thread_id) == self.tenant
 
     def includes(self, reader: RowReader, thread_id: str, *, accept_unsealed: bool) -> bool:
         """Return whether a thread meets `tenant` and `where`.
@@ -89,13 +107,22 @@ class Selection:
         found = reader.metadata(thread_id, accept_unsealed=accept)
         return not self.where or any(self._matches(metadata) for _, metadata in found)
 
+    def check_tenants(self, tenants: Collection[str]) -> None:
+        """Raise if a thread that was chosen for its tenant also has another tenant's records."""
+        if self.tenant is not None and set(tenants) - {self.tenant}:
+            raise TamperError("The thread also has another tenant's records")
+
     def _matches(self, metadata: Mapping[Any, Any]) -> bool:
         return all(
             key in metadata and _spelled(metadata[key]) == text for key, text in self.where.items()
         )
 
-    def _may_include(self, reader: RowReader, thread_id: str) -> bool:
-        """Return whether a sealed thread has no checkpoint that opens, and may meet the rest."""
+    def _may_include(
+        self, reader: RowReader, thread_id: str, witness: WitnessSnapshot | None
+    ) -> bool:
+        """Return whether a thread may meet the conditions, though its rows do not show it."""
+        if self.tenant is not None and not self.where and self._is_tenants(thread_id, witness):
+            return True
         if reader.keys is None or not reader.is_sealed(thread_id):
             return False
         if any(reader.metadata(thread_id)):

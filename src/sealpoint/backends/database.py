@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from itertools import chain
+from operator import length_hint
 from typing import Any, NamedTuple, TypeAlias
 
 from langgraph.checkpoint.serde.base import CipherProtocol
@@ -20,7 +21,7 @@ from sealpoint.seal.rows import Address, Encoded, UnverifiedCheckpoint
 
 
 class CheckpointRow(NamedTuple):
-    """Like the other rows, it is as stored: any cell may hold anything."""
+    """Like the other rows, it is as stored and unverified: any field may hold anything."""
 
     thread_id: str
     namespace: str
@@ -71,6 +72,15 @@ def key_of(row: Row) -> tuple[Any, ...]:
     return row[: KEY_SIZES[type(row)]]
 
 
+def size_of(value: Any) -> int:
+    """Return how many bytes a row, or a field of one, takes."""
+    if type(value) in (str, bytes):
+        return len(value)
+    if type(value) is dict:
+        return size_of(list(value.items()))
+    return sum(map(size_of, value)) if isinstance(value, list | tuple) else 0
+
+
 class NewCheckpoint(NamedTuple):
     """A checkpoint to add, laid out as the backend stores it, with its metadata encoded if it has
     no seal.
@@ -88,7 +98,7 @@ class NoTables(ConfigError):
 
 
 class Busy(ConfigError):
-    """The work met the application's. What it left is sound, and it can be tried again."""
+    """The work met the application's. What it left loads, and it can be tried again."""
 
     def __init__(self, problem: str = "The store is locked, and the wait for it timed out") -> None:
         super().__init__(problem, "Run the command again when the store is less busy.")
@@ -99,11 +109,13 @@ class Unreached(SealpointError):
 
 
 class Database(ABC):
-    """Reading and writing need a `transaction` around them. Rows stream."""
+    """The raw rows of a store. Reading and writing need a `transaction` around them."""
 
     backend: Backend
     has_transactions = True
     """Without them each change counts at once, so their order has to be safe at every step."""
+    has_write_lock = False
+    """No other connection can write during a write transaction."""
     has_write_cells = True
     """Its rows have a write's own slot and task path."""
     can_change_rows = True
@@ -115,11 +127,16 @@ class Database(ABC):
 
     @abstractmethod
     def transaction(self, *, write: bool = False) -> AbstractContextManager[None]:
-        """One view of the store, where it has that. It turns the driver's errors into ours."""
+        """Give one view of the store, where it has that, and turn the driver's errors into ours."""
+
+    @property
+    def writer(self) -> "Database":
+        """The same store, for transactions that commit while this one keeps its view."""
+        return self
 
     @abstractmethod
     def threads(self) -> list[str]:
-        """Every thread id in any row."""
+        """Return every thread id in any row."""
 
     def newest(self, thread_id: str | None = None) -> Iterator[Address]:
         """Yield the newest checkpoint of each namespace, in one thread or thread after thread."""
@@ -128,27 +145,27 @@ class Database(ABC):
 
     @abstractmethod
     def count(self, thread_id: str | None = None) -> int:
-        """The number of rows in a thread, or in all."""
+        """Return the number of rows in a thread, or in all."""
 
     @abstractmethod
     def checkpoints(self, thread_id: str, *, newest_first: bool = False) -> Iterator[CheckpointRow]:
-        """One namespace after another, each in the order of its ids."""
+        """Stream a thread's checkpoints by namespace, each in the order of its ids."""
 
     @abstractmethod
     def writes(self, thread_id: str) -> Iterator[WriteRow]:
-        """One task's rows at one checkpoint after another, each in the order of its slots."""
+        """Stream a thread's writes by checkpoint and task, each in the order of its slots."""
 
     def values(self, thread_id: str) -> Iterator[ValueRow]:
         return iter(())
 
     def rows(self, thread_id: str) -> Iterator[Row]:
-        """Checkpoints precede writes, so a live store shows the writes that they count on."""
+        """Stream a thread's rows. Writes come last, so a live store has those that are required."""
         return chain.from_iterable(
             table(thread_id) for table in (self.values, self.checkpoints, self.writes)
         )
 
     def rows_by_thread(self, thread_ids: list[str]) -> Iterator[tuple[str, Iterable[Row]]]:
-        """`rows` for many threads, in any order of threads. Finish one before the next."""
+        """Stream the `rows` of many threads, in any order. Finish one before the next."""
         return ((thread_id, self.rows(thread_id)) for thread_id in thread_ids)
 
     @abstractmethod
@@ -156,6 +173,15 @@ class Database(ABC):
 
     def value(self, thread_id: str, namespace: str, channel: str, version: str) -> ValueRow | None:
         return None
+
+    def find(self, row: Row) -> Row | None:
+        """Return the stored row that has this one's key."""
+        rows = self.rows(row.thread_id)
+        return next((one for one in rows if key_of(one) == key_of(row)), None)
+
+    def checkpoint_stamps(self, thread_id: str) -> dict[tuple[Any, ...], object]:
+        """Return for each checkpoint's address something that changes when it is stored again."""
+        return {row.at: length_hint(row.data) for row in self.checkpoints(thread_id)}
 
     @abstractmethod
     def put(self, row: Row) -> None:
@@ -173,6 +199,7 @@ class Database(ABC):
     def delete_thread(self, thread_id: str) -> None: ...
 
     def add(self, new: NewCheckpoint) -> None:
+        """Add a checkpoint, after the rows of its values."""
         stored, marks = new.stored, dict.fromkeys(new.snapshots, True)
         for name, version in new.fresh.items():
             self.put(ValueRow(*stored.at[:2], name, str(version), *stored.values[name]))
@@ -209,14 +236,14 @@ class Database(ABC):
         return True
 
     def items(self) -> ItemRows | None:
-        """The long-term store that the database holds too. Use it outside any `transaction`."""
+        """Return the long-term store in the same database. Use it outside any `transaction`."""
         return None
 
     def has_node_cache(self) -> bool:
         return False
 
     def stored(self, row: CheckpointRow) -> UnverifiedCheckpoint:
-        """A row as `seal.checkpoints.Opener` takes it, without the rows of its values and writes.
+        """Return a row as `seal.checkpoints.Opener` takes it, without its values and writes.
 
         The body and the metadata of a checkpoint that has no seal are left as they are.
         """
@@ -234,7 +261,7 @@ class Database(ABC):
         return stored
 
     def sealed_row(self, stored: UnverifiedCheckpoint) -> CheckpointRow:
-        """The reverse of `stored`, for a sealed checkpoint."""
+        """Return the row of a sealed checkpoint. It is the reverse of `stored`."""
         body = stored.body
         if stored.cleartext is not None:
             document = cleartext.with_record(stored.cleartext, body.data, stored.values)
@@ -243,15 +270,15 @@ class Database(ABC):
         return CheckpointRow(*stored.at, stored.parent, body.tag, body.data, metadata)
 
     def cleartext_metadata(self, row: CheckpointRow) -> Any:
-        """What a sealed checkpoint leaves readable."""
+        """Return the metadata that a sealed checkpoint leaves readable."""
         return cleartext.load_cleartext(row.metadata)
 
     def metadata_of(self, row: CheckpointRow, decrypt: Callable[[Encoded], Encoded]) -> Encoded:
-        """All the metadata of a checkpoint that has no seal, as a header would hold it."""
+        """Return all the metadata of a checkpoint that has no seal, as a header would hold it."""
         return Encoded(PLAIN_JSON, b"{}" if row.metadata is None else row.metadata)
 
     def metadata_cell(self, metadata: Encoded) -> Any:
-        """The reverse of `metadata_of`."""
+        """Return metadata in the database's own form. It is the reverse of `metadata_of`."""
         if metadata.tag == PLAIN_JSON:
             return metadata.data
         try:

@@ -69,17 +69,19 @@ class Table:
         )
 
     @cached_property
-    def cells(self) -> Callable[[Row], tuple[Any, ...]]:
+    def fields(self) -> Callable[[Row], tuple[Any, ...]]:
         """Gives what a row has for each column."""
         return attrgetter(*self.columns)
 
 
 class SqlDatabase(Database):
     tables: Mapping[type[Row], Table]
+    row_stamp: str
+    """A column of the database's own that changes when the saver stores a row again."""
 
     @abstractmethod
     def _query(self, statement: str, arguments: Sequence[Any] = ()) -> Iterator[Any]:
-        """Few or small rows."""
+        """Run a query that gives few or small rows."""
 
     def _stream(self, statement: str, arguments: Sequence[Any]) -> Iterator[Any]:
         return self._query(statement, arguments)
@@ -88,7 +90,7 @@ class SqlDatabase(Database):
     def _change(self, statement: str, arguments: Sequence[Any]) -> None: ...
 
     def _matching(self, table: Table, key: Sequence[Any]) -> tuple[str, Sequence[Any]]:
-        """The condition for rows whose key starts like this, and its arguments."""
+        """Return the condition for rows whose key starts like this, and its arguments."""
         return " AND ".join(f"{column} = ?" for column in table.key[: len(key)]), key
 
     def threads(self) -> list[str]:
@@ -132,9 +134,19 @@ class SqlDatabase(Database):
         found: CheckpointRow | None = self._one(CheckpointRow, *at)
         return found
 
+    def find(self, row: Row) -> Row | None:
+        found: Row | None = self._one(type(row), *key_of(row))
+        return found
+
+    def checkpoint_stamps(self, thread_id: str) -> dict[tuple[Any, ...], object]:
+        where, key = self._matching(table := self.tables[CheckpointRow], [thread_id])
+        columns = ", ".join((*table.key, self.row_stamp))
+        found = self._query(f"SELECT {columns} FROM {table.name} WHERE {where}", key)
+        return {row[:3]: row[3] for row in found}
+
     def put(self, row: Row) -> None:
         table = self.tables[type(row)]
-        self._change(table.upsert, table.cells(row))
+        self._change(table.upsert, table.fields(row))
 
     def delete(self, row: Row) -> None:
         where, key = self._matching(table := self.tables[type(row)], key_of(row))

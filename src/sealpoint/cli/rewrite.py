@@ -41,7 +41,7 @@ def seal(
       sealpoint scan checkpoints.sqlite --graph app:graph
       sealpoint seal checkpoints.sqlite --keys keys.json
     """
-    from sealpoint.admin.commands.rewrite.sealing import NotSealed
+    from sealpoint.admin.commands.rewrite.inspection import NotSealed
     from sealpoint.cli import reports
 
     chosen = options.selection(thread, tenant, where)

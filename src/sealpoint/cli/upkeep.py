@@ -19,6 +19,12 @@ _DURATION = re.compile(
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
 
+_AcceptUnsealed = Annotated[
+    bool,
+    typer.Option("--accept-unsealed", help="Believe unsealed rows, during a rollout."),
+]
+
+
 def _witness_option(purpose: str) -> Any:
     return typer.Option(metavar="APP:WITNESS", help=f"The application's witness, {purpose}.")
 
@@ -87,6 +93,7 @@ def prune(
     ] = False,
     keys: options.Keys = None,
     witness: Annotated[str | None, _witness_option("to check and to keep right")] = None,
+    accept_unsealed: _AcceptUnsealed = False,
     dry_run: options.DryRun = False,
     thread: options.Threads = None,
     tenant: options.Tenant = None,
@@ -111,6 +118,7 @@ def prune(
             keep=keep,
             older_than=None if older_than is None else _duration(older_than),
             drop_paused=drop_paused,
+            accept_unsealed=accept_unsealed,
             witness=options.witness(witness),
             thread=thread or None,
             tenant=tenant,
@@ -139,6 +147,7 @@ def copy(
         bool, typer.Option("--sound-only", help="Of a thread that fails, copy what `repair` keeps.")
     ] = False,
     force: options.Force = False,
+    accept_unsealed: _AcceptUnsealed = False,
     searchable: options.Searchable = None,
     compress: options.Compress = False,
     witness: Annotated[str | None, _witness_option("to check the source against")] = None,
@@ -159,6 +168,7 @@ def copy(
     """
     from sealpoint.admin.application import Application
     from sealpoint.admin.commands.copy.command import Copier
+    from sealpoint.admin.thread.unsealed import unsealed_setting
     from sealpoint.cli import upkeep_reports
 
     found, destination = options.checkpoint_store(source), options.checkpoint_store(target)
@@ -179,6 +189,7 @@ def copy(
             unseal=unseal,
             force=force,
             sound_only=sound_only,
+            accept_unsealed=unsealed_setting(reading, accept_unsealed=accept_unsealed),
             searchable=sealing.searchable(searchable or ()),
             compress=compress or sealing.compresses,
             witness=reading.witness(options.witness(witness)),

@@ -6,17 +6,18 @@ from pathlib import Path
 
 from sealpoint.admin.commands.copy.command import CopyReport
 from sealpoint.admin.commands.prune.command import PruneReport
-from sealpoint.admin.commands.repair.command import RepairedThread, RepairReport
+from sealpoint.admin.commands.repair.command import RepairReport
+from sealpoint.admin.commands.repair.outcome import RepairedThread
 from sealpoint.admin.reports import Report
 from sealpoint.cli import reports
 from sealpoint.cli.terminal import plural
 from sealpoint.text import printable
 
-_FAULTS_SHOWN = 10
+_FAULTS_LISTED = 10
 
 
 def repair_lines(report: RepairReport, removed: Path | None) -> Iterator[str]:
-    """`removed` is None for a dry run."""
+    """Yield a repair's report. `removed` is None for a dry run."""
     for thread in report.repaired:
         yield f"thread '{printable(thread.thread_id)}':"
         yield from (f"  {line}" for line in _repaired_lines(thread, dry_run=removed is None))
@@ -28,9 +29,9 @@ def repair_lines(report: RepairReport, removed: Path | None) -> Iterator[str]:
 
 
 def _repaired_lines(thread: RepairedThread, *, dry_run: bool) -> Iterator[str]:
-    for fault in thread.faults[:_FAULTS_SHOWN]:
+    for fault in thread.faults[:_FAULTS_LISTED]:
         yield f"{fault.kind}: {reports.where(fault)}: {printable(fault.detail, 400)}"
-    if len(thread.faults) > _FAULTS_SHOWN:
+    if len(thread.faults) > _FAULTS_LISTED:
         yield "... and more, which `sealpoint verify` lists before a repair"
     if thread.rows:
         rows, checkpoints = plural(thread.rows, "row"), plural(thread.checkpoints, "checkpoint")
@@ -101,7 +102,16 @@ def prune_lines(report: PruneReport, dry_run: bool) -> Iterator[str]:
 def prune_advice(report: PruneReport, dry_run: bool) -> Iterator[str]:
     if report.rows and not dry_run:
         yield "The database reuses the space. Its files shrink when you vacuum or compact them."
+    yield from _unsealed_advice(report)
     yield from reports.repair_advice(report)
+
+
+def _unsealed_advice(report: Report) -> Iterator[str]:
+    if report.counts["unsealed"]:
+        yield (
+            "If the application wrote the unsealed rows, run `sealpoint seal` or pass "
+            "--accept-unsealed. If they were planted, `sealpoint repair --thread` removes them."
+        )
 
 
 def copy_lines(report: CopyReport, dry_run: bool) -> Iterator[str]:
@@ -113,14 +123,25 @@ def copy_lines(report: CopyReport, dry_run: bool) -> Iterator[str]:
     if report.already_there:
         yield f"The target already had {plural(report.already_there, 'thread')} in the same state."
     if report.newly_sealed:
-        verb = "Would vouch" if dry_run else "Vouched"
-        yield f"{verb} for {plural(report.newly_sealed, 'row')} that had no seal."
+        verb = "Would seal" if dry_run else "Sealed"
+        yield f"{verb} {plural(report.newly_sealed, 'row')} that had no seal."
     if report.left_out:
         yield f"Left out {plural(report.left_out, 'row')} at fault, or in need of one that is."
+    if report.only_in_target:
+        threads = plural(len(report.only_in_target), "thread")
+        yield f"The target has {threads} that the source lacks:"
+        yield from (f"  thread '{printable(thread_id)}'" for thread_id in report.only_in_target)
+    yield from (printable(note, 400) for note in report.notes)
 
 
 def copy_advice(report: CopyReport) -> Iterator[str]:
     yield from reports.tenant_advice(report)
+    yield from _unsealed_advice(report)
+    if report.only_in_target:
+        yield (
+            "If those were deleted since an earlier copy, drop each with `sealpoint prune TARGET "
+            "--thread ID --older-than 0s --drop-paused`, without --witness."
+        )
     if report.counts["rollback"]:
         yield "To restore it anyway, copy without --witness, then run `sealpoint repair --witness`."
     if report.counts.keys() & {"tampered", "damaged"}:

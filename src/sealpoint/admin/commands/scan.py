@@ -66,7 +66,7 @@ class Scanner:
     ) -> ScanReport:
         database, report, unsealed = self._reader.database, self.report, ScanReport()
         with database.transaction():
-            chosen = selection.chosen(self._reader)
+            chosen = selection.chosen(self._reader, accept_unsealed=accept_unsealed, in_doubt=True)
             for _, rows in rows_of(database, chosen, progress, are_all=selection.is_everything):
                 for row in rows:
                     opened = self.see(row)
@@ -82,7 +82,7 @@ class Scanner:
         """Open and inspect a row. Whatever is wrong with it goes in the report."""
         self.report.rows += 1
         try:
-            opened = self._reader.open(row)
+            opened = self._reader.open(row, accept_unsealed=True)
             if opened.record and opened.stored:
                 self.shown_keys.update(opened.stored.metadata)
                 # Which rows exist is for `verify` to say.

@@ -1,4 +1,4 @@
-"""Authenticating every record of a store, as a load would, and holding it to its witness."""
+"""`verify`: authenticates every record of a store as a load would, and asks its witness."""
 
 from collections.abc import Mapping, Sequence
 
@@ -10,7 +10,7 @@ from sealpoint.admin.opening import Location, open_database
 from sealpoint.admin.reports import Progress, VerifyReport
 from sealpoint.admin.selection import Selection, rows_of
 from sealpoint.admin.thread.reading import RowReader
-from sealpoint.admin.thread.verification import VerifiedThread, verify_thread
+from sealpoint.admin.thread.verification import verify_thread
 from sealpoint.admin.thread.witness import WitnessSnapshot
 from sealpoint.keys.provider import KeyProvider
 from sealpoint.limits import DEFAULT_LIMITS, Limits
@@ -38,27 +38,19 @@ def verify(
         return NamedStore(store, keys, progress=progress, selection=selection).verify(witness)
     with open_database(store) as database:
         reader = RowReader(database, keys, limits)
-        seen = WitnessSnapshot(witness, reader, selection.threads)
-        unchecked = set(seen.threads)
-        for namespace, alarms in seen.damaged.items():
+        snapshot = WitnessSnapshot(witness, reader, selection.threads)
+        for namespace, alarms in snapshot.damaged.items():
             for alarm in alarms:
                 report.add_thread_error(alarm.error, f"(witness item {'.'.join(namespace)})")
-
-        def check_witness(thread_id: str, verified: VerifiedThread) -> None:
-            report.witnessed_threads += thread_id in unchecked
-            unchecked.discard(thread_id)
-            for alarm in seen.rollbacks(thread_id, verified):
-                report.add_thread_error(alarm.error, thread_id, alarm.graph_namespace)
-
         with database.transaction():
-            chosen = selection.chosen(reader, seen.threads)
+            chosen = selection.chosen(reader, snapshot, in_doubt=True)
             for thread_id, rows in rows_of(
                 database, chosen, progress, are_all=selection.is_everything
             ):
-                check_witness(thread_id, verify_thread(reader, thread_id, report, rows=rows))
+                verified = verify_thread(reader, thread_id, report, rows=rows)
+                report.witnessed_threads += thread_id in snapshot.threads
+                for alarm in snapshot.rollbacks(thread_id, verified):
+                    report.add_thread_error(alarm.error, thread_id, alarm.graph_namespace)
         reader.check_keys(report)
         Beside(database, selection, report).verify(keys)
-    # A thread that is gone has no metadata, so only its id or the witness can select it.
-    for thread_id in sorted(unchecked) if selection.is_everything else ():
-        check_witness(thread_id, VerifiedThread())
     return report

@@ -62,7 +62,7 @@ class RowReader:
             raise Unopened("The record is sealed, and no keys were given (--keys)")
         return self._opener
 
-    def open(self, row: Row, *, accept_unsealed: bool = True) -> Opened:
+    def open(self, row: Row, *, accept_unsealed: bool = False) -> Opened:
         """Authenticate a row, and return what it holds."""
         _check_field_types(row)
         if isinstance(row, CheckpointRow):

@@ -1,12 +1,15 @@
-"""Taking rows out of a thread, in an order that leaves what stays sound after every change."""
+"""Takes rows out of a thread, in an order that leaves what stays valid after every change."""
 
-from collections.abc import Container, Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from typing import Any
 
 from sealpoint.admin.changes import Change
 from sealpoint.admin.thread.parts import changed_meanwhile
 from sealpoint.admin.thread.reading import RowReader
+from sealpoint.admin.thread.subgraphs import ROOT, is_stateful
 from sealpoint.admin.thread.values import ValueFinder
 from sealpoint.admin.thread.verification import VerifiedCheckpoint, VerifiedThread
 from sealpoint.backends.database import CheckpointRow, Row, WriteRow, key_of
@@ -44,40 +47,69 @@ class Removal:
         return [checkpoints[at] for at in oldest_first(checkpoints.keys() - self.leaving)]
 
     def what_stays(self) -> VerifiedThread:
+        """Return the thread as it will be."""
         checkpoints = {
             each.row.at: replace(each, row=each.row._replace(parent=None))
-            if each.parent in self.leaving
+            if self._loses_its_link(each)
             else each
             for each in self._staying
         }
         writes = {at: each for at, each in self.thread.writes.items() if at not in self.leaving}
         return replace(self.thread, checkpoints=checkpoints, writes=writes)
 
-    def changes(self) -> Iterator[Change]:
-        moved: dict[str, dict[bytes, str]] = {}
-        for each in self._staying:
-            if hosts := each.hosts & self.leaving:
-                yield self._rehomed(each.row.at, hosts, moved.setdefault(each.row.namespace, {}))
-        yield from (Change(row, None) for row in self.rows)
-        # Last, since a link that is cleared while the parent exists is a sign of tampering.
-        for each in self._staying:
-            if each.row.parent and each.parent in self.leaving:
-                row = self._row(each.row.at)
-                yield Change(row, row._replace(parent=None))
+    def tolerates(self, new: CheckpointRow) -> bool:
+        """Return whether a checkpoint that was stored since the thread was read needs no row that
+        goes. A worker names only what the parent names, so that has to stay just as it is.
+        """
+        parent = self.thread.checkpoints.get(new.at.at(new.parent)) if new.parent else None
+        if parent is None:  # It has none, or one that is new too and has been tolerated.
+            return True
+        return self.leaving.isdisjoint({parent.row.at, *parent.segment_owners})
 
-    def _rehomed(self, at: Address, hosts: set[Address], moved: dict[bytes, str]) -> Change:
-        opened = self.reader.open(row := self._row(at), accept_unsealed=False)
+    def changes(self, sizes: Mapping[tuple[Any, ...], int]) -> Iterator[Change]:
+        """Yield the changes in their order. `sizes` has each row's, by its key."""
+        moved: dict[str, dict[bytes, str]] = defaultdict(dict)
+        rewritten: dict[Address, CheckpointRow] = {}
+        for each in self._staying:
+            if owners := each.segment_owners & self.leaving:
+                old = self._row(each.row.at)
+                new = self._with_own_segments(old, owners, moved[old.namespace])
+                if self._loses_its_link(each):
+                    rewritten[old.at] = new
+                yield Change(old, new)
+        yield from (Change(row, None, sizes.get(key_of(row), 0)) for row in self.rows)
+        # Last, since a link that is cleared while the parent exists is a sign of tampering.
+        for each in filter(self._loses_its_link, self._staying):
+            old = rewritten.get(each.row.at) or self._row(each.row.at)
+            yield Change(old, old._replace(parent=None))
+
+    def _loses_its_link(self, verified: VerifiedCheckpoint) -> bool:
+        if not verified.row.parent or verified.parent not in self.leaving:
+            return False
+        # LangGraph replays a subgraph that keeps its state from the moment that this link names.
+        return not (verified.row.namespace == ROOT and self._has_stateful_subgraph)
+
+    @cached_property
+    def _has_stateful_subgraph(self) -> bool:
+        return any(is_stateful(each.row.namespace) for each in self._staying)
+
+    def _with_own_segments(
+        self, row: CheckpointRow, owners: set[Address], moved: dict[bytes, str]
+    ) -> CheckpointRow:
+        """Return a checkpoint that no longer needs these owners of its segments."""
+        opened = self.reader.open(row, accept_unsealed=False)
         record = opened.record
         assert record
         header = segments.rehomed(
             record.header,
-            at.checkpoint_id,
-            {host.checkpoint_id for host in hosts},
-            partial(ValueFinder(self.reader).segment, at),
+            row.checkpoint_id,
+            {owner.checkpoint_id for owner in owners},
+            partial(ValueFinder(self.reader).segment, row.at),
             moved,
         )
         new = self.reader.sealed(row, opened, header, record.key, record.was_compressed)
-        return Change(row, new)
+        assert isinstance(new, CheckpointRow)
+        return new
 
     def _row(self, at: Address) -> CheckpointRow:
         if (row := self.reader.database.checkpoint(at)) is None:
@@ -86,7 +118,10 @@ class Removal:
 
 
 def last_writes_first(thread: VerifiedThread, at: Address) -> list[WriteRow]:
-    """A call that lacks only its last rows is not made, where any other gap is an alarm."""
+    """Return the writes at a checkpoint in the order to delete them in.
+
+    A task that lacks only its last rows counts as not run, where any other gap is an alarm.
+    """
     writes = thread.writes.get(at)
     return [write.content for write in reversed(writes.stored)] if writes else []
 
@@ -96,7 +131,7 @@ def oldest_first(addresses: Iterable[Address]) -> list[Address]:
 
 
 def lines_of(addresses: Iterable[Address]) -> dict[str, list[Address]]:
-    """Each namespace's checkpoints, oldest first."""
+    """Return each namespace's checkpoints, oldest first."""
     lines: dict[str, list[Address]] = {}
     for at in oldest_first(addresses):
         lines.setdefault(at.namespace, []).append(at)

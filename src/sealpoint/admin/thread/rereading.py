@@ -1,4 +1,4 @@
-"""Going over a thread's rows a second time, once it has been judged."""
+"""Goes over a thread's rows a second time, once it has been verified."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
@@ -22,16 +22,16 @@ class SecondPass:
         self._reader, self._thread_id = reader, thread_id
         self._kept: list[tuple[Row, Opened | None]] = []
         # Without a transaction, a row may have changed by the time that it is replaced.
-        self._room = _MOST_BYTES if reader.database.has_transactions else -1
+        self._bytes_left = _MOST_BYTES if reader.database.has_transactions else -1
 
     def keep(self, row: Row, opened: Opened | None) -> None:
-        """For the `seen` of `verify_thread`."""
-        self._room -= _ROW_OVERHEAD
+        """Keep a row, while the thread is small. It is the `seen` of `verify_thread`."""
+        self._bytes_left -= _ROW_OVERHEAD
         if opened and opened.record and opened.record.was_compressed and opened.stored:
-            self._room -= sum(map(len, opened.record.header.segments.values()))
+            self._bytes_left -= sum(map(len, opened.record.header.segments.values()))
         if type(row.data) is bytes:
-            self._room -= 2 * len(row.data) + (len(opened.body.data) if opened else 0)
-        if self._room < 0:
+            self._bytes_left -= 2 * len(row.data) + (len(opened.body.data) if opened else 0)
+        if self._bytes_left < 0:
             self._kept.clear()
         else:
             self._kept.append((row, opened))
@@ -43,18 +43,18 @@ class SecondPass:
         return self._of(WriteRow, self._reader.database.writes)
 
     def checkpoints(self) -> Iterable[tuple[CheckpointRow, Opened | None]]:
-        """Newest first."""
+        """Return them newest first."""
         read = partial(self._reader.database.checkpoints, newest_first=True)
         return self._of(CheckpointRow, read, step=-1)
 
     def _of(
         self, kind: type[Row], read: Callable[[str], Iterator[Row]], step: int = 1
     ) -> Iterable[Any]:
-        if self._room < 0:
+        if self._bytes_left < 0:
             return ((row, self._open(row)) for row in read(self._thread_id))
         return [pair for pair in self._kept[::step] if type(pair[0]) is kind]
 
     def _open(self, row: Row) -> Opened | None:
-        with suppress(UnsealedError, UnknownKeyError):  # The judgement has reported it.
+        with suppress(UnsealedError, UnknownKeyError):  # The verification has reported it.
             return self._reader.open(row, accept_unsealed=False)
         return None

@@ -14,7 +14,7 @@ class ValueFinder:
         self._recent: dict[str, dict[bytes, bytes | None]] = {}
 
     def in_row(
-        self, at: Address, channel: str, version: object, *, accept_unsealed: bool = True
+        self, at: Address, channel: str, version: object, *, accept_unsealed: bool = False
     ) -> Encoded | None:
         """Return the value that has a row of its own, or None if there is no such row."""
         row = self._reader.database.value(at.thread_id, at.namespace, channel, str(version))

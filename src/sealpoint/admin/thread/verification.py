@@ -20,26 +20,26 @@ from sealpoint.seal.headers import CheckpointHeader
 from sealpoint.seal.rows import Address, Encoded, UnverifiedCheckpoint
 from sealpoint.seal.writes import Write, WriteSlot, check_columns, complete_writes, split_row_id
 
-# Stands for a value's row, which is judged once by itself and not for each checkpoint that has it.
+# Stands for a value's row, which is verified once and not for each checkpoint that has it.
 _A_ROW = Encoded(SEALED, b"")
 
 
 @dataclass(slots=True)
 class VerifiedCheckpoint:
     row: CheckpointRow
-    """Like every row that a judgement keeps, it lacks its data."""
+    """Like every row that is kept here, it lacks its data."""
     header: CheckpointHeader | None = None
     """Its segments are left empty. None if it has no seal, or does not open."""
     has_opened: bool = False
     """Its own record is authentic, or has no seal and that is accepted."""
     tenants: set[str] = field(default_factory=set)
-    is_sound: bool = False
+    is_valid: bool = False
     """It authenticates, and so does all that it needs. See also `VerifiedThread.loads`."""
-    is_intact: bool = False
-    """It would be sound, but for faults in the other checkpoints that it needs."""
+    has_valid_rows: bool = False
+    """It would be valid, but for faults in the other checkpoints that it needs."""
     values: list[ValueRow] = field(default_factory=list)
     """The rows that it needs, of values and of segments."""
-    hosts: set[Address] = field(default_factory=set)
+    segment_owners: set[Address] = field(default_factory=set)
     """The other checkpoints that hold its segments."""
     replays: list[str] = field(default_factory=list)
     """The `DeltaChannel`s for which it needs its parent, with that one's writes."""
@@ -52,7 +52,11 @@ class VerifiedCheckpoint:
     @property
     def needs(self) -> set[Address]:
         """The checkpoints without which it cannot be loaded. They may need others in turn."""
-        return self.hosts | {self.parent} if self.replays and self.parent else self.hosts
+        return (
+            self.segment_owners | {self.parent}
+            if self.replays and self.parent
+            else self.segment_owners
+        )
 
 
 @dataclass(slots=True)
@@ -61,11 +65,11 @@ class VerifiedWrites:
 
     stored: list[Write] = field(default_factory=list)
     """Each has its row as the content. One that does not open has no header."""
-    made: list[Write] = field(default_factory=list)
+    complete: list[Write] = field(default_factory=list)
     """Those that count, in their order; after them, any that count only for a `DeltaChannel`."""
     failed: set[str] = field(default_factory=set)
     """The row ids that have a row which fails, or whose rows do not belong together."""
-    counted: set[str] = field(default_factory=set)
+    required: set[str] = field(default_factory=set)
     """The row ids that a child requires."""
     tenants: dict[str, set[str]] = field(default_factory=dict)
     """By row id, those whose keys sealed its rows."""
@@ -85,10 +89,16 @@ class VerifiedThread:
     erased_keys: set[str] = field(default_factory=set)
     """The erased keys that its rows name."""
 
+    def value_rows_named(self, row: CheckpointRow, checkpoint: Any) -> dict[str, ValueRow]:
+        """Return the value rows that the saver would find by a checkpoint's table of versions."""
+        versions = versions_and_values(checkpoint)[0]
+        keys = {name: (*row[:2], name, str(version)) for name, version in versions.items()}
+        return {name: found for name, key in keys.items() if (found := self.values.get(key))}
+
     def loads(self, at: Address) -> bool:
-        """Whether a checkpoint is sound, and its own writes are too."""
+        """Return whether a checkpoint is valid, and its own writes are too."""
         writes = self.writes.get(at)
-        return self.checkpoints[at].is_sound and not (writes and writes.failed)
+        return self.checkpoints[at].is_valid and not (writes and writes.failed)
 
 
 def verify_thread(
@@ -102,7 +112,7 @@ def verify_thread(
 ) -> VerifiedThread:
     """Add each fault to the report once, at the row that has it. It needs a transaction.
 
-    With `accept_unsealed`, a row without a seal is sound, and what it needs is worked out too.
+    With `accept_unsealed`, a row without a seal is valid, and what it needs is worked out too.
     `rows` are the thread's, if the caller has them from `Database.rows_by_thread`.
     `seen` is called with each row and, if it opens, what it holds.
     """
@@ -116,7 +126,7 @@ def verify_thread(
 
 
 def delta_channels(reader: RowReader, metadata: Encoded) -> Collection[str]:
-    """The `DeltaChannel`s that a checkpoint's metadata has counters for."""
+    """Return the `DeltaChannel`s that a checkpoint's metadata has counters for."""
     if DELTA_COUNTERS.encode() not in metadata.data:
         return ()
     counters = reader.mapping(metadata).get(DELTA_COUNTERS)
@@ -125,9 +135,9 @@ def delta_channels(reader: RowReader, metadata: Encoded) -> Collection[str]:
 
 def versions_and_values(checkpoint: Any) -> tuple[dict[Any, Any], dict[Any, Any]]:
     if type(checkpoint) is dict:
-        versions, held = checkpoint.get("channel_versions"), checkpoint.get("channel_values", {})
-        if type(versions) is dict and type(held) is dict:
-            return versions, held
+        versions, inline = checkpoint.get("channel_versions"), checkpoint.get("channel_values", {})
+        if type(versions) is dict and type(inline) is dict:
+            return versions, inline
     raise not_a_checkpoint()
 
 
@@ -240,7 +250,7 @@ class _Verifier:
         if opened.record:
             verified.header = _without_segment_bytes(opened.record.header)
             owners = gate.needs_of(verified.header, row.checkpoint_id).segment_owners
-            verified.hosts = set(map(row.at.at, owners))
+            verified.segment_owners = set(map(row.at.at, owners))
         verified.has_opened, verified.tenants = True, _tenants_of(opened)
         if self._tenant_of and not verified.tenants:
             metadata = self._reader.mapping(opened.metadata)
@@ -248,15 +258,14 @@ class _Verifier:
         if self._backend.layout.has_value_rows:
             verified.values = self._value_rows(row, opened, stored)
         failed = self.thread.failed_values
-        verified.is_sound = not failed or failed.isdisjoint(map(key_of, verified.values))
+        verified.is_valid = not failed or failed.isdisjoint(map(key_of, verified.values))
 
     def _value_rows(
         self, row: CheckpointRow, opened: Opened, stored: UnverifiedCheckpoint
     ) -> list[ValueRow]:
         """Return the value rows that the saver would find for a checkpoint, and that it needs."""
-        versions = versions_and_values(stored.cleartext or self._reader.inert(opened.body))[0]
-        keys = {name: (*row[:2], name, str(version)) for name, version in versions.items()}
-        rows = {name: found for name, key in keys.items() if (found := self.thread.values.get(key))}
+        checkpoint = stored.cleartext or self._reader.inert(opened.body)
+        rows = self.thread.value_rows_named(row, checkpoint)
         if opened.record is None:
             return list(rows.values())
         as_loaded = replace(stored, values={**stored.values, **dict.fromkeys(rows, _A_ROW)})
@@ -277,7 +286,7 @@ class _Verifier:
                 if verified.has_opened:
                     self._put_to_gate(verified)
             except SealpointError as error:
-                verified.is_sound = False
+                verified.is_valid = False
                 self._fail(error, verified.row)
         self._spread_faults()
         if self._erased and self.thread.tenant:
@@ -301,7 +310,7 @@ class _Verifier:
             return complete_writes(some, in_order=in_order).writes
 
         with suppress(TamperError):
-            writes.made = complete(writes.stored)
+            writes.complete = complete(writes.stored)
             return
         by_row_id: dict[str, list[Write]] = defaultdict(list)
         for write in writes.stored:
@@ -312,12 +321,12 @@ class _Verifier:
             except TamperError as error:
                 writes.failed.add(row_id)
                 self._fail(error, task[0].content)
-        writes.made = complete_writes(_unfailed(writes), in_order=in_order).writes
+        writes.complete = complete_writes(_unfailed(writes), in_order=in_order).writes
 
     def _find_replays(self, row: CheckpointRow) -> None:
-        """Only now is it known which channels of the namespace are `DeltaChannel`s."""
+        """Note the `DeltaChannel`s that a checkpoint rebuilds, once all of them are known."""
         verified = self.thread.checkpoints.get(row.at)
-        if not (verified and verified.parent and (verified.header or verified.is_sound)):
+        if not (verified and verified.parent and (verified.header or verified.is_valid)):
             return
         valued = (
             verified.header.channels if verified.header else {v.channel for v in verified.values}
@@ -326,19 +335,21 @@ class _Verifier:
             return
         try:
             opened = self._reader.open(row, accept_unsealed=self._accept_unsealed)
-            versions, held = versions_and_values(self._reader.inert(opened.body))
-            verified.replays = sorted((wanted & versions.keys()) - held.keys())
+            versions, inline = versions_and_values(self._reader.inert(opened.body))
+            verified.replays = sorted((wanted & versions.keys()) - inline.keys())
             if verified.header and verified.parent not in self.thread.checkpoints:
                 metadata = self._reader.mapping(opened.metadata)
                 was_pruned = not row.parent and DELTA_COUNTERS not in metadata
                 gate.check_without_parent(wanted & versions.keys(), was_pruned=was_pruned)
         except SealpointError as error:
-            verified.is_sound = False
+            verified.is_valid = False
             self._fail(error, row)
 
     def _put_to_gate(self, verified: VerifiedCheckpoint) -> None:
         checkpoints = self.thread.checkpoints
-        if any(at in checkpoints and not checkpoints[at].has_opened for at in verified.hosts):
+        if any(
+            at in checkpoints and not checkpoints[at].has_opened for at in verified.segment_owners
+        ):
             return  # That owner has been reported already, and its fault will spread.
         self._verify(verified, gate.Expected(self._backend.writes_in_order), ())
         header, parent = verified.header, verified.parent
@@ -376,8 +387,8 @@ class _Verifier:
         """Hold a parent to its child. What fails by itself has been reported already."""
         writes = self.thread.writes.get(parent.row.at) or VerifiedWrites()
         if child.replays and writes.failed:
-            child.is_sound = False
-        if not parent.is_sound:
+            child.is_valid = False
+        if not parent.is_valid:
             return
         required = [pair for pair in required if pair[0] not in writes.failed]
         expected = gate.Expected(
@@ -386,24 +397,24 @@ class _Verifier:
             required_writes=required,
         )
         complete = self._verify(parent, expected, _unfailed(writes))
-        writes.counted.update(row_id for row_id, _ in required)
+        writes.required.update(row_id for row_id, _ in required)
         # The attempt that a child requires stands, in place of the task's later ones.
         tasks = {split_row_id(row_id)[0] for row_id, _ in required}
-        kept = [w for w in writes.made if w.task_id not in tasks or w.row_id in writes.counted]
+        kept = [w for w in writes.complete if w.task_id not in tasks or w.row_id in writes.required]
         known = set(map(id, kept))
-        writes.made = kept + [w for w in complete if w.task_id in tasks and id(w) not in known]
+        writes.complete = kept + [w for w in complete if w.task_id in tasks and id(w) not in known]
 
     def _spread_faults(self) -> None:
         checkpoints = self.thread.checkpoints
         for verified in checkpoints.values():
-            verified.is_intact = verified.is_sound
-        if not (unsound := [at for at, verified in checkpoints.items() if not verified.is_sound]):
+            verified.has_valid_rows = verified.is_valid
+        if not (invalid := [at for at, verified in checkpoints.items() if not verified.is_valid]):
             return
         needed_by: dict[Address, list[VerifiedCheckpoint]] = defaultdict(list)
         for verified in checkpoints.values():
             for at in verified.needs:
                 needed_by[at].append(verified)
-        while unsound:
-            for verified in needed_by.pop(unsound.pop(), ()):
-                verified.is_sound = False
-                unsound.append(verified.row.at)
+        while invalid:
+            for verified in needed_by.pop(invalid.pop(), ()):
+                verified.is_valid = False
+                invalid.append(verified.row.at)

@@ -1,4 +1,4 @@
-"""Holding a store's threads to a witness, and keeping that right as commands change them."""
+"""Checks a store's threads against a witness, and keeps that right as commands change them."""
 
 import time
 from collections import defaultdict
@@ -77,6 +77,10 @@ class WitnessSnapshot:
         """Those that the witness has an entry of."""
         return self._entries.keys()
 
+    def knows(self, thread_id: str) -> bool:
+        """Return whether the witness has an entry of a thread, even a damaged one."""
+        return thread_id in self._entries or witness_items.namespace_of(thread_id) in self.damaged
+
     def entry(self, thread_id: str, namespace: str) -> WitnessEntry:
         """Return the entry that a worker would read. Its id is empty if the witness has none."""
         entries = self._entries.get(thread_id, {})
@@ -132,7 +136,7 @@ class WitnessSnapshot:
             witness.check(entry, at, verified.checkpoints[at].header, writes)
 
     def _still_stands(self, entry: WitnessEntry) -> bool:
-        """The application may have deleted the thread since, and even begun it again."""
+        """Return whether the witness still has an entry: the thread may be deleted by now."""
         name = witness_items.entry_name(entry.at)
         if (value := self.value_of(name)) is None:
             return not entry.at.checkpoint_id
@@ -223,7 +227,7 @@ class WitnessSnapshot:
         known = WitnessEntry(at.at(""))
         with suppress(TamperError):
             known = self.entry(at.thread_id, at.namespace)
-        writes = verified.writes[at].made if at in verified.writes else []
+        writes = verified.writes[at].complete if at in verified.writes else []
         stored = witness.entry_of(at, record.header.revision, writes)
         # What it knows of older checkpoints holds, as far as the store still agrees with it.
         revisions = {

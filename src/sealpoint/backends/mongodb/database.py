@@ -114,7 +114,7 @@ class MongoDatabase(Database):
             for collection in self._collections.values()
             for group in collection.aggregate(grouping, allowDiskUse=True)
         }
-        return [_cell(found[key]) for key in sorted(found)]
+        return [_identifier(found[key]) for key in sorted(found)]
 
     def newest(self, thread_id: str | None = None) -> Iterator[Address]:
         namespace = {"thread": "$thread_id", "namespace": "$checkpoint_ns"}
@@ -127,23 +127,23 @@ class MongoDatabase(Database):
         with checkpoints.aggregate(stages, allowDiskUse=True, batchSize=500) as groups:
             for group in groups:
                 found = *map(group["_id"].get, namespace), group["newest"]
-                yield Address._make(map(_cell, found))
+                yield Address._make(map(_identifier, found))
 
     def count(self, thread_id: str | None = None) -> int:
         query = {} if thread_id is None else _matching(WriteRow, [thread_id])
         return sum(each.count_documents(query) for each in self._collections.values())
 
     def _find(self, kind: type[Row], key: Any, *directions: int) -> Iterator[Any]:
-        """`directions` are those of the saver's index or their reverse, so nothing is sorted."""
-        if any(type(cell) is str and not is_utf8(cell) for cell in key):
+        """Stream the rows under a key. `directions` follow the saver's index, to spare a sort."""
+        if any(type(part) is str and not is_utf8(part) for part in key):
             return
         order = list(zip(_FIELDS[kind], directions, strict=False)) or None
         with self._collections[kind].find(_matching(kind, key), sort=order) as documents:
             for document in documents:
                 document.setdefault("task_path", "")
-                cells = [document.get(name) for name in _FIELDS[kind]]
+                fields = [document.get(name) for name in _FIELDS[kind]]
                 size = KEY_SIZES[kind]
-                yield kind._make([*map(_cell, cells[:size]), *cells[size:]])
+                yield kind._make([*map(_identifier, fields[:size]), *fields[size:]])
 
     def checkpoints(self, thread_id: str, *, newest_first: bool = False) -> Iterator[CheckpointRow]:
         sign = 1 if newest_first else -1
@@ -154,6 +154,17 @@ class MongoDatabase(Database):
 
     def checkpoint(self, at: Address) -> CheckpointRow | None:
         return next(self._find(CheckpointRow, at), None)
+
+    def find(self, row: Row) -> Row | None:
+        return next(self._find(type(row), key_of(row)), None)
+
+    def checkpoint_stamps(self, thread_id: str) -> dict[tuple[Any, ...], object]:
+        """Return each document's size, since the saver keeps no version of it."""
+        wanted = {**dict.fromkeys(_ADDRESS, 1), "size": {"$bsonSize": "$$ROOT"}}
+        found = self._collections[CheckpointRow].find(_matching(CheckpointRow, [thread_id]), wanted)
+        return {
+            tuple(_identifier(each.get(name)) for name in _ADDRESS): each["size"] for each in found
+        }
 
     def put(self, row: Row) -> None:
         query = _matching(type(row), key_of(row))
@@ -174,7 +185,7 @@ class MongoDatabase(Database):
         self._collections[type(row)].delete_one(_matching(type(row), key_of(row)))
 
     def delete_thread(self, thread_id: str) -> None:
-        """Checkpoints first, in one command, which the server finishes even if this is killed."""
+        """Delete the checkpoints first, in one command, which the server finishes after a kill."""
         for kind, collection in self._collections.items():
             collection.delete_many(_matching(kind, [thread_id]))
 
@@ -212,17 +223,23 @@ class _Misshapen:
     def __repr__(self) -> str:
         return repr(self.stored)
 
+    def __eq__(self, other: object) -> bool:
+        return type(other) is _Misshapen and repr(other) == repr(self)
 
-def _cell(stored: Any) -> Any:
+    def __hash__(self) -> int:
+        return hash(repr(self))
+
+
+def _identifier(stored: Any) -> Any:
     if type(stored) is Int64:
         return int(stored)
     return stored if stored is None or type(stored) in (str, int) else _Misshapen(stored)
 
 
 def _matching(kind: type[Row], key: Any) -> dict[str, Any]:
-    """With `$eq`, a stored identifier stays a value and is never taken for an operator."""
-    cells = (cell.stored if type(cell) is _Misshapen else cell for cell in key)
-    return {name: {"$eq": cell} for name, cell in zip(_FIELDS[kind], cells, strict=False)}
+    """Return the query for a key. With `$eq`, a stored identifier is never an operator."""
+    fields = (part.stored if type(part) is _Misshapen else part for part in key)
+    return {name: {"$eq": part} for name, part in zip(_FIELDS[kind], fields, strict=False)}
 
 
 def _content(row: Row) -> dict[str, Any]:
@@ -231,7 +248,7 @@ def _content(row: Row) -> dict[str, Any]:
 
 
 def _split_names(url: str) -> tuple[str, dict[str, str]]:
-    """The URL as the driver knows it, and the names that its options give."""
+    """Return the URL as the driver knows it, and the names that its options give."""
     base, _, query = url.partition("?")
     options = [option.partition("=") for option in query.split("&") if option]
     names = {name: unquote(value) for name, _, value in options if name in _DEFAULT_NAMES}

@@ -14,7 +14,6 @@ from psycopg.conninfo import conninfo_to_dict
 
 from sealpoint.backends import item_table
 from sealpoint.backends.database import (
-    KEY_SIZES,
     Busy,
     CheckpointRow,
     NoTables,
@@ -58,6 +57,7 @@ logging.getLogger("psycopg").addHandler(logging.NullHandler())
 
 class PostgresDatabase(SqlDatabase):
     backend = POSTGRES
+    row_stamp = "xmin::text"
     after_sealing = (
         "Old plain text stays in the tables' files until you run `VACUUM (FULL, ANALYZE) "
         "checkpoints, checkpoint_blobs, checkpoint_writes`, which locks them. The write-ahead "
@@ -65,7 +65,8 @@ class PostgresDatabase(SqlDatabase):
     )
 
     def __init__(self, url: str, *, writable: bool, create: bool = False) -> None:
-        self._db = _connect(url)
+        self._db, self._url = _connect(url), url
+        self._writer: PostgresDatabase | None = None
         self._db.isolation_level = psycopg.IsolationLevel.REPEATABLE_READ
         self._db.read_only = not writable
         self._pending: list[tuple[str, Sequence[Any]]] = []
@@ -80,8 +81,16 @@ class PostgresDatabase(SqlDatabase):
             self._db.close()
             raise
 
+    @property
+    def writer(self) -> "PostgresDatabase":
+        if self._writer is None:
+            self._writer = PostgresDatabase(self._url, writable=True)
+            # Its checks have to see what the application commits while it is at work.
+            self._writer._db.isolation_level = psycopg.IsolationLevel.READ_COMMITTED
+        return self._writer
+
     def _create(self, url: str) -> None:
-        """Only where it must, since a role that may write rows need not be one that owns them."""
+        """Make the tables only if they are missing: a role that writes rows need not own them."""
         from langgraph.checkpoint.postgres import PostgresSaver
 
         with self.transaction():
@@ -148,7 +157,7 @@ class PostgresDatabase(SqlDatabase):
             ) from None
 
     def _matching(self, table: Table, key: Sequence[Any]) -> tuple[str, Sequence[Any]]:
-        if any(type(cell) is str and ("\0" in cell or not is_utf8(cell)) for cell in key):
+        if any(type(part) is str and ("\0" in part or not is_utf8(part)) for part in key):
             return "false", ()
         return super()._matching(table, key)
 
@@ -176,7 +185,7 @@ class PostgresDatabase(SqlDatabase):
         return found
 
     def rows_by_thread(self, thread_ids: list[str]) -> Iterator[tuple[str, Iterable[Row]]]:
-        """Many threads share a cursor, since its round trips cost more than a thread's rows."""
+        """Read many threads through one cursor, whose round trips cost more than their rows."""
         for start in range(0, len(thread_ids), _THREADS_IN_QUERY):
             batch = thread_ids[start : start + _THREADS_IN_QUERY]
             tables = [self._groups(table, batch) for table in self.tables.values()]
@@ -184,7 +193,7 @@ class PostgresDatabase(SqlDatabase):
                 yield thread_id, itertools.chain(*groups)
 
     def _groups(self, table: Table, thread_ids: list[str]) -> Iterator[Iterable[Any]]:
-        """The rows of each of the threads, in their order."""
+        """Yield the rows of each of the threads, in their order."""
         rows = self._stream(
             f"SELECT r.* FROM unnest(?::text[]) AS t(id), LATERAL ({table.select} "
             f"AND thread_id = t.id ORDER BY {', '.join(table.key)}) r",
@@ -202,8 +211,10 @@ class PostgresDatabase(SqlDatabase):
             raise ConfigError("Postgres gave rows of a thread that was not asked for")
 
     def replace(self, old: Row, new: Row) -> None:
-        """Under repeatable read, the server itself refuses if another has changed the row."""
-        self._change(self._updates[type(old)], self.tables[type(old)].cells(new))
+        table = self.tables[type(old)]
+        self._change(
+            self._updates[type(old)], table.fields(new) + table.fields(old)[len(table.key) :]
+        )
 
     def _change(self, statement: str, arguments: Sequence[Any]) -> None:
         self._pending.append((statement, arguments))
@@ -212,19 +223,28 @@ class PostgresDatabase(SqlDatabase):
             self._flush()
 
     def _flush(self) -> None:
-        """Changes go in batches, since a round trip for each costs more than the work."""
+        """Send the pending changes together: a round trip for each costs more than the work."""
         pending, self._pending, self._pending_bytes = self._pending, [], 0
+        updated = {statement: self.tables[kind] for kind, statement in self._updates.items()}
         try:
             for statement, alike in itertools.groupby(pending, itemgetter(0)):
                 rows = [arguments for _, arguments in alike]
-                if kind := next(
-                    (k for k, text in self._updates.items() if text is statement), None
-                ):
-                    latest = {tuple(row[: KEY_SIZES[kind]]): row for row in rows}.values()
-                    rows = [list(map(list, zip(*latest, strict=True)))]
-                self._db.cursor().executemany(statement.replace("?", "%s"), rows)
+                if statement in updated:
+                    self._update(statement, updated[statement], rows)
+                else:
+                    self._db.cursor().executemany(statement.replace("?", "%s"), rows)
         except (errors.DataError, errors.ProgramLimitExceeded):
             raise CorruptDataError("A row holds what Postgres cannot store") from None
+
+    def _update(self, statement: str, table: Table, rows: list[Sequence[Any]]) -> None:
+        """Replace rows in one statement. Each is given as its new fields and then its old ones."""
+        size, merged = len(table.columns), dict[Any, Sequence[Any]]()
+        for row in rows:  # One that is replaced twice goes from its first state to its last.
+            key = tuple(row[: len(table.key)])
+            merged[key] = (*row[:size], *merged[key][size:]) if key in merged else row
+        arrays = [list(column) for column in zip(*merged.values(), strict=True)]
+        if self._db.execute(statement.replace("?", "%s"), arrays).rowcount < len(merged):
+            raise Busy("Another transaction kept changing the same rows")
 
     def items(self) -> PostgresItemTable | None:
         with self.transaction():
@@ -233,21 +253,29 @@ class PostgresDatabase(SqlDatabase):
         return PostgresItemTable(execute) if is_there else None
 
     def close(self) -> None:
+        if self._writer is not None:
+            self._writer.close()
         self._db.close()
 
 
 def _update_of_many(table: Table) -> str:
-    """It takes an array for each column."""
-    arrays = ", ".join(f"?::{_TYPES.get(name, 'text')}[]" for name in table.columns)
-    sets = ", ".join(
-        f"{column} = {table.written_as.get(name, '?').replace('?', f'given.{column}')}"
-        for name, column in table.columns.items()
-        if column in table.rest
-    )
+    """Return the statement that replaces the rows which are still as they were read.
+
+    It takes an array for each column, and then one of old values for each that is not in the key.
+    """
+    rest = {name: column for name, column in table.columns.items() if column in table.rest}
+    arrays = ", ".join(f"?::{_TYPES.get(name, 'text')}[]" for name in (*table.columns, *rest))
+    given = ", ".join((*table.columns.values(), *(f"old_{column}" for column in table.rest)))
+
+    def value(name: str, column: str) -> str:
+        return table.written_as.get(name, "?").replace("?", f"given.{column}")
+
+    sets = ", ".join(f"{column} = {value(name, column)}" for name, column in rest.items())
+    same = [f"kept.{column} = given.{column}" for column in table.key]
+    same += (f"kept.{c} IS NOT DISTINCT FROM {value(n, f'old_{c}')}" for n, c in rest.items())
     return (
-        f"UPDATE {table.name} kept SET {sets} "
-        f"FROM unnest({arrays}) AS given({', '.join(table.columns.values())}) "
-        f"WHERE {' AND '.join(f'kept.{column} = given.{column}' for column in table.key)}"
+        f"UPDATE {table.name} kept SET {sets} FROM unnest({arrays}) AS given({given}) "
+        f"WHERE {' AND '.join(same)}"
     )
 
 

@@ -20,12 +20,12 @@ from sealpoint.text import is_utf8, printable
 _LOCK_WAIT = 10.0
 # About two seconds of rebuilding. A SqliteSaver waits five for the lock.
 _LARGEST_LIVE_REBUILD = 150 * 1024 * 1024
-# SQLite has no queue for its write lock, so a rewrite has to leave gaps for the application.
-_WORK_SECONDS, _GAP_SECONDS = 0.1, 0.03
 
 
 class SqliteDatabase(SqlDatabase):
     backend = SQLITE
+    has_write_lock = True
+    row_stamp = "rowid"
 
     def __init__(self, path: Path, *, writable: bool, create: bool = False) -> None:
         self._name = printable(path)
@@ -45,7 +45,21 @@ class SqliteDatabase(SqlDatabase):
                 self._connect(path, "immutable=1")
             if writable:
                 self._db.execute("PRAGMA secure_delete = ON")
-        self._last_gap = time.monotonic()
+                # As the saver does. In any other mode, a reader keeps all writers out.
+                self._db.execute("PRAGMA journal_mode = WAL")
+        self._writer: SqliteDatabase | None = None
+        self._next_write = 0.0
+
+    @property
+    def writer(self) -> "SqliteDatabase":
+        if self._writer is None:
+            self._writer = SqliteDatabase(self._path, writable=True)
+        return self._writer
+
+    def _close_writer(self) -> None:
+        if self._writer is not None:
+            self._writer.close()
+            self._writer = None
 
     def _create(self, path: Path) -> None:
         from langgraph.checkpoint.sqlite import SqliteSaver
@@ -76,6 +90,7 @@ class SqliteDatabase(SqlDatabase):
             CheckpointRow: Table("checkpoints", CheckpointRow, "checkpoint", read_as=as_bytes),
             WriteRow: Table("writes", WriteRow, "value", absent),
         }
+        self._updates = {kind: _update_if_unchanged(table) for kind, table in self.tables.items()}
         if "thread_ts" in self._columns("checkpoints"):
             raise ConfigError(
                 f"{self._name} has the tables of a LangGraph before 0.2, with a thread_ts column",
@@ -102,16 +117,20 @@ class SqliteDatabase(SqlDatabase):
 
     @contextmanager
     def transaction(self, *, write: bool = False) -> Iterator[None]:
-        if write and time.monotonic() - self._last_gap > _WORK_SECONDS:
-            time.sleep(_GAP_SECONDS)
-            self._last_gap = time.monotonic()
+        if write and (wait := self._next_write - time.monotonic()) > 0:
+            time.sleep(wait)
         with self._reporting():
             try:
                 self._db.execute("BEGIN IMMEDIATE" if write else "BEGIN")
+                began = time.monotonic()
                 yield
                 self._db.execute("COMMIT")
             finally:
                 self._db.rollback()
+        if write:
+            # SQLite has no queue for its write lock. So it stays free for as long as it was taken.
+            now = time.monotonic()
+            self._next_write = now + (now - began)
 
     def _query(self, statement: str, arguments: Sequence[Any] = ()) -> Iterator[Any]:
         return self._db.execute(statement, arguments)
@@ -120,8 +139,8 @@ class SqliteDatabase(SqlDatabase):
         self._db.execute(statement, arguments)
 
     def _matching(self, table: Table, key: Sequence[Any]) -> tuple[str, Sequence[Any]]:
-        """A damaged key may be NULL, or text that is not UTF-8, which Python will not bind."""
-        mangled = tuple([type(cell) is str and not is_utf8(cell) for cell in key])
+        """Match a damaged key too: NULL, or text that is not UTF-8, which Python will not bind."""
+        mangled = tuple([type(part) is str and not is_utf8(part) for part in key])
         if any(mangled):
             key = [
                 c.encode("utf-8", "surrogateescape") if m else c
@@ -131,11 +150,14 @@ class SqliteDatabase(SqlDatabase):
 
     def replace(self, old: Row, new: Row) -> None:
         where, key = self._matching(table := self.tables[type(old)], key_of(old))
-        statement = f"UPDATE {table.name} SET {' = ?, '.join(table.rest)} = ? WHERE {where}"
-        self._db.execute(statement, (*table.cells(new)[len(key) :], *key))
+        before, after = (table.fields(row)[len(key) :] for row in (old, new))
+        statement = f"{self._updates[type(old)]} AND {where}"
+        if not self._db.execute(statement, (*after, *before, *key)).rowcount:
+            raise Busy("Another process kept changing the same rows")
 
     def erase_old_bytes(self) -> bool:
         """Rebuild the file, whose free pages hold whatever was ever deleted, and empty the log."""
+        self._close_writer()
         (pages,), (page_size,) = (
             self._db.execute(f"PRAGMA {name}").fetchone() for name in ("page_count", "page_size")
         )
@@ -166,7 +188,15 @@ class SqliteDatabase(SqlDatabase):
         return "val" in self._columns("cache")
 
     def close(self) -> None:
+        self._close_writer()
         self._db.close()
+
+
+def _update_if_unchanged(table: Table) -> str:
+    """Return a statement that takes a row's new fields and then its old ones, but for its key."""
+    sets = ", ".join(f"{column} = ?" for column in table.rest)
+    same = " AND ".join(f"{table.read_as.get(column, column)} IS ?" for column in table.rest)
+    return f"UPDATE {table.name} SET {sets} WHERE {same}"
 
 
 @cache

@@ -1,4 +1,4 @@
-"""Spelling the versions of a thread's channels as the target's saver counts on from them.
+"""Spells the versions of a thread's channels as the target's saver counts on from them.
 
 Some savers count in numbers, and others in text that starts with the number. LangGraph only ever
 compares versions, so either will do, but a thread cannot have both.
@@ -11,16 +11,16 @@ from sealpoint.errors import CorruptDataError
 
 
 class Versions:
-    """For one namespace of a thread."""
+    """Respells the versions of one namespace of a thread."""
 
     def __init__(self, kind: type) -> None:
         self._kind = kind
         self._contents: dict[tuple[str, Any], dict[object, int]] = {}
 
     def respelled(self, fields: dict[str, Any], contents: Mapping[str, object] | None) -> Any:
-        """A checkpoint's fields, with its two tables of versions in the target's form.
+        """Return a checkpoint's fields, with its two tables of versions in the target's form.
 
-        Where a version names a row, pass what tells each channel's `contents` apart. Two branches
+        Where a version names a row, pass what identifies each channel's `contents`. Two branches
         that counted in numbers have the same version for different values, and now get two.
         """
         old = fields["channel_versions"]

@@ -1,4 +1,4 @@
-"""Laying a thread out as the target stores it: whole or with values apart, and sealed or not."""
+"""Lays a thread out as the target stores it: with value rows or without, and sealed or not."""
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
@@ -8,11 +8,11 @@ from sealpoint.admin.commands.copy.reading import (
     CopiedCheckpoint,
     CopiedWrite,
     SourceThread,
-    sum_of_layout,
-    sum_of_value,
+    digest_of_layout,
+    digest_of_value,
 )
 from sealpoint.admin.commands.copy.versions import Versions
-from sealpoint.admin.commands.rewrite.sealing import write_headers
+from sealpoint.admin.commands.rewrite.sealing import task_headers
 from sealpoint.backends import recoding
 from sealpoint.backends.database import Database, NewCheckpoint, WriteRow
 from sealpoint.codec.tags import PLAIN_JSON
@@ -20,6 +20,7 @@ from sealpoint.errors import EncodeError, LimitError
 from sealpoint.keys.keyring import Key
 from sealpoint.seal import cleartext, deltas, segments
 from sealpoint.seal.checkpoints import RowSealer
+from sealpoint.seal.gate import needs_of
 from sealpoint.seal.headers import CheckpointHeader, Header, Layout
 from sealpoint.seal.record import Record
 from sealpoint.seal.rows import Address, Encoded, UnverifiedCheckpoint, ValueLayout
@@ -42,21 +43,21 @@ class TargetThread:
         self._namespace, self._versions = namespace, Versions(self._target.version_type)
         self._rows: dict[tuple[str, Any, object], Any] = {}
         """The version of each value's row."""
-        self._homes: dict[bytes, str | None] = {}
-        """Where each segment is."""
+        self._owners: dict[bytes, str | None] = {}
+        """The owning checkpoint of each segment, or None if it has a row."""
 
-    def calls(self) -> Iterator[list[WriteRow]]:
-        for call in self._source.calls():
-            rows = self._sealed_call(call) if self._sealing else [row for row, _ in call]
+    def tasks(self) -> Iterator[list[WriteRow]]:
+        for task in self._source.tasks():
+            rows = self._sealed_task(task) if self._sealing else [row for row, _ in task]
             for row in rows:
                 self._check_size(row.data)
             yield rows
 
-    def _sealed_call(self, call: list[CopiedWrite]) -> list[WriteRow]:
-        sealed = {row.slot: record.header for row, record in call if record}
-        headers = write_headers([row for row, _ in call], sealed, self._backend)
+    def _sealed_task(self, task: list[CopiedWrite]) -> list[WriteRow]:
+        sealed = {row.slot: record.header for row, record in task if record}
+        headers = task_headers([row for row, _ in task], sealed, self._backend)
         rows = []
-        for (row, record), header in zip(call, headers, strict=True):
+        for (row, record), header in zip(task, headers, strict=True):
             sealer = self._sealer(row.at, record, bool(record and record.was_compressed))
             tag, data = sealer.write(row.task_id, row.channel, header, Encoded(row.tag, row.data))
             rows.append(row._replace(tag=tag, data=data))
@@ -79,63 +80,65 @@ class TargetThread:
             yield new
 
     def _laid_out(self, copied: CopiedCheckpoint) -> NewCheckpoint:
-        parts, is_apart = copied.parts, self._backend.layout.has_value_rows
-        held, apart = self._placed(copied) if is_apart else (parts.values, {})
+        parts, has_rows = copied.parts, self._backend.layout.has_value_rows
+        inline, in_rows = self._inline_and_in_rows(copied) if has_rows else (parts.values, {})
         compact = copied.record.header.compact if copied.record and self._sealing else {}
-        contents: dict[str, object] = {n: sum_of_layout(layout) for n, layout in compact.items()}
-        contents |= {n: (sum_of_value(v), parts.is_trusted) for n, v in apart.items()}
-        fields = self._versions.respelled(parts.fields, contents if is_apart else None)
+        contents: dict[str, object] = {n: digest_of_layout(layout) for n, layout in compact.items()}
+        contents |= {n: (digest_of_value(v), parts.is_trusted) for n, v in in_rows.items()}
+        fields = self._versions.respelled(parts.fields, contents if has_rows else None)
         stored = UnverifiedCheckpoint(copied.at, copied.parent, None, copied.metadata)
         new = NewCheckpoint(stored, {}, [])
-        for name, value in apart.items():
+        for name, value in in_rows.items():
             version = fields["channel_versions"][name]
             if (row := (name, version, contents[name])) not in self._rows:
                 self._rows[row] = self._backend.row_version(version) if self._sealing else version
                 new.fresh[name] = self._rows[row]
             stored.values[name] = recoding.as_row(value)
-        new.snapshots.extend(name for name in apart if recoding.is_delta_snapshot(apart[name]))
+        new.snapshots.extend(name for name in in_rows if recoding.is_delta_snapshot(in_rows[name]))
         if self._backend.json_checkpoint:
-            inline = {name: recoding.plain_data(value) for name, value in held.items()}
-            stored.body = Encoded(PLAIN_JSON, _json({**fields, "channel_values": inline}))
+            values = {name: recoding.plain_data(value) for name, value in inline.items()}
+            stored.body = Encoded(PLAIN_JSON, _json({**fields, "channel_values": values}))
         else:
-            stored.body = recoding.whole_checkpoint(fields, held)
+            stored.body = recoding.whole_checkpoint(fields, inline)
         if self._sealing:
             versions = fields["channel_versions"]
-            rows = {name: self._rows[name, versions[name], contents[name]] for name in apart}
-            self._seal(copied, new, fields, list(held), rows)
+            rows = {name: self._rows[name, versions[name], contents[name]] for name in in_rows}
+            self._seal(copied, new, fields, list(inline), rows)
         return new
 
-    def _placed(self, copied: CopiedCheckpoint) -> tuple[dict[str, Encoded], dict[str, Encoded]]:
-        """The values that stay in the checkpoint, and those that get rows."""
-        held, apart = {}, {}
+    def _inline_and_in_rows(
+        self, copied: CopiedCheckpoint
+    ) -> tuple[dict[str, Encoded], dict[str, Encoded]]:
+        """Return the values that stay in the checkpoint, and those that get rows."""
+        inline, in_rows = {}, {}
         can_stay = cleartext.can_be_inline if self._sealing else cleartext.survives_json
         for name, value in copied.parts.values.items():
             if can_stay(recoding.scalar(value)):
-                held[name] = value
+                inline[name] = value
             elif name in copied.parts.fields["channel_versions"]:
-                apart[name] = value
+                in_rows[name] = value
             elif as_json := recoding.as_json(value):
-                held[name] = as_json
+                inline[name] = as_json
             else:
                 problem = "A channel has a value and no version, which the target cannot store"
                 raise EncodeError(problem).locate(channel=name)
-        return held, apart
+        return inline, in_rows
 
     def _seal(
         self,
         copied: CopiedCheckpoint,
         new: NewCheckpoint,
         fields: dict[str, Any],
-        held: list[str],
+        inline: list[str],
         rows: dict[str, Any],
     ) -> None:
         assert self._sealing
         stored, parts, record = new.stored, copied.parts, copied.record
         sealer = self._sealer(copied.at, record, parts.was_compressed)
         metadata = self._source.reader.mapping(copied.metadata)
-        header = record.header if record else self._vouching(copied, metadata)
+        header = record.header if record else self._first_header(copied, metadata)
         update = {
-            "inline": held,
+            "inline": inline,
             "in_rows": list(rows),
             "trusted": parts.is_trusted,
             "segments": {},
@@ -155,16 +158,17 @@ class TargetThread:
                 header.segments[digest] = segment
         header.compact = {name: self._moved(layout) for name, layout in header.compact.items()}
         if self._backend.layout.has_value_rows:
-            named = (n for c in header.compact.values() for n, host in c.segments if host is None)
-            rows |= dict.fromkeys(map(segments.row_name, named), segments.ROW_VERSION)
-            stored.cleartext = self._backend.cleartext_checkpoint_of(fields, rows)
+            needed = needs_of(header, copied.at.checkpoint_id).value_rows
+            versions = {name: rows.get(name, segments.ROW_VERSION) for name in needed}
+            stored.cleartext = self._backend.cleartext_checkpoint_of(fields, versions)
         stored.metadata = (
-            cleartext.cleartext_metadata(metadata, self._sealing.searchable) | copied.shown
+            cleartext.cleartext_metadata(metadata, self._sealing.searchable)
+            | copied.cleartext_metadata
         )
         stored.body = sealer.checkpoint(header, stored.body, stored.metadata, stored.cleartext)
 
-    def _vouching(self, copied: CopiedCheckpoint, metadata: Any) -> CheckpointHeader:
-        """The header of a checkpoint that had no seal."""
+    def _first_header(self, copied: CopiedCheckpoint, metadata: Any) -> CheckpointHeader:
+        """Return the header of a checkpoint that had no seal."""
         parts = copied.parts
         replayed = deltas.replayed(metadata, parts.fields["channel_versions"], parts.values)
         writes = self._source.verified.writes.get(copied.at.at(copied.parent))
@@ -175,26 +179,26 @@ class TargetThread:
             in_rows=[],
             required_writes=[
                 (write.row_id, write.header.slot if write.header else write.content.slot)
-                for write in (writes.made if writes else ())
+                for write in (writes.complete if writes else ())
                 if write.channel in replayed
             ],
         )
 
     def _new_segments(self, at: Address, header: CheckpointHeader) -> dict[bytes, bytes]:
-        """A segment is stored with the first checkpoint that uses it."""
+        """Return the segments that this checkpoint is the first to use, and so stores."""
         found = {}
         for layout in header.compact.values():
-            for name, host in layout.segments:
-                if name not in self._homes:
-                    segment = self._source.parts.finder.segment(at, name, host)
+            for name, owner in layout.segments:
+                if name not in self._owners:
+                    segment = self._source.parts.finder.segment(at, name, owner)
                     found[name] = segments.checked_segment(name, segment)
-                    self._homes[name] = (
+                    self._owners[name] = (
                         None if self._backend.layout is ValueLayout.ROWS else at.checkpoint_id
                     )
         return found
 
     def _moved(self, layout: Layout) -> Layout:
-        return layout._replace(segments=[(name, self._homes[name]) for name, _ in layout.segments])
+        return layout._replace(segments=[(name, self._owners[name]) for name, _ in layout.segments])
 
     def _check_size(self, data: bytes) -> None:
         if (largest := self._backend.largest_record) and len(data) > largest:

@@ -1,16 +1,23 @@
-"""Which of a thread's checkpoints `prune --keep` leaves.
+"""Works out which of a thread's checkpoints `prune --keep` leaves.
 
-A worker may save a child of its checkpoint at any moment, and that child names the rows and
-segments that the worker remembers. So all that such a checkpoint names stays just where it is.
+It starts from the outer graph's newest checkpoints, and from those at which a run may be at work.
+It then adds whatever LangGraph would read to load, resume, replay or fork one that stays:
+
+- the parent that a `DeltaChannel` is rebuilt from;
+- the newest checkpoints of each subgraph that its step called;
+- for each subgraph with `checkpointer=True`, the state that it had at that moment.
 """
 
-from collections.abc import Iterator
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from datetime import datetime, timedelta
 
 from langgraph.checkpoint.base import WRITES_IDX_MAP
 
 from sealpoint.admin.commands.prune.survey import Survey, time_in_id
 from sealpoint.admin.thread.removal import Removal, last_writes_first
+from sealpoint.admin.thread.subgraphs import ROOT, is_stateful
 from sealpoint.admin.thread.upcoming import upcoming
 from sealpoint.seal.rows import Address
 
@@ -22,22 +29,25 @@ class Plan:
     def __init__(self, survey: Survey, keep: int, now: datetime) -> None:
         survey.work_out_needs()
         self._survey, self._thread, self._now = survey, survey.thread, now
-        # New input starts a run of its own, and says nothing of the one before.
-        self._passed: set[Address | None] = set()
-        self._overtaken: set[Address | None] = set()
+        self._stateful = [line for name, line in survey.lines.items() if is_stateful(name)]
+        self._children: dict[Address | None, list[Address]] = defaultdict(list)
         for at, verified in self._thread.checkpoints.items():
-            is_input = survey.origin(at).source == "input"
-            (self._overtaken if is_input else self._passed).add(verified.parent)
-        self.wanted: set[Address] = set()
-        """The checkpoints that stay for their own sake."""
-        hosts: set[Address] = set()
-        for namespace in sorted(survey.lines, key=len):  # A graph before its subgraphs.
-            line = survey.lines[namespace]
-            if not self._is_call_of_old_step(line[-1]):
-                in_use = [*filter(self._may_be_at_work, line[:-1]), line[-1]]
-                self.wanted.update(line[-keep:], in_use)
-                hosts.update(*(self._thread.checkpoints[at].hosts for at in in_use))
-        self.staying = self._with_ancestors(self.wanted | hosts)
+            self._children[verified.parent].append(at)
+        self._in_use: set[Address] = set()
+        """The checkpoints that a worker may build on at any moment."""
+        self._wanted: set[Address] = set()
+        """Those that stay for their own sake, if the step that made them does."""
+        for line in survey.lines.values():
+            in_use = [*filter(self._may_be_at_work, line[:-1]), line[-1]]
+            self._in_use.update(in_use)
+            self._wanted.update(in_use, line[-keep:])
+        self._called_by: dict[Address | None, list[Address]] = defaultdict(list)
+        self.staying = self._with_needs(self._starting_points())
+
+    @property
+    def needed(self) -> set[Address]:
+        """The checkpoints that stay only because others need them."""
+        return self.staying - self._wanted
 
     def removal(self) -> Removal:
         thread = self._thread
@@ -48,58 +58,92 @@ class Plan:
             thread,
             thread.checkpoints.keys() - self.staying,
             [row for at in strays for row in last_writes_first(thread, at)],
-            set(self._calls_on_their_way()),
+            set(self._tasks_on_their_way()),
         )
 
-    def _calls_on_their_way(self) -> Iterator[tuple[Address, str]]:
-        """A call's last rows may come after the next checkpoint, and fail without its first."""
-        for at, writes in self._thread.writes.items():
-            line = self._survey.lines.get(at.namespace)
-            if len(writes.made) < len(writes.stored) and line and self._is_recent(line[-1]):
-                made = set(map(id, writes.made))
-                yield from ((at, write.row_id) for write in writes.stored if id(write) not in made)
+    def _starting_points(self) -> list[Address]:
+        """Return what stays in any case, and note under its caller what stays only with that."""
+        found = [line[-1] for line in self._stateful]
+        for at in self._wanted:
+            caller = self._survey.origin(at).caller
+            if caller in self._thread.checkpoints:
+                self._called_by[caller].append(at)
+            elif caller is None or self._may_get_its_caller(at):
+                found.append(at)
+        # The last checkpoint of a subgraph's call is what any step that made the call resumes.
+        for name, line in self._survey.lines.items():
+            if name != ROOT and not is_stateful(name):
+                for caller in {self._survey.origin(at).caller for at in line}:
+                    self._called_by[caller].append(line[-1])
+        return found
 
-    def _is_call_of_old_step(self, newest: Address) -> bool:
-        """A namespace with a task id in it belongs to one step of the graph that called it."""
-        return ":" in newest.namespace and any(
-            caller not in self.wanted
-            if caller in self._thread.checkpoints
-            else self._is_long_gone(caller)
-            for caller in self._survey.origin(newest).callers
-        )
+    def _with_needs(self, addresses: Iterable[Address]) -> set[Address]:
+        staying, unvisited = set[Address](), list(addresses)
+        while unvisited:
+            if (at := unvisited.pop()) in self._thread.checkpoints and at not in staying:
+                staying.add(at)
+                unvisited += self._needs(at)
+        return staying
+
+    def _needs(self, at: Address) -> Iterator[Address]:
+        verified = self._thread.checkpoints[at]
+        if verified.parent and self._survey.needs_parent(verified):
+            yield verified.parent
+        # A worker's next checkpoint names these segments where they are. Others can be moved.
+        if at in self._in_use:
+            yield from verified.segment_owners
+        yield from self._called_by.get(at, ())
+        if at.namespace == ROOT:
+            # A replay gives a subgraph its last state before the checkpoint, or before the
+            # parent of an edit or a copy.
+            yield from self._subgraph_states_before(at)
+            if verified.parent:
+                yield from self._subgraph_states_before(verified.parent)
+
+    def _subgraph_states_before(self, moment: Address) -> Iterator[Address]:
+        for line in self._stateful:
+            if count := bisect_left(line, moment.checkpoint_id, key=lambda at: at.checkpoint_id):
+                yield line[count - 1]
+
+    def _may_get_its_caller(self, at: Address) -> bool:
+        """Return whether the run that called a subgraph may yet store the calling checkpoint.
+
+        With `durability="exit"` it stores only its last one, and only as it ends.
+        """
+        outer = self._survey.lines.get(ROOT)
+        return not outer or outer[-1].checkpoint_id < at.checkpoint_id or self._is_recent(at)
 
     def _may_be_at_work(self, at: Address) -> bool:
-        if at in self._passed or not self._is_recent(at) or self._survey.is_interrupted(at):
+        """Return whether a run that something newer has overtaken may be in this step."""
+        children = self._children.get(at, ())
+        if any(self._is_next_step(at, child) for child in children) or not self._is_recent(at):
             return False
-        # Without keys it cannot be told from the end of a finished run.
-        if not (verified := self._thread.checkpoints[at]).is_sound:
-            return False
-        # One whose tasks have all finished had a child, which an earlier prune has removed.
-        writes = None if at in self._overtaken else self._thread.writes.get(at)
-        finished = (
-            {w.task_id for w in writes.made if w.channel not in WRITES_IDX_MAP} if writes else ()
-        )
+        if not (verified := self._thread.checkpoints[at]).is_valid:
+            # Without keys, only an edit shows that it is not simply the end of a finished run.
+            return any(self._survey.origin(child).source == "update" for child in children)
+        # With no child and no unfinished task, it had a child that an earlier prune has removed.
+        writes = None if children else self._thread.writes.get(at)
+        complete = writes.complete if writes else ()
+        finished = {write.task_id for write in complete if write.channel not in WRITES_IDX_MAP}
         return len(upcoming(self._survey.reader, verified).names) > len(finished)
 
+    def _is_next_step(self, at: Address, child: Address) -> bool:
+        """Return whether a child is the result of a checkpoint's step, and no input or edit."""
+        step, origin = self._survey.origin(at).step, self._survey.origin(child)
+        return origin.source == "loop" and type(step) is int and origin.step == step + 1
+
+    def _tasks_on_their_way(self) -> Iterator[tuple[Address, str]]:
+        """Yield the tasks whose last rows may yet arrive, and would fail without their first."""
+        for at, writes in self._thread.writes.items():
+            line = self._survey.lines.get(at.namespace)
+            if len(writes.complete) < len(writes.stored) and line and self._is_recent(line[-1]):
+                complete = set(map(id, writes.complete))
+                yield from ((at, w.row_id) for w in writes.stored if id(w) not in complete)
+
     def _is_long_gone(self, absent: Address) -> bool:
-        line = self._survey.lines.get(absent.namespace)
+        line = self._survey.lines.get(absent.namespace) or self._survey.lines.get(ROOT)
         is_behind = bool(line and absent.checkpoint_id < line[-1].checkpoint_id)
         return is_behind and not self._is_recent(absent)
 
     def _is_recent(self, at: Address) -> bool:
         return (time := time_in_id(at)) is not None and self._now - time < LONGEST_STEP
-
-    def _with_ancestors(self, staying: set[Address]) -> set[Address]:
-        checkpoints, unvisited = self._thread.checkpoints, list(staying)
-        while unvisited:
-            verified = checkpoints[unvisited.pop()]
-            parent = verified.parent
-            if (
-                parent in checkpoints
-                and parent not in staying
-                and self._survey.needs_parent(verified)
-            ):
-                assert parent
-                staying.add(parent)
-                unvisited.append(parent)
-        return staying

@@ -1,4 +1,4 @@
-"""Which rows of a thread `repair` removes: those that fail, and those that cannot do without."""
+"""Works out which rows `repair` removes: those that fail, and those that need them."""
 
 from collections import defaultdict
 from typing import Any
@@ -6,6 +6,7 @@ from typing import Any
 from sealpoint.admin.reports import Report
 from sealpoint.admin.thread.reading import RowReader
 from sealpoint.admin.thread.removal import Removal, lines_of
+from sealpoint.admin.thread.subgraphs import callers_of
 from sealpoint.admin.thread.verification import VerifiedThread, verify_thread
 from sealpoint.backends.database import Row, WriteRow, key_of
 from sealpoint.codec.tags import SEALED
@@ -15,19 +16,19 @@ from sealpoint.seal.rows import Address
 def removal_of_faults(
     reader: RowReader, thread_id: str, verified: VerifiedThread, *, accept_unsealed: bool
 ) -> Removal:
-    """The `thread` of the result is judged as if the writes that fail had gone already."""
+    """Return the removal. Its `thread` is verified as if the writes that fail had gone already."""
     damaged = {at for at, writes in verified.writes.items() if writes.failed}
     tasks = {(at, row_id) for at in damaged for row_id in verified.writes[at].failed}
     dropped: dict[tuple[Any, ...], WriteRow] = {}
     # A planted row goes alone. Only if its task's other rows then fail do they follow.
-    failing = _unopened_writes(verified, accept_unsealed) or _unmade_writes(verified, tasks)
+    failing = _unopened_writes(verified, accept_unsealed) or _incomplete_writes(verified, tasks)
     while failing:
         dropped |= {key_of(row): row for row in failing}
         rest = (row for row in reader.database.rows(thread_id) if key_of(row) not in dropped)
         verified = verify_thread(
             reader, thread_id, Report(), accept_unsealed=accept_unsealed, rows=rest
         )
-        failing = _unmade_writes(verified, tasks)
+        failing = _incomplete_writes(verified, tasks)
     leaving = _lost_checkpoints(verified, damaged)
     leaving |= _subgraphs_of_undone_steps(reader, verified, leaving, accept_unsealed)
     also: list[Row] = [*reversed(dropped.values())]
@@ -44,27 +45,32 @@ def _unopened_writes(verified: VerifiedThread, accept_unsealed: bool) -> list[Wr
     ]
 
 
-def _unmade_writes(verified: VerifiedThread, tasks: set[tuple[Address, str]]) -> list[WriteRow]:
-    """What is left of these tasks and fails or does not count."""
+def _incomplete_writes(verified: VerifiedThread, tasks: set[tuple[Address, str]]) -> list[WriteRow]:
+    """Return the remaining rows of these tasks that fail or do not count."""
     found = []
     for at, writes in verified.writes.items():
-        made = {id(write) for write in writes.made if write.row_id not in writes.failed}
-        found += [w.content for w in writes.stored if (at, w.row_id) in tasks and id(w) not in made]
+        complete = {id(write) for write in writes.complete if write.row_id not in writes.failed}
+        found += [
+            w.content for w in writes.stored if (at, w.row_id) in tasks and id(w) not in complete
+        ]
     return found
 
 
 def _lost_checkpoints(verified: VerifiedThread, damaged: set[Address]) -> set[Address]:
-    """A host that opens still gives its segments, whatever else it lacks."""
+    """Return the checkpoints that cannot be loaded.
+
+    An owning checkpoint that opens still gives its segments, whatever else it lacks.
+    """
     checkpoints, lost = verified.checkpoints, []
     replaying: dict[Address | None, list[Address]] = defaultdict(list)
     for at, each in checkpoints.items():
-        # Unless it names the writes that it counts on, any that was damaged may be one of them.
-        vouches = each.header and (each.header.required_writes or each.header.delta_digests)
-        hosts = [checkpoints.get(host) for host in each.hosts]
+        # Unless it names the writes that it requires, any that was damaged may be one of them.
+        names_writes = each.header and (each.header.required_writes or each.header.delta_digests)
+        owners = [checkpoints.get(owner) for owner in each.segment_owners]
         if (
-            not each.is_intact
-            or not all(host and host.header for host in hosts)
-            or (each.replays and each.parent in damaged and not vouches)
+            not each.has_valid_rows
+            or not all(owner and owner.header for owner in owners)
+            or (each.replays and each.parent in damaged and not names_writes)
         ):
             lost.append(at)
         elif each.replays:
@@ -75,7 +81,7 @@ def _lost_checkpoints(verified: VerifiedThread, damaged: set[Address]) -> set[Ad
 
 
 def undone(verified: VerifiedThread, leaving: set[Address]) -> set[Address]:
-    """Those of `leaving` that are newer than all that stay in their namespace."""
+    """Return those of `leaving` that are newer than all that stay in their namespace."""
     found = set()
     for line in lines_of(verified.checkpoints).values():
         while line and line[-1] in leaving:
@@ -86,17 +92,15 @@ def undone(verified: VerifiedThread, leaving: set[Address]) -> set[Address]:
 def _subgraphs_of_undone_steps(
     reader: RowReader, verified: VerifiedThread, leaving: set[Address], accept_unsealed: bool
 ) -> set[Address]:
-    """A subgraph that keeps its state would otherwise be ahead of the graph that calls it."""
+    """Return what subgraphs saved during the undone steps, or they would be ahead of the graph."""
     if not (steps := undone(verified, leaving)):
         return set()
     found = set()
-    for opened, metadata in reader.metadata(
-        next(iter(steps)).thread_id, accept_unsealed=accept_unsealed
-    ):
+    thread_id = next(iter(steps)).thread_id
+    for opened, metadata in reader.metadata(thread_id, accept_unsealed=accept_unsealed):
         assert opened.stored
-        at, parents = opened.stored.at, metadata.get("parents")
-        callers = parents.items() if type(parents) is dict and at in verified.checkpoints else ()
-        if any(type(n) is str and Address(at.thread_id, name, n) in steps for name, n in callers):
+        at = opened.stored.at
+        if at in verified.checkpoints and not steps.isdisjoint(callers_of(at, metadata)):
             found.add(at)
     # What was built on them goes too, so that no checkpoint that stays lacks an ancestor.
     for line in lines_of(verified.checkpoints).values():

@@ -2,6 +2,7 @@
 
 import json
 import os
+import stat
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -15,7 +16,7 @@ _START = b'{"table": '
 
 
 class RemovedFile:
-    """It only ever adds to the file, so a run that was killed can be repeated with the same one."""
+    """A private file that is only added to, so a run that was killed can be repeated with it."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self._path = os.path.expanduser(path)
@@ -26,10 +27,23 @@ class RemovedFile:
                     f"{printable(self._path)} exists, and is not a file of removed rows",
                     "Give --removed the name of a new file.",
                 )
+            self._make_private(file.fileno())
+
+    def _make_private(self, descriptor: int) -> None:
+        """Take away the rights of others. The rows may be unsealed, and the file may be old."""
+        status = os.fstat(descriptor)
+        if not stat.S_ISREG(status.st_mode) or status.st_uid != _own_user(status):
+            raise ConfigError(
+                f"{printable(self._path)} is not a regular file of your own",
+                "Give --removed the name of a new file.",
+            )
+        if status.st_mode & 0o077 and hasattr(os, "fchmod"):
+            os.fchmod(descriptor, 0o600)
 
     def save(self, entries: Iterable[Mapping[str, Any]]) -> None:
-        """Returns once they are on the disk."""
+        """Add entries, and return once they are on the disk."""
         with self._opened() as file:
+            self._make_private(file.fileno())
             file.seek(max(0, file.tell() - 1))
             if file.read(1) not in b"\n":  # A line that a kill has cut short.
                 file.write(b"\n")
@@ -50,9 +64,13 @@ class RemovedFile:
             ) from None
 
 
+def _own_user(status: os.stat_result) -> int:
+    return os.geteuid() if hasattr(os, "geteuid") else status.st_uid  # Windows has no user ids.
+
+
 def entry_of(row: Row) -> dict[str, Any]:
     return {"table": TABLE_NAMES[type(row)], **row._asdict()}
 
 
-def _spelled(cell: object) -> dict[str, str]:
-    return {"base64": as_text(cell)} if isinstance(cell, bytes) else {"repr": repr(cell)}
+def _spelled(field: object) -> dict[str, str]:
+    return {"base64": as_text(field)} if isinstance(field, bytes) else {"repr": repr(field)}

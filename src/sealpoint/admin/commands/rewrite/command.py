@@ -1,23 +1,23 @@
 """`seal`, `rotate` and `unseal`, which rewrite a store in place."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from sealpoint.admin.changes import Change, Conversion, LeaveThread, change_threads
+from sealpoint.admin.changes import Change, Changer, LeaveThread, Work, change_threads
 from sealpoint.admin.commands.rewrite import rotation
-from sealpoint.admin.commands.rewrite.sealing import ThreadSealer, check_fit_to_seal
+from sealpoint.admin.commands.rewrite.inspection import Inspector
+from sealpoint.admin.commands.rewrite.sealing import ThreadSealer
 from sealpoint.admin.commands.rewrite.unsealing import ThreadUnsealer
-from sealpoint.admin.commands.scan import Scanner
 from sealpoint.admin.items.stores import Beside
 from sealpoint.admin.opening import Location, check_rewritable, open_database
 from sealpoint.admin.reports import Progress, RewriteReport
 from sealpoint.admin.selection import EVERYTHING, Selection
 from sealpoint.admin.thread import tenants
-from sealpoint.admin.thread.reading import RowReader
+from sealpoint.admin.thread.reading import RowReader, claims_seal
 from sealpoint.admin.thread.rereading import SecondPass
 from sealpoint.admin.thread.verification import VerifiedThread, verify_thread
-from sealpoint.codec.settings import Settings
+from sealpoint.admin.thread.watch import Watch
 from sealpoint.keys.provider import KeyProvider
 from sealpoint.limits import DEFAULT_LIMITS, Limits
 
@@ -34,18 +34,17 @@ class Rewriter:
     def seal(
         self, *, force: bool = False, searchable: Collection[str] = (), compress: bool = False
     ) -> RewriteReport:
-        """Seal every unsealed row. That vouches for whatever it holds."""
+        """Seal every unsealed row. Whatever it holds counts as authentic from then on."""
         with self._reader() as reader:
-            scanner = Scanner(reader, Settings(limits=self.limits))
-            scanner.scan(self.selection, self.progress, accept_unsealed=True)
-            reader.check_has_cipher()
-            if not force:
-                check_fit_to_seal(scanner, "Nothing was sealed: the store")
+            inspector = Inspector(reader, force=force)
+            found = inspector.inspect_store(self.selection, self.progress)
             # What the application keeps searchable in the rows it seals has to be so in all rows.
-            sealer = ThreadSealer(
-                reader, {*searchable, *scanner.shown_keys}, compress, force, self.dry_run
-            )
-            report = self._each_thread(reader, lambda thread_id, _: sealer.changes(thread_id))
+            sealer = ThreadSealer(reader, inspector, {*searchable, *found}, compress, self.dry_run)
+
+            def work(thread_id: str, report: RewriteReport, changer: Changer) -> None:
+                _apply(reader, changer, sealer.changes(thread_id))
+
+            report = self._each_thread(reader, work, accept_unsealed=True)
             with reader.database.transaction():
                 report.has_node_cache = reader.database.has_node_cache()
             Beside(reader.database, self.selection, report).seal()
@@ -55,19 +54,18 @@ class Rewriter:
         return report
 
     def rotate(self, *, searchable: Collection[str] = ()) -> RewriteReport:
-        """Reseal under the writing key. With `searchable`, also show those metadata keys."""
+        """Reseal under the writing key, and leave the `searchable` metadata keys readable too."""
 
-        def convert(thread_id: str, report: RewriteReport) -> Iterator[Change]:
+        def work(thread_id: str, report: RewriteReport, changer: Changer) -> None:
             verified, rows = _authenticate(reader, thread_id, report)
-            if report.keys:
-                key = rotation.key_for(
-                    reader, thread_id, verified.tenant, report, dry_run=self.dry_run
-                )
-                if searchable or report.keys.keys() != {key.id}:
-                    yield from rotation.resealed(reader, rows, key, searchable)
+            if not report.keys:
+                return
+            key = rotation.key_for(reader, thread_id, verified.tenant, report, dry_run=self.dry_run)
+            if searchable or report.keys.keys() != {key.id}:
+                changer.apply(rotation.resealed(reader, rows, key, searchable))
 
         with self._reader() as reader:
-            report = self._each_thread(reader, convert)
+            report = self._each_thread(reader, work, accept_unsealed=False)
             Beside(reader.database, self.selection, report).rotate(self.keys, dry_run=self.dry_run)
         if self.selection.is_everything and not self.dry_run:
             tenants.rewrap(self.keys, report)
@@ -76,20 +74,26 @@ class Rewriter:
     def unseal(self, *, accept_unsealed: bool = False) -> RewriteReport:
         """Store every record as stock LangGraph reads it."""
 
-        def convert(thread_id: str, report: RewriteReport) -> Iterator[Change]:
-            unsealer = ThreadUnsealer(reader, thread_id, *_authenticate(reader, thread_id, report))
+        def work(thread_id: str, report: RewriteReport, changer: Changer) -> None:
+            watch = Watch(reader.database, thread_id)
+            # A new sealed checkpoint may name segments, which are about to go.
+            watch.tolerates = lambda row: not claims_seal(reader.database, row)
+            verified, rows = _authenticate(reader, thread_id, report)
+            self.selection.check_tenants(verified.tenants)
+            unsealer = ThreadUnsealer(reader, verified, rows)
             is_mixed = report.keys and report.counts["unsealed"]
             if is_mixed and not (accept_unsealed or unsealer.was_interrupted):
                 # Once its neighbours are plain too, a planted row can no longer be told apart.
                 raise LeaveThread
             report.findings.clear()
             report.counts.clear()
-            if not report.erased:
-                report.already_unsealed = int(not report.keys)
-                yield from unsealer.changes() if report.keys else ()
+            if report.keys and not report.erased:
+                _apply(reader, changer, unsealer.changes(), watch)
+            elif not report.erased:
+                report.already_unsealed = 1
 
         with self._reader() as reader:
-            report = self._each_thread(reader, convert)
+            report = self._each_thread(reader, work, accept_unsealed=accept_unsealed)
             Beside(reader.database, self.selection, report).unseal()
         return report
 
@@ -99,15 +103,27 @@ class Rewriter:
         with open_database(self.location, writable=not self.dry_run) as database:
             yield RowReader(database, self.keys, self.limits)
 
-    def _each_thread(self, reader: RowReader, convert: Conversion) -> RewriteReport:
+    def _each_thread(
+        self, reader: RowReader, work: Work, *, accept_unsealed: bool
+    ) -> RewriteReport:
         with reader.database.transaction():
-            chosen = self.selection.chosen(reader)
+            chosen = self.selection.chosen(reader, accept_unsealed=accept_unsealed)
         report = change_threads(
-            reader.database, chosen, convert, dry_run=self.dry_run, progress=self.progress
+            reader.database, chosen, work, dry_run=self.dry_run, progress=self.progress
         )
         if not report.rows:
             reader.check_keys(report)
         return report
+
+
+def _apply(
+    reader: RowReader, changer: Changer, changes: Iterable[Change], watch: Watch | None = None
+) -> None:
+    """Seal or unseal a thread. One whose values have rows of their own cannot load halfway."""
+    if reader.database.backend.layout.has_value_rows:
+        changer.apply_at_once(changes, watch)
+    else:
+        changer.apply(changes, watch)
 
 
 def _authenticate(

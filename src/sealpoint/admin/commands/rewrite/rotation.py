@@ -1,4 +1,4 @@
-"""Resealing a thread that has been judged sound. Each record keeps its header, whole."""
+"""Reseals a verified thread. Each record keeps its header, whole."""
 
 from collections.abc import Collection, Iterator
 from contextlib import suppress
@@ -18,7 +18,7 @@ from sealpoint.seal import cleartext
 def key_for(
     reader: RowReader, thread_id: str, owner: str | None, report: RewriteReport, *, dry_run: bool
 ) -> Key:
-    """Its owner's writing key, or that of the tenant that it names, or else the root's."""
+    """Return the writing key of a thread's owner, of the tenant that it names, or of the root."""
     keys = reader.opener.sealer.keys
     if owner is not None:
         return keys.writing_key(owner)
@@ -35,6 +35,7 @@ def key_for(
 def resealed(
     reader: RowReader, rows: SecondPass, key: Key, searchable: Collection[str]
 ) -> Iterator[Change]:
+    """Yield each row that is not yet under the key, or gains readable metadata, sealed anew."""
     for row, opened in chain[tuple[Row, Opened | None]](
         rows.values(), rows.checkpoints(), rows.writes()
     ):
@@ -42,13 +43,13 @@ def resealed(
             continue
         # A record that another tenant sealed is not handed over to this one.
         is_due = record.key.id != key.id and record.key.tenant in (None, key.tenant)
-        if _show_more(reader, opened, searchable) or is_due:
+        if _make_searchable(reader, opened, searchable) or is_due:
             own = key if is_due else record.key
             yield Change(row, reader.sealed(row, opened, record.header, own, record.was_compressed))
 
 
-def _show_more(reader: RowReader, opened: Opened, searchable: Collection[str]) -> bool:
-    """Add these keys to what a checkpoint leaves readable. False if that changes nothing."""
+def _make_searchable(reader: RowReader, opened: Opened, searchable: Collection[str]) -> bool:
+    """Add these keys to what a checkpoint leaves readable. Return whether it gained any."""
     if not (searchable and opened.stored):
         return False
     before, metadata = opened.stored.metadata, reader.mapping(opened.metadata)

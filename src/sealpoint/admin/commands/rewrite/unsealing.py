@@ -1,4 +1,4 @@
-"""Turning a thread that has been judged sound into rows that stock LangGraph reads.
+"""Turns a verified thread into rows that stock LangGraph reads.
 
 The changes come in an order that leaves the thread loadable after each, with `accept_unsealed`.
 """
@@ -8,35 +8,34 @@ from collections.abc import Generator, Iterator
 from typing import Any
 
 from sealpoint.admin.changes import Change
+from sealpoint.admin.thread.parts import changed_meanwhile
 from sealpoint.admin.thread.reading import Opened, RowReader
 from sealpoint.admin.thread.rereading import SecondPass
 from sealpoint.admin.thread.values import ValueFinder
 from sealpoint.admin.thread.verification import VerifiedThread, versions_and_values
 from sealpoint.backends.database import CheckpointRow, Row, ValueRow, WriteRow, key_of
 from sealpoint.backends.splicing import entries_of, map_of
-from sealpoint.codec.tags import PLAIN_JSON
+from sealpoint.codec.tags import PLAIN_JSON, SEALED
 from sealpoint.errors import SealpointError
 from sealpoint.jsontext import load_plain
 from sealpoint.seal import cleartext, segments
-from sealpoint.seal import writes as calls
 from sealpoint.seal.record import misshapen
 from sealpoint.seal.rows import Encoded
-from sealpoint.seal.writes import Write
+from sealpoint.seal.writes import split_row_id
 
 _MARK = "unsealing"
 """A header key: this thread's unsealed rows are the work of an `unseal` that has not finished."""
 
 
 class ThreadUnsealer:
-    def __init__(
-        self, reader: RowReader, thread_id: str, verified: VerifiedThread, rows: SecondPass
-    ) -> None:
+    def __init__(self, reader: RowReader, verified: VerifiedThread, rows: SecondPass) -> None:
         self._reader, self._database = reader, reader.database
-        self._thread_id, self._judged, self._rows = thread_id, verified, rows
+        self._verified, self._rows = verified, rows
         self._finder = ValueFinder(reader)
         self._expanded: set[tuple[Any, ...]] = set()
+        self._marked: dict[tuple[Any, ...], Row] = {}
         self._writes = [write for at in verified.writes.values() for write in at.stored]
-        self._made = {key_of(w.content) for at in verified.writes.values() for w in at.made}
+        self._complete = {key_of(w.content) for at in verified.writes.values() for w in at.complete}
         self._sealed = [each for each in verified.checkpoints.values() if each.header]
 
     @property
@@ -45,38 +44,41 @@ class ThreadUnsealer:
         return any(header and _MARK in (header.model_extra or ()) for header in headers)
 
     def changes(self) -> Iterator[Change]:
-        for at, writes in self._judged.writes.items():
-            if len({calls.split_row_id(each)[0] for each in writes.counted}) < len(writes.counted):
-                problem = "Two branches count on different runs of a task, and stock keeps only one"
-                raise SealpointError(problem).locate(checkpoint_id=at.checkpoint_id)
-        attempts = [write for write in self._writes if _is_later_attempt(write.content)]
-        if not self._database.has_transactions:
-            yield from self._marked(attempts)
-        # Last rows first: a call that lacks only those is not made, and any other gap is an alarm.
-        for write in reversed(self._writes):
-            row = write.content
-            if write.header and key_of(row) not in self._made and not _is_later_attempt(row):
+        self._check_one_run_for_each_task()
+        sealed_writes = [write.content for write in self._writes if write.header]
+        attempts = [write.content for write in self._writes if _is_later_attempt(write.content)]
+        if not self._database.backend.layout.has_value_rows:  # The others change at once.
+            yield from self._marks(sealed_writes, attempts)
+        # Last rows first: a task that lacks only those has not run, and any other gap is an alarm.
+        for row in reversed(sealed_writes):
+            if key_of(row) not in self._complete and not _is_later_attempt(row):
                 yield Change(row, None)
         yield from self._plain_writes()
         yield from self._plain_checkpoints()
-        for value, opened in self._rows.values():
-            if opened:
-                is_segment = opened.body.tag == segments.TAG
-                yield Change(value, None if is_segment else ValueRow(*value[:4], *opened.body))
-        yield from (Change(write.content, None) for write in reversed(attempts))
+        yield from self._plain_values()
+        yield from (Change(row, None) for row in reversed(attempts))
 
-    def _marked(self, attempts: list[Write]) -> Iterator[Change]:
+    def _check_one_run_for_each_task(self) -> None:
+        for at, writes in self._verified.writes.items():
+            if len({split_row_id(each)[0] for each in writes.required}) < len(writes.required):
+                problem = "Two branches need different runs of a task, and stock keeps only one"
+                raise SealpointError(problem).locate(checkpoint_id=at.checkpoint_id)
+
+    def _marks(self, sealed_writes: list[WriteRow], attempts: list[WriteRow]) -> Iterator[Change]:
         """Mark the row that each stage takes last, so that a rerun knows the others for its own."""
-        made = [w.content for w in self._writes if w.header and key_of(w.content) in self._made]
-        rows = [
-            *made[-1:],
-            *(each.row for each in self._sealed[:1]),
-            *(w.content for w in attempts[:1]),
-        ]
-        keys = set(map(key_of, rows))
-        for row in self._database.rows(self._thread_id):
-            if key_of(row) in keys:
-                yield Change(row, self._resealed(row, self._reader.open(row), {_MARK: True}))
+        complete = [row for row in sealed_writes if key_of(row) in self._complete]
+        last: list[Row] = [*complete[-1:], *(each.row for each in self._sealed[:1]), *attempts[:1]]
+        for verified in dict.fromkeys(last):
+            if (row := self._database.find(verified)) is None:
+                raise changed_meanwhile()
+            if row.tag == SEALED:
+                marked = self._resealed(row, self._reader.open(row), {_MARK: True})
+                self._marked[key_of(row)] = marked
+                yield Change(row, marked, is_interim=True)
+
+    def _as_stored(self, row: Row) -> Row:
+        """Return what the store has by now in place of a row that was read."""
+        return self._marked.get(key_of(row), row)
 
     def _resealed(self, row: Row, opened: Opened, update: dict[str, Any]) -> Row:
         record = opened.record
@@ -86,38 +88,45 @@ class ThreadUnsealer:
 
     def _plain_writes(self) -> Iterator[Change]:
         for row, opened in self._rows.writes():
-            if key_of(row) not in self._made:
+            if key_of(row) not in self._complete:
                 continue
             plain = WriteRow(*row[:7], *opened.body) if opened else row
-            task_id, attempt = calls.split_row_id(str(row.task_id))
-            if attempt:  # A copy, since a sealed checkpoint may yet count on it.
+            task_id, attempt = split_row_id(str(row.task_id))
+            if attempt:  # A copy, since a sealed checkpoint may yet require it.
                 yield Change(None, plain._replace(task_id=task_id))
             elif opened:
-                yield Change(row, plain)
+                yield Change(self._as_stored(row), plain)
 
     def _plain_checkpoints(self) -> Iterator[Change]:
-        """Newest first, since segments are mostly held by older checkpoints."""
-        still_needed = Counter(host for each in self._sealed for host in each.hosts)
+        """Unseal the checkpoints from the newest on, since most segments are in older ones."""
+        still_needed = Counter(owner for each in self._sealed for owner in each.segment_owners)
         postponed = []
         for row, opened in self._rows.checkpoints():
-            if not (opened and (verified := self._judged.checkpoints.get(row.at))):
+            if not (opened and (verified := self._verified.checkpoints.get(row.at))):
                 continue
             opened = yield from self._whole(row, opened)
-            if verified.hosts:
-                still_needed.subtract(verified.hosts)
-            if still_needed and still_needed[row.at] and opened.record:
+            still_needed.subtract(verified.segment_owners)
+            plain = self._plain_checkpoint(row, opened)
+            if still_needed[row.at] and opened.record:
+                # It keeps its segments for an older checkpoint, and needs no other's any more.
                 header = opened.record.header
                 update = {"compact": {}, "inline": [*header.inline, *header.compact], _MARK: True}
-                yield Change(row, self._resealed(row, opened, update))
-                postponed.append(row.at)
+                whole = self._resealed(row, opened, update)
+                yield Change(self._as_stored(row), whole, is_interim=True)
+                postponed.append(Change(whole, plain))
             else:
-                yield Change(row, self._plain_checkpoint(row, opened))
-        for at in postponed:
-            if found := self._database.checkpoint(at):
-                yield Change(found, self._plain_checkpoint(found, self._reader.open(found)))
+                yield Change(self._as_stored(row), plain)
+        yield from postponed
+
+    def _plain_values(self) -> Iterator[Change]:
+        for row, opened in self._rows.values():
+            if opened and opened.body.tag == segments.TAG:
+                yield Change(row, None)
+            elif opened:
+                yield Change(row, ValueRow(*row[:4], *opened.body))
 
     def _whole(self, row: CheckpointRow, opened: Opened) -> Generator[Change, None, Opened]:
-        """Returns the checkpoint with its compact values in its body, or else gives them rows."""
+        """Return the checkpoint with its compact values in its body, or yield rows for them."""
         if not (opened.record and (header := opened.record.header).compact):
             return opened
         if self._database.backend.layout.has_value_rows:
@@ -152,4 +161,4 @@ class ThreadUnsealer:
 
 
 def _is_later_attempt(row: WriteRow) -> bool:
-    return calls.split_row_id(str(row.task_id))[1] > 0
+    return split_row_id(str(row.task_id))[1] > 0

@@ -119,7 +119,7 @@ class _ThreadReader:
         end = order.index(chosen) + 1 if checkpoint_id and last else len(order)
         listed = order[max(0, end - last) if last else 0 : end]
         writes = self._judged.writes.get(chosen, VerifiedWrites())
-        pending = [w for w in writes.made if w.row_id not in writes.failed]
+        pending = [w for w in writes.complete if w.row_id not in writes.failed]
         pending += [w for w in writes.stored if w.row_id in writes.failed]
         values = self._values_of({key_of(write.content) for write in pending})
         return History(
@@ -133,7 +133,7 @@ class _ThreadReader:
     def _open(self, at: Address) -> tuple[Opened, dict[Any, Any]]:
         if (row := self._reader.database.checkpoint(at)) is None:
             raise not_a_checkpoint()
-        opened = self._reader.open(row)
+        opened = self._reader.open(row, accept_unsealed=True)
         return opened, self._reader.mapping(opened.body)
 
     def _summary(self, at: Address) -> Summary:
@@ -170,7 +170,7 @@ class _ThreadReader:
                 state[name] = self._parsed(self._finder.assembled, at, header, name)
         for row in self._judged.checkpoints[at].values:
             if row.channel in versions and only in (None, row.channel):
-                state[row.channel] = self._parsed(self._finder.in_row, at, *row[2:4])
+                state[row.channel] = self._parsed(self._value_in_row, at, *row[2:4])
         return state
 
     def _state(self, at: Address) -> dict[Any, Any]:
@@ -198,7 +198,7 @@ class _ThreadReader:
         keys = [
             key_of(write.content)
             for writes in filter(None, made)
-            for write in sorted(writes.made, key=_applied)
+            for write in sorted(writes.complete, key=_applied)
             if write.channel == channel
         ]
         values = self._values_of(set(keys))
@@ -217,8 +217,11 @@ class _ThreadReader:
                 values[key_of(row)] = self._parsed(self._body, row)
         return values
 
+    def _value_in_row(self, at: Address, channel: str, version: str) -> Any:
+        return self._finder.in_row(at, channel, version, accept_unsealed=True)
+
     def _body(self, row: Row) -> Any:
-        return self._reader.open(row).body
+        return self._reader.open(row, accept_unsealed=True).body
 
     def _parsed(self, find: Callable[..., Any], *arguments: Any) -> Any:
         found = _attempt(find, *arguments) or Unreadable("The row is gone")

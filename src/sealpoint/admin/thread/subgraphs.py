@@ -1,0 +1,36 @@
+"""Reads from a checkpoint's namespace and metadata how its subgraph was called."""
+
+from typing import Any
+
+from sealpoint.seal.rows import Address
+
+ROOT = ""
+"""The namespace of the outer graph."""
+
+
+def is_stateful(namespace: object) -> bool:
+    """Return whether a namespace is that of a subgraph with `checkpointer=True`.
+
+    Any other subgraph's has the id of the task that called it, after a colon.
+    """
+    return namespace != ROOT and ":" not in str(namespace)
+
+
+def callers_of(at: Address, metadata: dict[Any, Any]) -> list[Address]:
+    """Return the checkpoints of the graphs around a subgraph's, from the outermost on."""
+    parents = metadata.get("parents")
+    if type(parents) is not dict:
+        return []
+    # After a replay of a subgraph's checkpoint, the map also names that and what is inside it.
+    around = [
+        Address(at.thread_id, namespace, checkpoint_id)
+        for namespace, checkpoint_id in parents.items()
+        if type(namespace) is type(checkpoint_id) is str and _encloses(namespace, at.namespace)
+    ]
+    return sorted(around, key=lambda caller: len(caller.namespace))
+
+
+def _encloses(outer: str, inner: str) -> bool:
+    if is_stateful(inner):  # Its namespace has lost the task ids of the graphs around it.
+        outer = "|".join(part.partition(":")[0] for part in outer.split("|"))
+    return inner != ROOT and (outer == ROOT or inner.startswith(f"{outer}|"))
