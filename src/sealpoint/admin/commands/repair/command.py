@@ -23,6 +23,7 @@ from sealpoint.backends.database import Row, Unreached, key_of, size_of
 from sealpoint.errors import ConfigError, LimitError, SealpointError
 from sealpoint.keys.provider import KeyProvider
 from sealpoint.limits import DEFAULT_LIMITS, Limits
+from sealpoint.seal.gate import false_erasure
 from sealpoint.seal.witness_items import namespace_of
 
 
@@ -119,11 +120,12 @@ class _Repairer:
         faults, accept = Report() if self.force else _Faults(), self.accept_unsealed
         verified = verify_thread(reader, thread_id, faults, accept_unsealed=accept, seen=note)
         if faults.erased and not verified.tenant:
-            self.witness.check(thread_id, verified)  # It may know that the tenant lives.
-            report.absorb(faults)
-            if faults.counts:
-                raise LeaveThread
-            return
+            if self.witness.tenant(thread_id) is None:
+                report.absorb(faults)
+                if faults.counts:
+                    raise LeaveThread
+                return
+            faults.add_thread_error(false_erasure(), thread_id)
         if not self.force and self._may_be_valid(thread_id, faults):
             report.absorb(faults)
             raise LeaveThread

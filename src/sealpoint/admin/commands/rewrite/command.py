@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from sealpoint.admin.application import Application
 from sealpoint.admin.changes import Change, Changer, LeaveThread, Work, change_threads
 from sealpoint.admin.commands.rewrite import rotation
 from sealpoint.admin.commands.rewrite.inspection import Inspector
@@ -18,6 +19,7 @@ from sealpoint.admin.thread.reading import RowReader, claims_seal
 from sealpoint.admin.thread.rereading import SecondPass
 from sealpoint.admin.thread.verification import VerifiedThread, verify_thread
 from sealpoint.admin.thread.watch import Watch
+from sealpoint.admin.thread.witness import WitnessSnapshot
 from sealpoint.keys.provider import KeyProvider
 from sealpoint.limits import DEFAULT_LIMITS, Limits
 
@@ -79,8 +81,11 @@ class Rewriter:
             # A new sealed checkpoint may name segments, which are about to go.
             watch.tolerates = lambda row: not claims_seal(reader.database, row)
             verified, rows = _authenticate(reader, thread_id, report)
-            self.selection.check_tenants(verified.tenants)
             unsealer = ThreadUnsealer(reader, verified, rows)
+            # Once it is unsealed, nothing would show that a thread was rolled back.
+            if (report.keys or report.erased) and not unsealer.was_interrupted:
+                witness.check(thread_id, verified)
+            self.selection.check_tenants(verified.tenants)
             is_mixed = report.keys and report.counts["unsealed"]
             if is_mixed and not (accept_unsealed or unsealer.was_interrupted):
                 # Once its neighbours are plain too, a planted row can no longer be told apart.
@@ -93,6 +98,8 @@ class Rewriter:
                 report.already_unsealed = 1
 
         with self._reader() as reader:
+            own_witness = Application.of(self.location).witness(None)
+            witness = WitnessSnapshot(own_witness, reader, self.selection.threads)
             report = self._each_thread(reader, work, accept_unsealed=accept_unsealed)
             Beside(reader.database, self.selection, report).unseal()
         return report
