@@ -41,6 +41,8 @@ SAVER_KEY = _constants.CONFIG_KEY_CHECKPOINTER
 # The graph's method that picks a run's saver, store and cache, and the config key that lends one.
 RUN_HOOK = "_defaults"
 CACHE_KEY = _constants.CONFIG_KEY_CACHE
+# In a run's config: the `Runtime` that has its long-term store.
+RUNTIME_KEY = _constants.CONFIG_KEY_RUNTIME
 # In a subgraph's config: the id of the parent's task that runs it.
 PARENT_TASK_KEY = _constants.CONFIG_KEY_TASK_ID
 _ADAPTER = ("langgraph_api", "_CustomCheckpointerAdapter")

@@ -12,6 +12,7 @@ from langgraph.cache.memory import InMemoryCache
 from langgraph.checkpoint.conformance import checkpointer_test, validate
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import StateGraph
+from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command
 
 from sealpoint import (
@@ -19,6 +20,7 @@ from sealpoint import (
     ConfigError,
     InexactValueWarning,
     SealedSaver,
+    SealedStore,
     UnlistedTypeWarning,
     protect,
     protect_saver,
@@ -278,3 +280,23 @@ def test_it_conforms(is_sealed, keys):
         yield protect_saver(InMemorySaver(), [], keys=keys if is_sealed else None)
 
     assert asyncio.run(validate(make)).passed_all()
+
+
+@pytest.mark.parametrize("is_sealed", [False, True])
+def test_a_listed_graph_may_be_given_the_saver(is_sealed, keys):
+    graphs = [pausing(None, holding(Canary)), pausing(None)]
+    saver = protect_saver(InMemorySaver(), graphs, keys=keys if is_sealed else None)
+    for graph in graphs:
+        graph.checkpointer = saver
+    graphs[0].invoke({"value": Canary("a")}, thread())
+    assert graphs[0].get_state(thread()).values == {"value": Canary("a")}
+
+
+@pytest.mark.parametrize("is_listed_with_it", [False, True])
+@pytest.mark.parametrize("is_sealed", [False, True])
+def test_it_says_once_that_a_long_term_store_is_plain(is_sealed, is_listed_with_it, keys, caplog):
+    store = SealedStore(InMemoryStore(), keys) if is_sealed else InMemoryStore()
+    listed = pausing(None, store=store if is_listed_with_it else None)
+    saver = protect_saver(InMemorySaver(), [listed], keys=keys)
+    pausing(saver, store=None if is_listed_with_it else store).invoke({}, thread())
+    assert ["SealedStore" in text for text in caplog.messages] == [True] * (not is_sealed)

@@ -38,7 +38,7 @@ def has_allowlist(store: object) -> bool:
     if graph_of(store) is not None:
         return True
     protected = Application.of(store).protected
-    return protected is not None and getattr(protected, "is_protected", True)
+    return protected is not None and protected.protection.is_protected
 
 
 def beyond_own(store: object, graph: object, allow: Iterable[TypeSpec]) -> set[TypeName]:
@@ -61,4 +61,4 @@ def _enforced_by(source: object) -> Settings:
             "Name the graph, or a saver from protect_saver(saver, graphs).",
         )
     trusts = bool(application.seal and application.seal.trust_sealed)
-    return replace(application.protected.settings, trusts=trusts)
+    return replace(application.protected.protection.allowlist, trusts=trusts)

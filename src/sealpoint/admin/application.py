@@ -49,12 +49,12 @@ class Application:
         wrappers = holdings_of(saver).wrappers
         # A seal may be inside the application's own wrapper, with the allowlist around that.
         inside = [each for outer in wrappers for each in holdings_of(outer.original).wrappers]
-        sealed = [each for each in (*wrappers, *inside) if getattr(each, "options", None)]
+        sealed = [each for each in (*wrappers, *inside) if each.protection.seal]
         return cls(next(iter(sealed or wrappers), None))
 
     @property
     def seal(self) -> SealOptions | None:
-        return getattr(self.protected, "options", None)
+        return self.protected.protection.seal if self.protected else None
 
     @property
     def reads_unsealed(self) -> bool:
@@ -87,7 +87,7 @@ class Application:
     def limits(self, given: Limits) -> Limits:
         if self.protected is None:
             return given
-        own: Limits = self.protected.settings.limits
+        own: Limits = self.protected.protection.allowlist.limits
         changed = dict(asdict(given).items() - asdict(DEFAULT_LIMITS).items())
         for name, figure in changed.items():
             if figure > getattr(own, name):

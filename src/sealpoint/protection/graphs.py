@@ -16,7 +16,7 @@ from sealpoint.keys.provider import KeyProvider
 from sealpoint.limits import DEFAULT_LIMITS, Limits
 from sealpoint.policy.derive import AnyGraph, Derivation, derive
 from sealpoint.policy.names import TypeName, TypeSpec, parse_name
-from sealpoint.protection.guard import G, wired
+from sealpoint.protection.guard import G, guarded
 from sealpoint.protection.options import Options
 from sealpoint.protection.uncovered import warn_of_uncovered
 from sealpoint.protection.wiring import Wiring
@@ -24,7 +24,7 @@ from sealpoint.wrappers.policy import settings_given
 
 
 def allowlist(graph: AnyGraph | StateGraph[Any, Any, Any, Any]) -> frozenset[TypeName]:
-    """The types that a graph declares, beyond the safe set, and LangChain's messages.
+    """Return the types that a graph declares beyond the safe set, and LangChain's messages.
 
     For a protected graph, also those that `protect` was told to allow.
     """
@@ -32,7 +32,7 @@ def allowlist(graph: AnyGraph | StateGraph[Any, Any, Any, Any]) -> frozenset[Typ
 
 
 def reasons_for(derivation: Derivation) -> dict[TypeName, str]:
-    """Each name on a graph's allowlist, and what brought it in."""
+    """Return each name on a graph's allowlist, and what brought it in."""
     added: dict[TypeName, str] = {}
     for settings in settings_given(derivation):
         added |= {parse_name(entry): "passed to protect" for entry in settings.allowed}
@@ -60,7 +60,7 @@ def protect(
     seal_writes: bool = True,
     hosted: bool = False,
 ) -> G:
-    """A copy of a compiled graph that rebuilds only the types that it declares.
+    """Return a copy of a compiled graph that rebuilds only the types that it declares.
 
     With `keys`, every record is also encrypted and authenticated. With `hosted`, so it is in
     whichever saver a host brings. docs/api.md has each argument.
@@ -77,7 +77,7 @@ def protect(
         )
     derivation = derive(graph)
     wiring = Wiring(options.settings_for(derivation), options.seal, graph)
-    protected = wired(graph, wiring, is_hosted=hosted)
+    protected = guarded(graph, wiring, is_hosted=hosted)
     warn_of_uncovered(derivation, wiring, graph)
     options.warn_of_mode()
     return protected

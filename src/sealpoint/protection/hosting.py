@@ -1,4 +1,4 @@
-"""Covering the saver and the long-term store that a host brings to a graph."""
+"""Wrapping the saver and the long-term store that a host brings to a graph."""
 
 from collections.abc import Iterable
 from dataclasses import fields, replace
@@ -12,9 +12,11 @@ from sealpoint.codec.events import logger
 from sealpoint.errors import ConfigError
 from sealpoint.keys.provider import tenant_finder
 from sealpoint.policy.derive import AnyGraph
-from sealpoint.protection.recent import Covers
-from sealpoint.protection.wiring import Wiring, own_options
+from sealpoint.protection.recent import WrapperCache
+from sealpoint.protection.strictness import Requirements, enforced_by, weaknesses
+from sealpoint.protection.wiring import Wiring, own_seal
 from sealpoint.wrappers.options import SealOptions
+from sealpoint.wrappers.policy import protections_of
 from sealpoint.wrappers.saver import SaverWrapper
 from sealpoint.wrappers.store import SealedStore
 
@@ -23,15 +25,17 @@ _NOT_FORWARDED = ("aget_delta_channel_history", "aget_transcript", "get_next_ver
 
 
 class Hosting:
-    def __init__(self, wiring: Wiring, graph: AnyGraph) -> None:
-        self.settings, self.options, self._wiring = wiring.settings, wiring.options, wiring
+    """Wraps each saver and store that a host brings to one graph."""
+
+    def __init__(self, wiring: Wiring, graph: AnyGraph, requirements: Requirements) -> None:
+        self.options, self._wiring, self._requirements = wiring.options, wiring, requirements
         self._own_saver, self._own_store = graph.checkpointer, graph.store
-        self._savers, self._stores = Covers(self._new_saver), Covers(self._new_store)
+        self._savers, self._stores = WrapperCache(self._new_saver), WrapperCache(self._new_store)
         self._has_warned = False
 
     def saver(self, saver: Any) -> Any:
         if saver is self._own_saver:
-            return saver
+            return self._requirements.checked(saver)
         # The server makes a new adapter for each request, around the same saver.
         inner = behind_adapter(saver)
         wrapper = self._savers(inner)
@@ -49,14 +53,26 @@ class Hosting:
         return _adapted(saver, wrapper)
 
     def _new_saver(self, saver: BaseCheckpointSaver[Any]) -> SaverWrapper:
+        hosts = enforced_by(saver) or protections_of(saver)
+        # With keys of the graph's own, its seal takes the place of one that is inside a wrapper.
+        hosts_seal = hosts[0].seal if hosts and self.options else own_seal(saver)
         try:
-            return self._wiring.saver(saver, _merged(own_options(saver), self.options))
+            wrapper = self._wiring.saver(saver, _joined(hosts_seal, self.options))
         except ConfigError as error:
             raise ConfigError(
                 f"The host's saver cannot be protected. {error.problem}",
                 f"{error.fix} LangGraph's server takes another saver through checkpointer.path: "
                 "give it one from protect_saver(saver, graphs).",
             ) from None
+        joined = enforced_by(wrapper)
+        if found := weaknesses(joined, hosts) + weaknesses(joined, self._requirements.own):
+            raise ConfigError(
+                "The hosted graph and the host's saver have different settings. One of them "
+                f"{' and '.join(dict.fromkeys(found))}",
+                "Give protect(graph, hosted=True) and the host's saver the same settings.",
+            )
+        self._requirements.checked(wrapper)
+        return wrapper
 
     def store(self, store: BaseStore) -> BaseStore:
         if self.options is None or store is self._own_store or isinstance(store, SealedStore):
@@ -64,7 +80,7 @@ class Hosting:
         return self._stores(store)
 
     def _new_store(self, store: BaseStore) -> BaseStore:
-        """A `SealedStore` that the graph was compiled with shows how to seal the host's."""
+        """Seal the host's store, in the way of any `SealedStore` that the graph has."""
         assert self.options is not None
         keys, accept, model = self.options.keys, self.options.reads_unsealed, self._own_store
         if isinstance(model, SealedStore):
@@ -86,8 +102,8 @@ class Hosting:
         return sealed if self.options.seal_writes else _WritingPlain(sealed)
 
 
-def _merged(hosts: SealOptions | None, graphs: SealOptions | None) -> SealOptions | None:
-    """Neither side's witness, say, is lost because the other side has none."""
+def _joined(hosts: SealOptions | None, graphs: SealOptions | None) -> SealOptions | None:
+    """Return the host's options, with each that the graph has set in its place."""
     if hosts is None or graphs is None:
         return hosts or graphs
     unset = SealOptions(hosts.keys)
@@ -96,7 +112,7 @@ def _merged(hosts: SealOptions | None, graphs: SealOptions | None) -> SealOption
 
 
 def _adapted(adapter: Any, wrapper: SaverWrapper) -> Any:
-    """The adapter adds the server's metadata to each checkpoint, so it stays on the outside."""
+    """Return the server's adapter around a wrapper. It adds metadata, so it stays outside."""
     twin = adapter_like(adapter, wrapper)
     vars(twin).update({name: getattr(wrapper, name) for name in _NOT_FORWARDED})
     twin.with_allowlist = lambda extra: _adapted(adapter, wrapper.with_allowlist(extra))

@@ -1,4 +1,4 @@
-"""Remembering a few things, for many threads."""
+"""Small caches that many threads may share."""
 
 import threading
 from collections import OrderedDict
@@ -9,7 +9,7 @@ from weakref import WeakValueDictionary
 K = TypeVar("K")
 V = TypeVar("V")
 
-_MOST_COVERS = 32
+_MOST_WRAPPERS = 32
 
 
 class Recent(Generic[K, V]):
@@ -33,7 +33,7 @@ class Recent(Generic[K, V]):
                 self._entries.popitem(last=False)
 
 
-class Covers(Generic[V]):
+class WrapperCache(Generic[V]):
     """One wrapper for each saver, cache or store, since a wrapper learns from each call.
 
     A wrapper keeps its original alive, and a host may bring a new one to each run. So only the
@@ -42,15 +42,15 @@ class Covers(Generic[V]):
 
     def __init__(self, wrap: Callable[[Any], V]) -> None:
         self._wrap, self._lock = wrap, threading.Lock()
-        self._recent: Recent[int, tuple[object, V]] = Recent(_MOST_COVERS)
+        self._recent: Recent[int, tuple[object, V]] = Recent(_MOST_WRAPPERS)
         self._made: WeakValueDictionary[int, V] = WeakValueDictionary()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A deep copy of a graph starts with none."""
-        return Covers, (self._wrap,)
+        """Leave the wrappers out of a deep copy of a graph."""
+        return WrapperCache, (self._wrap,)
 
     def __call__(self, original: Any) -> V:
-        """A wrapper that was made here is its own cover."""
+        """Return the wrapper of a saver, a cache or a store. One that was made here is its own."""
         with self._lock:
             if (made := self._made.get(id(original))) is not None:
                 return made

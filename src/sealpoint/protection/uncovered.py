@@ -10,14 +10,14 @@ from langgraph.pregel import Pregel
 from sealpoint.codec.serializer import settings_of
 from sealpoint.errors import ProtectionWarning
 from sealpoint.policy.derive import AnyGraph, Derivation, unbound
-from sealpoint.protection.wiring import Wiring, seal_options
-from sealpoint.wrappers.cache import ProtectedCache
-from sealpoint.wrappers.protected import ProtectedSaver
+from sealpoint.protection.wiring import Wiring
+from sealpoint.wrappers.policy import protection_of
 
 
 def warn_of_uncovered(derivation: Derivation, wiring: Wiring, root: AnyGraph) -> None:
+    """Warn of each store, saver and cache in a graph that `protect` cannot reach."""
     for graph in derivation.graphs.values():
-        wiring.note_store(graph.store)
+        wiring.warn_of_plain_store(graph.store)
     pending = [(node, graph) for node, graph in derivation.called if graph is not root]
     for node, graph in pending:
         children = (unbound(child.bound) for child in graph.nodes.values())
@@ -38,11 +38,13 @@ def warn_of_uncovered(derivation: Derivation, wiring: Wiring, root: AnyGraph) ->
 
 
 def is_exposed(store: Any, wiring: Wiring) -> bool:
+    """Tell whether a saver or a cache lacks the allowlist, or the seal that the graph has."""
     if not isinstance(store, BaseCheckpointSaver | BaseCache):
         return False
+    protection = protection_of(store)
     if wiring.options:
-        return seal_options(store) is None
-    if isinstance(store, ProtectedSaver | ProtectedCache):
+        return protection is None or protection.seal is None
+    if protection and protection.is_protected:
         return False
     settings = settings_of(store.serde)
     is_ours = hasattr(store.serde, "settings")

@@ -24,7 +24,7 @@ from sealpoint.seal.record import Record, Sealer, digest
 from sealpoint.seal.rows import Encoded
 from sealpoint.steps import Call, Steps, WithKeys, arun, run
 from sealpoint.wrappers import evidence
-from sealpoint.wrappers.options import SealOptions
+from sealpoint.wrappers.options import Protection, SealOptions
 from sealpoint.wrappers.policy import cipher_of, decrypted
 from sealpoint.wrappers.refusals import log_refusal
 from sealpoint.wrappers.serializers import AllowlistingSerde, Serializers
@@ -48,8 +48,9 @@ class ProtectedCache(BaseCache[Any], Wrapper):
     def __init__(
         self, cache: BaseCache[Any], serializer: JsonPlusSerializer, options: SealOptions | None
     ) -> None:
-        self.original, self.options = cache, options
-        self.serde, self.settings = serializer, serializer.settings
+        self.original, self.serde = cache, serializer
+        self.protection = Protection(serializer.settings, options)
+        self._options, self._limits = options, serializer.settings.limits
         trust_sealed = bool(options and options.trust_sealed and options.seal_writes)
         self._serializers = Serializers(serializer, trust_sealed=trust_sealed, is_protected=True)
         self._takeover = Takeover(cache, lambda own: _Serde(own, serializer))
@@ -90,7 +91,7 @@ class ProtectedCache(BaseCache[Any], Wrapper):
         for leaf in list(self._unproven):
             probe: _Entries = {((evidence.PROBE,), evidence.PROBE): ([0], 1)}
             if not (yield from evidence.uses_serializer(leaf, partial(_set_on, probe))):
-                raise evidence.unguarded(leaf, is_sealed=self.options is not None)
+                raise evidence.unguarded(leaf, is_sealed=self._options is not None)
             with suppress(ValueError):
                 self._unproven.remove(leaf)
         return self._tenant_of is None or self._tenant is not None
@@ -125,14 +126,12 @@ class ProtectedCache(BaseCache[Any], Wrapper):
     def _open(self, key: FullKey, cell: Any) -> Record[CacheHeader] | Encoded | None:
         """None for a miss."""
         if type(cell) is not Encoded:
-            raise evidence.unguarded(self.original, is_sealed=self.options is not None)
-        if self.options is None:
+            raise evidence.unguarded(self.original, is_sealed=self._options is not None)
+        if self._options is None:
             if cell.tag == tags.SEALED:
                 raise tags.unreadable(cell.tag)
             return cell
-        opener = Opener(
-            Sealer(self.options.keys, self.settings.limits), self.options.reads_unsealed
-        )
+        opener = Opener(Sealer(self._options.keys, self._limits), self._options.reads_unsealed)
         try:
             record = opener.record(locations.of_cache_entry(*key), cell, CacheHeader)
         except UnknownKeyError as error:
@@ -148,11 +147,11 @@ class ProtectedCache(BaseCache[Any], Wrapper):
     def _set(self, pairs: _Entries) -> Steps[None]:
         if not (yield from self._is_usable()):
             return
-        entries, options = {self._stored_key(k): pair for k, pair in pairs.items()}, self.options
+        entries, options = {self._stored_key(k): pair for k, pair in pairs.items()}, self._options
         if options and options.seal_writes:
             if (key := (yield WithKeys(self._writing_key, options.keys))) is None:
                 return
-            sealer = Sealer(options.keys, self.settings.limits)
+            sealer = Sealer(options.keys, self._limits)
             for name, (value, ttl) in entries.items():
                 # Sealed, so that the store cannot keep an entry alive.
                 expires = None if ttl is None else time.time() + ttl

@@ -4,19 +4,23 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+from langgraph.cache.base import BaseCache
+from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.checkpoint.serde.base import CipherProtocol
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
+from langgraph.pregel import Pregel
 
 from sealpoint.backends.known import backend_of
 from sealpoint.codec.serializer import settings_of
 from sealpoint.codec.settings import Settings
 from sealpoint.errors import ConfigError, CorruptDataError
-from sealpoint.policy.derive import Derivation, derive
+from sealpoint.policy.derive import Derivation, derive, unbound
 from sealpoint.seal.rows import Encoded
+from sealpoint.wrappers.options import Protection
 from sealpoint.wrappers.takeover import Wrapper, holdings_of
 
-# Under this name a graph that waits for a host's saver keeps its `settings` and seal `options`.
-HOSTING = "_sealpoint_hosting"
+# Under this name a graph that waits for a host's saver keeps its `Protection`.
+HOSTED_PROTECTION = "_sealpoint_hosted"
 
 
 def cipher_of(serde: Any) -> CipherProtocol | None:
@@ -44,7 +48,7 @@ def decrypted(cipher: CipherProtocol | None, cell: Encoded) -> Encoded:
 def own_settings(store: object, *, is_sealed: bool) -> list[Settings]:
     """Those of each serializer in a saver or a cache. Raises if one cannot take an allowlist."""
     held = holdings_of(store)
-    found = [wrapper.settings for wrapper in held.wrappers]
+    found = [wrapper.protection.allowlist for wrapper in held.wrappers]
     for serde, owner in held.serializers:
         serde = _inside_cipher(serde)
         if settings := settings_of(serde):
@@ -92,19 +96,40 @@ def joined_with_own(settings: Settings, store: object, *, is_sealed: bool) -> Se
     return settings.with_names_imported()
 
 
-def protection_of(graph: object) -> Any:
-    """What has the `settings` of a graph that is protected or sealed already; otherwise None."""
-    saver = getattr(graph, "checkpointer", None)
-    return saver if isinstance(saver, Wrapper) else getattr(graph, HOSTING, None)
+def protections_of(protected: object) -> list[Protection]:
+    """Return what a graph, a saver or a cache enforces. The list is empty if it is unprotected.
+
+    It has several entries only for an application's wrapper that holds several sealed savers.
+    """
+    if isinstance(graph := unbound(protected), Pregel):
+        found = protections_of(graph.checkpointer)
+        return found or [each for each in [vars(graph).get(HOSTED_PROTECTION)] if each]
+    if not isinstance(protected, BaseCheckpointSaver | BaseCache):
+        return []
+    if not isinstance(protected, Wrapper):
+        held = holdings_of(protected)
+        return [] if held.leaves else [p for each in held.wrappers for p in protections_of(each)]
+    own = protected.protection
+    inside = [] if own.seal else protections_of(protected.original)
+    if inside and all(each.seal for each in inside):
+        return [replace(own, seal=each.seal) for each in inside]
+    return [own]
+
+
+def protection_of(protected: object) -> Protection | None:
+    """Return what a graph, a saver or a cache enforces, or None if it is unprotected."""
+    return next(iter(protections_of(protected)), None)
 
 
 def settings_given(derivation: Derivation) -> Iterator[Settings]:
-    """The settings of each graph that is protected or sealed already, the root included."""
-    return (each.settings for each in map(protection_of, derivation.graphs.values()) if each)
+    """Yield the allowlist of each graph that is protected or sealed already, the root included."""
+    return (
+        each.allowlist for graph in derivation.graphs.values() for each in protections_of(graph)
+    )
 
 
 def enforced_settings(graph: object) -> Settings:
-    """What a load of a graph enforces, or would once the graph is protected.
+    """Return what a load of a graph enforces, or would once the graph is protected.
 
     `trusts` says whether it trusts the records that were sealed under `trust_sealed`.
     """
@@ -112,11 +137,12 @@ def enforced_settings(graph: object) -> Settings:
     settings = Settings(allowed=frozenset(derivation.declared.classes), may_import=False)
     root = getattr(graph, "checkpointer", None)
     held = holdings_of(root) if hasattr(root, "serde") else None
-    inside = [wrapper.settings for wrapper in held.wrappers] if held else []
+    inside = [wrapper.protection.allowlist for wrapper in held.wrappers] if held else []
     for given in [*settings_given(derivation), *inside]:
         settings = settings.including(given)
     for serde, _ in held.serializers if held else ():
         if own := settings_of(_inside_cipher(serde)):
             settings = settings.including(own)
-    options = getattr(protection_of(graph), "options", None)
-    return replace(settings.with_names_imported(), trusts=bool(options and options.trust_sealed))
+    protection = protection_of(graph)
+    trusts = bool(protection and protection.seal and protection.seal.trust_sealed)
+    return replace(settings.with_names_imported(), trusts=trusts)

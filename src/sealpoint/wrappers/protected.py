@@ -15,6 +15,7 @@ from sealpoint.seal.cleartext import survives_json
 from sealpoint.seal.rows import Address
 from sealpoint.steps import Effect, Emit, Reading, Steps
 from sealpoint.wrappers.inner import Inner, check_shape, errors_in, named_in
+from sealpoint.wrappers.options import Protection
 from sealpoint.wrappers.policy import cipher_of, decrypted
 from sealpoint.wrappers.refusals import log_refusal, one_error
 from sealpoint.wrappers.saver import AnySaver, Histories, SaverWrapper
@@ -23,7 +24,9 @@ from sealpoint.wrappers.serializers import AllowlistingSerde
 
 class ProtectedSaver(SaverWrapper):
     def __init__(self, saver: AnySaver, serializer: JsonPlusSerializer) -> None:
-        self._attach(serializer, PlainOperations(saver, serializer))
+        self._attach(
+            serializer, PlainOperations(saver, serializer), Protection(serializer.settings)
+        )
 
     def _with_serializer(self, serializer: JsonPlusSerializer) -> Self:
         return type(self)(self.original, serializer)
@@ -32,7 +35,7 @@ class ProtectedSaver(SaverWrapper):
         return self._with_serializer(serializer)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return ProtectedSaver, (self.original, self.serializer)
+        return ProtectedSaver, (self.original, self._serializer)
 
 
 def _stand_in(own: Any, serializer: JsonPlusSerializer) -> Any:

@@ -23,6 +23,7 @@ from sealpoint.seal.rows import Address
 from sealpoint.steps import Steps, arun, astream, run, stream
 from sealpoint.wrappers import pauses
 from sealpoint.wrappers.inner import Inner, named_in
+from sealpoint.wrappers.options import Protection
 from sealpoint.wrappers.policy import cipher_of
 from sealpoint.wrappers.refusals import log_refusal
 from sealpoint.wrappers.takeover import Wrapper, holdings_of
@@ -68,8 +69,10 @@ class Operations(Protocol):
 
 class SaverWrapper(BaseCheckpointSaver[Any], Wrapper):
     original: AnySaver
-    serializer: JsonPlusSerializer
+    _serializer: JsonPlusSerializer
     _operations: Operations
+    early_wrapper: "SaverWrapper | None" = None
+    """Only for a saver from `protect_saver`: its stand-in until its graphs are loaded."""
     _supplied: frozenset[str] = frozenset()
     """Optional methods that the wrapper has even where the saver has not."""
 
@@ -80,9 +83,11 @@ class SaverWrapper(BaseCheckpointSaver[Any], Wrapper):
             cls = _lacking(cls, lacks)  # type: ignore[arg-type]
         return super().__new__(cls)
 
-    def _attach(self, serializer: JsonPlusSerializer, operations: Operations) -> None:
+    def _attach(
+        self, serializer: JsonPlusSerializer, operations: Operations, protection: Protection
+    ) -> None:
         self.original, self._operations = operations.inner.original, operations
-        self.serializer, self.settings = serializer, serializer.settings
+        self._serializer, self.protection = serializer, protection
         ciphers = (cipher_of(serde) for serde, _ in holdings_of(self.original).serializers)
         cipher = next(filter(None, ciphers), None)
         self.serde = EncryptedSerializer(cipher, serializer) if cipher else serializer
@@ -102,8 +107,8 @@ class SaverWrapper(BaseCheckpointSaver[Any], Wrapper):
         raise NotImplementedError
 
     def with_allowlist(self, extra_allowlist: Collection[tuple[str, ...]]) -> Self:
-        serializer = self.serializer.with_msgpack_allowlist(extra_allowlist)
-        if serializer is self.serializer:
+        serializer = self._serializer.with_msgpack_allowlist(extra_allowlist)
+        if serializer is self._serializer:
             return self
         # LangGraph asks again at each run of a subgraph.
         if id(serializer) not in self._widened:

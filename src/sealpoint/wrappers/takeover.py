@@ -19,8 +19,8 @@ from langgraph.cache.base import BaseCache
 from langgraph.checkpoint.base import BaseCheckpointSaver
 
 from sealpoint.backends.generic.quirks import bases_for
-from sealpoint.codec.settings import Settings
 from sealpoint.errors import ConfigError
+from sealpoint.wrappers.options import Protection
 
 # How many helper objects may lie between a saver and what it holds.
 _HELPER_DEPTH = 2
@@ -42,7 +42,7 @@ class Wrapper:
 
     original: Any
     """The application's own saver or cache."""
-    settings: Settings
+    protection: Protection
 
 
 def _is_store(thing: object) -> bool:

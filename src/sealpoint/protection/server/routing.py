@@ -9,7 +9,7 @@ from typing import Any
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointTuple
 
-from sealpoint._langgraph import served_graphs
+from sealpoint._langgraph import RUNTIME_KEY, served_graphs
 from sealpoint.blocking import before_slow_call
 from sealpoint.codec.events import logger
 from sealpoint.codec.settings import Settings
@@ -41,27 +41,37 @@ class Routing:
     """The operations of the saver that `protect_saver` gives."""
 
     def __init__(self, saver: AnySaver, sources: Sources, early: Wiring) -> None:
-        self._saver, self._sources, self._early = saver, sources, early
+        self._saver, self.sources, self._early = saver, sources, early
         self.first = early.saver(saver)
         self.inner, self.writing = self.first._operations.inner, self.first._operations.writing
-        self._routes = _Routes(early.settings, self.first, {}, {})
+        self._routes = self._early_routes = _Routes(early.settings, self.first, {}, {})
+        self._is_deriving = False
         self._loaded: list[int] = []
         self._lock = threading.RLock()
         self._graph_ids: Recent[str, str] = Recent(_MOST_THREADS)
         self._has_warned = False
 
     def routes(self) -> _Routes:
-        """They are made anew when a graph, or any module, has been loaded since."""
-        if self._loaded != _loaded():
-            before_slow_call()
-            with self._lock:
-                if self._loaded != (loaded := _loaded()):
+        """Return the wrappers, made anew if a graph or any module has been loaded since."""
+        if self._loaded == _loaded():
+            return self._routes
+        before_slow_call()
+        with self._lock:
+            if self._is_deriving:  # A listed graph has this very saver as its checkpointer.
+                return self._early_routes
+            if self._loaded != (loaded := _loaded()):
+                self._is_deriving = True
+                try:
                     self._routes, self._loaded = self._new_routes(), loaded
+                finally:
+                    self._is_deriving = False
         return self._routes
 
     def _new_routes(self) -> _Routes:
-        derivation = self._sources.derivation()
-        settings = self._sources.settings(derivation)
+        derivation = self.sources.derivation()
+        settings = self.sources.settings(derivation)
+        for graph in derivation.graphs.values():
+            self._early.warn_of_plain_store(graph.store)
         caches = (graph.cache for graph in derivation.graphs.values())
         if not self._has_warned and any(is_exposed(cache, self._early) for cache in caches):
             self._has_warned = True
@@ -88,6 +98,9 @@ class Routing:
         graph_id = (yield from self._graph_id(config, routes)) if routes.by_graph else None
         operations = routes.by_graph.get(str(graph_id), routes.usual)._operations
         yield from operations.inner.checked(config)
+        if config and not served_graphs():  # The server hides its store behind one of its own.
+            runtime = config.get("configurable", {}).get(RUNTIME_KEY)
+            self._early.warn_of_plain_store(getattr(runtime, "store", None))
         return operations
 
     def _graph_id(self, config: RunnableConfig | None, routes: _Routes) -> Steps[str | None]:

@@ -7,7 +7,6 @@ from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.checkpoint.serde import jsonplus
 
 from sealpoint.codec.serializer import JsonPlusSerializer
-from sealpoint.codec.settings import Settings
 from sealpoint.errors import ConfigError
 from sealpoint.protection.graphs import protect
 from sealpoint.protection.options import Options
@@ -15,6 +14,7 @@ from sealpoint.protection.server.routing import Routing
 from sealpoint.protection.server.sources import Sources
 from sealpoint.protection.wiring import Wiring
 from sealpoint.signatures import signature_of
+from sealpoint.wrappers.options import Protection
 from sealpoint.wrappers.protected import ProtectedSaver
 from sealpoint.wrappers.saver import AnySaver, SaverWrapper
 from sealpoint.wrappers.sealed.saver import SealedSaver
@@ -27,7 +27,7 @@ _DEFAULTS = {
 
 
 def protect_saver(saver: AnySaver, graphs: object, **options: Any) -> AnySaver:
-    """A saver that rebuilds only the types that `graphs` declare, for a host that asks for one.
+    """Return a saver that rebuilds only the types that `graphs` declare, for a host to use.
 
     `graphs` has graphs, builders, factories or names such as "./agent.py:graph", in a list or a
     dict. The options are those of `protect`.
@@ -42,10 +42,11 @@ def protect_saver(saver: AnySaver, graphs: object, **options: Any) -> AnySaver:
         )
     parsed = Options.among({**_DEFAULTS, **options})
     sources = Sources(graphs, parsed)
-    routing = Routing(saver, sources, Wiring(sources.early_settings(), parsed.seal))
+    routing = Routing(saver, sources, Wiring(sources.early_settings(), parsed.seal, saver))
     cls = ServedSealedSaver if isinstance(routing.first, SealedSaver) else ServedSaver
     served = cls.__new__(cls, routing.first.original)
     vars(served).update(vars(routing.first), _operations=routing, serde=_Serializer(routing))
+    served.early_wrapper = routing.first
     parsed.warn_of_mode()
     return served
 
@@ -68,7 +69,7 @@ class _Serializer(jsonplus.JsonPlusSerializer):
 
 
 class _Served(SaverWrapper):
-    """It stands for the wrapper that the graphs come to, once they are loaded."""
+    """Stands for the wrapper that has the graphs' allowlist, once they are loaded."""
 
     _operations: Routing
 
@@ -77,12 +78,16 @@ class _Served(SaverWrapper):
         return self._operations.routes().usual
 
     @property
-    def settings(self) -> Settings:  # type: ignore[override]
-        return self.serializer.settings
+    def protection(self) -> Protection:  # type: ignore[override]
+        return self._operations.routes().usual.protection
 
     @property
-    def serializer(self) -> JsonPlusSerializer:  # type: ignore[override]
-        return self._operations.routes().usual.serializer
+    def _serializer(self) -> JsonPlusSerializer:  # type: ignore[override]
+        return self._operations.routes().usual._serializer
+
+    def graphs(self) -> list[Any]:
+        """Return the graphs and builders that it was given, with each name and factory loaded."""
+        return self._operations.sources.graphs()
 
     def with_allowlist(self, extra_allowlist: Collection[tuple[str, ...]]) -> Any:
         return self._usual.with_allowlist(extra_allowlist)

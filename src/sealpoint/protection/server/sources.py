@@ -45,9 +45,12 @@ class Sources:
         settings = known.settings_for(_derived(filter(_is_graph, self._entries)))
         return replace(settings, list_channels=frozenset())  # Another graph may disagree.
 
-    def derivation(self) -> Derivation:
+    def graphs(self) -> list[Any]:
         modules = Modules()
-        return _derived([self._graph(entry, modules) for entry in self._entries])
+        return [self._graph(entry, modules) for entry in self._entries]
+
+    def derivation(self) -> Derivation:
+        return _derived(self.graphs())
 
     def settings(self, derivation: Derivation) -> Settings:
         settings = self._options.settings_for(derivation)

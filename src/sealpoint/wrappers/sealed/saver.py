@@ -10,7 +10,7 @@ from langgraph.store.base import BaseStore
 from sealpoint.codec.serializer import JsonPlusSerializer
 from sealpoint.errors import ConfigError
 from sealpoint.keys.provider import KeyProvider, checked_provider
-from sealpoint.wrappers.options import SealOptions, parse_seal_options
+from sealpoint.wrappers.options import Protection, SealOptions, parse_seal_options
 from sealpoint.wrappers.policy import standalone_settings
 from sealpoint.wrappers.saver import AnySaver, SaverWrapper
 from sealpoint.wrappers.sealed.operations import SealedOperations
@@ -22,9 +22,6 @@ class SealedSaver(SaverWrapper):
     `protect(graph, keys=...)` makes one, and derives the allowlist as well. On its own, it keeps
     the allowlist settings of the saver's serializer.
     """
-
-    options: SealOptions
-    is_protected: bool
 
     def __init__(
         self,
@@ -79,17 +76,23 @@ class SealedSaver(SaverWrapper):
         options: SealOptions,
         is_protected: bool,
     ) -> None:
-        self.options, self.is_protected = options, is_protected
-        self._attach(serializer, SealedOperations(saver, serializer, options, is_protected))
+        self._options = options
+        operations = SealedOperations(saver, serializer, options, is_protected)
+        self._attach(serializer, operations, Protection(serializer.settings, options, is_protected))
 
     def _with_serializer(self, serializer: JsonPlusSerializer) -> Self:
-        return self.using(self.original, serializer, self.options, self.is_protected)
+        return self.using(self.original, serializer, self._options, self.protection.is_protected)
 
     def rewired(self, serializer: JsonPlusSerializer) -> Self:
-        return self.using(self.original, serializer, self.options)
+        return self.using(self.original, serializer, self._options)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return SealedSaver.using, (self.original, self.serializer, self.options, self.is_protected)
+        return SealedSaver.using, (
+            self.original,
+            self._serializer,
+            self._options,
+            self.protection.is_protected,
+        )
 
     def get_next_version(self, current: Any, channel: None) -> Any:
         """A value's row is bound to its version, and savers draw that from `random`.
