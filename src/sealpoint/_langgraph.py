@@ -66,6 +66,17 @@ def stock_settings(serde: Any) -> dict[str, Any]:
     }
 
 
+def overwritten_key(write: object) -> str | None:
+    """Return the key of the new value, if a write is one of the dicts that mean `Overwrite`."""
+    if type(write) is not dict:
+        return None
+    if len(write) == 1 and _constants.OVERWRITE in write:
+        return _constants.OVERWRITE
+    kind = write.get("type")
+    is_dumped = type(kind) is str and kind == _constants.OVERWRITE and "value" in write
+    return "value" if is_dumped else None
+
+
 def behind_adapter(saver: Any) -> Any:
     """Return the saver that LangGraph's server has put in its adapter, or any other as it is."""
     cls = type(saver)

@@ -9,7 +9,7 @@ import pytest
 
 from sealpoint import CorruptDataError, DroppedFieldWarning, RestoreError, UnlistedTypeWarning
 from sealpoint.codec import registry
-from sealpoint.codec.objects import generics
+from sealpoint.codec.objects import parametrizing
 from sealpoint.codec.objects.stamps import Stamp
 
 from tests.support.graphs import Canary, ext, packed, round_trip, strict
@@ -82,7 +82,7 @@ def test_a_long_chain_of_maps_comes_back():
 
 
 def test_nested_type_arguments_count_among_the_classes_made(monkeypatch):
-    monkeypatch.setattr(generics, "_MOST_MADE", 5)
+    monkeypatch.setattr(parametrizing, "_MOST_MADE", 5)
     argument = ["builtins", "int"]
     for _ in range(20):
         argument = [__name__, "Box", argument]

@@ -6,20 +6,19 @@ from typing import Any
 
 from sealpoint.codec import inert, wire
 from sealpoint.codec.events import emit, logger
+from sealpoint.codec.gate import Gate
 from sealpoint.codec.kinds.base import malformed
-from sealpoint.codec.kinds.enums import MemberGone
 from sealpoint.codec.objects.base import ObjectKind, exact_payload
-from sealpoint.codec.objects.changes import Repair
-from sealpoint.codec.objects.gone import Gone
+from sealpoint.codec.objects.gone import Gone, MemberGone
+from sealpoint.codec.objects.state import Repair
 from sealpoint.codec.registry import NotFound
 from sealpoint.codec.signals import pass_on
-from sealpoint.codec.verdict import Judge
 from sealpoint.errors import BlockedTypeError, SealpointError
 from sealpoint.policy.allowed import Call
 from sealpoint.policy.names import TypeName, without_arguments
 
 
-def holds(value: Any, ids: Container[int]) -> bool:
+def contains(value: Any, ids: Container[int]) -> bool:
     """Whether a value has one of these in its containers, and so not in an object of its own."""
     pending = [value]
     while pending:
@@ -35,9 +34,9 @@ def holds(value: Any, ids: Container[int]) -> bool:
 
 
 class CarefulLoad:
-    def __init__(self, judge: Judge, tag: str, data: bytes, *, returns_data: bool) -> None:
-        self._judge, self._returns_data = judge, returns_data
-        self._registry = judge.registry
+    def __init__(self, gate: Gate, tag: str, data: bytes, *, returns_data: bool) -> None:
+        self._gate, self._returns_data = gate, returns_data
+        self._registry = gate.registry
         self._tag, self._data = tag, data
         self._tree, self._nodes = inert.parse(tag, data, self._registry.limits)
         self._position = iter(self._nodes)
@@ -50,7 +49,7 @@ class CarefulLoad:
         self._survey()
         value = inert.unpack_tagged(self._tag, self._data, self._registry.limits, self._build)
         for gone in self._gone:
-            if not gone.settled:
+            if not gone.is_handled:
                 raise gone.error
         return value
 
@@ -76,7 +75,7 @@ class CarefulLoad:
             self._log_once(self._registry.allowlist.refusal([name]))
 
     def _blocked_in(self, node: inert.Node) -> tuple[list[TypeName], Call | None]:
-        code, record, is_flat = self._judge.unwrapped(node.code, node.record)
+        code, record, is_flat = self._gate.unwrapped(node.code, node.record)
         if is_flat:
             self._flat.add(id(node))
         name = inert.name_in(code, record)
@@ -96,9 +95,9 @@ class CarefulLoad:
 
     def _flattened_fields(self, kind: ObjectKind, node: inert.Node) -> list[str]:
         """The fields that hold a flattened object, other than inside an object of their own."""
-        record = self._judge.unwrapped(node.code, node.record)[1]
+        record = self._gate.unwrapped(node.code, node.record)[1]
         fields = kind.named_fields(exact_payload(record))
-        return [name for name, value in fields.items() if holds(value, self._flat)]
+        return [name for name, value in fields.items() if contains(value, self._flat)]
 
     def _build(self, codes: list[int], records: list[Any]) -> list[Any]:
         return [
@@ -109,10 +108,10 @@ class CarefulLoad:
     def _build_one(self, code: int, record: Any, node: inert.Node) -> Any:
         try:
             outer = record
-            code, record, _ = self._judge.unwrapped(code, record)
-            read = self._judge.reader(code, record, is_carried=record is not outer)
+            code, record, _ = self._gate.unwrapped(code, record)
+            read = self._gate.reader(code, record, is_carried=record is not outer)
             if (self._repair or self._flat) and code in wire.FIELD_CODES:
-                kind = self._judge.kind((record[0], record[1]), record)
+                kind = self._gate.kind((record[0], record[1]), record)
                 if isinstance(kind, ObjectKind) and kind.code == code:
                     is_own = self._flat and not kind.is_framework
                     flattened = self._flattened_fields(kind, node) if is_own else []

@@ -8,10 +8,10 @@ from functools import partial
 from typing import Any
 
 from sealpoint.codec import inert
-from sealpoint.codec.careful import CarefulLoad, holds
+from sealpoint.codec.careful import CarefulLoad, contains
+from sealpoint.codec.gate import Gate
 from sealpoint.codec.registry import Registry
 from sealpoint.codec.signals import pass_on
-from sealpoint.codec.verdict import Judge
 from sealpoint.codec.wire import FIELD_CODES
 from sealpoint.errors import LimitError
 from sealpoint.policy.safe import SAFE_NAMES
@@ -23,10 +23,10 @@ class _Flattened(Exception):
 
 class Decoder:
     def __init__(self, registry: Registry, *, returns_data: bool) -> None:
-        self._judge = Judge(registry)
+        self._gate = Gate(registry)
         self._returns_data = returns_data
         self._limits = registry.limits
-        self._readers = self._judge.readers
+        self._readers = self._gate.readers
 
     def decode(self, tag: str, data: bytes) -> Any:
         try:
@@ -40,7 +40,7 @@ class Decoder:
         except Exception as error:
             pass_on(error)
         try:
-            return CarefulLoad(self._judge, tag, data, returns_data=self._returns_data).run()
+            return CarefulLoad(self._gate, tag, data, returns_data=self._returns_data).run()
         except (RecursionError, MemoryError):
             pass
         raise LimitError(
@@ -56,10 +56,10 @@ class Decoder:
             try:
                 read = readers[codes[at], record[0], record[1]]
             except (LookupError, TypeError):
-                code, inner, is_flat = self._judge.unwrapped(codes[at], record)
+                code, inner, is_flat = self._gate.unwrapped(codes[at], record)
                 if is_flat:
                     raise _Flattened from None
-                read = self._judge.reader(code, inner, is_carried=inner is not record)
+                read = self._gate.reader(code, inner, is_carried=inner is not record)
                 record = inner
             built.append(read(record))
             at += 1  # noqa: SIM113
@@ -71,11 +71,11 @@ class Decoder:
         """Serves unless an object of the application's may have to validate a plain value."""
         built = []
         for code, outer in zip(codes, records, strict=True):
-            code, record, is_flat = self._judge.unwrapped(code, outer)
+            code, record, is_flat = self._gate.unwrapped(code, outer)
             is_own = flat and code in FIELD_CODES and (record[0], record[1]) not in SAFE_NAMES
-            if is_own and holds(record[2:], flat):
+            if is_own and contains(record[2:], flat):
                 raise _Flattened
-            built.append(self._judge.reader(code, record, is_carried=record is not outer)(record))
+            built.append(self._gate.reader(code, record, is_carried=record is not outer)(record))
             if is_flat:
                 flat[id(built[-1])] = built[-1]
         return built

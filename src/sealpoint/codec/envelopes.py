@@ -50,12 +50,21 @@ def _is_envelope(value: dict[str, Any]) -> bool:
         and value["lc"] in (1, 2)
         and value.get("type") == "constructor"
         and value.get("id") is not None
+        and not _is_javascripts(value["id"])
     )
 
 
+def _is_javascripts(path: Any) -> bool:
+    """Return whether a path has no module, as that of a `Set` or `Map` of LangGraph.js.
+
+    It names nothing in Python, so the envelope stays a plain dict, as it does under stock.
+    """
+    return type(path) is list and len(path) == 1 and type(path[0]) is str
+
+
 def _checked(value: dict[str, Any]) -> dict[str, Any]:
-    """What makes an envelope one may not itself be built, or a scan and a load would disagree."""
-    if value.get("lc") is None or value.get("id") is None:
+    """Refuse an envelope that is marked by another, on which a scan and a load would disagree."""
+    if value.get("lc") is None or value.get("id") is None or _is_javascripts(value["id"]):
         return value
     version, kind, path = value["lc"], value.get("type"), value["id"]
     could_be_one = (version in (1, 2) or type(version) is dict) and (

@@ -5,12 +5,10 @@ have kept its class.
 """
 
 import datetime as dt
-import enum
 from typing import Any
 
 from sealpoint.codec import carriers, inexact, wire
-from sealpoint.codec.kinds.base import Kind, ValueKind
-from sealpoint.codec.kinds.custom import CodecKind
+from sealpoint.codec.kinds.base import Kind, Position, ValueKind
 from sealpoint.codec.kinds.enums import EnumKind
 from sealpoint.codec.kinds.subclasses import SubclassKind
 from sealpoint.codec.objects.base import ObjectKind
@@ -25,54 +23,42 @@ from sealpoint.policy.names import find_loaded, spell
 _SCALARS = (str, int, float, bytes)
 
 
-class Place(enum.Enum):
-    OPEN = "where stock stores an object under its class's name"
-    MODEL = "inside a model, which stock dumps"
-    KEY = "among a dict's keys or in a model's set, where a value has to stay hashable"
-    CARRIED = "inside a carrier, where nothing may block what the carrier lets through"
-
-
-def flattens(kind: Kind, place: Place) -> bool:
+def flattens(kind: Kind, position: Position) -> bool:
+    """Return whether stock would give an instance in this position back as a plain value."""
     # Stock looks for a class under its last name, so it finds no nested or parametrized one.
     is_lost = find_loaded((kind.cls.__module__, kind.cls.__name__)) is not kind.cls
     if isinstance(kind, SubclassKind):
-        if place is Place.KEY:
+        if position is Position.KEY:
             return kind.base.__hash__ is not None
         is_lost |= kind.form.flattened or issubclass(kind.base, dt.datetime | dt.tzinfo)
-        return is_lost or place is not Place.OPEN
-    if place is Place.OPEN and not is_lost:
+        return is_lost or position is not Position.OPEN
+    if position is Position.OPEN and not is_lost:
         return False
     if isinstance(kind, EnumKind):
         # Providers put members in messages. One that is also text or a number equals its value.
-        return is_lost or place is not Place.MODEL or issubclass(kind.cls, _SCALARS)
-    return isinstance(kind, NamedTupleKind if place is Place.KEY else ObjectKind)
+        return is_lost or position is not Position.MODEL or issubclass(kind.cls, _SCALARS)
+    return isinstance(kind, NamedTupleKind if position is Position.KEY else ObjectKind)
 
 
-def place_inside(kind: Kind, place: Place) -> Place:
-    if isinstance(kind, CodecKind):
-        return Place.OPEN
-    if place is Place.KEY or (place is not Place.OPEN and issubclass(kind.cls, set | frozenset)):
-        return Place.KEY
-    if isinstance(kind, CarrierKind):
-        return Place.CARRIED
-    return Place.MODEL if place is Place.OPEN and isinstance(kind, BaseModelKind) else place
-
-
-def named_tuple_in(place: Place, fields: dict[str, Any]) -> Any:
-    """What stock makes of a named tuple whose class it does not keep."""
-    if place is Place.OPEN:
+def named_tuple_in(position: Position, fields: dict[str, Any]) -> Any:
+    """Return what stock makes of a named tuple whose class it does not keep."""
+    if position is Position.OPEN:
         return fields
-    return (tuple if place is Place.KEY else list)(fields.values())
+    return (tuple if position is Position.KEY else list)(fields.values())
 
 
 class CarrierKind(Kind):
     """Writes the instances of another kind in carriers. `code` is that of the first one."""
 
-    def __init__(self, whole: Kind, place: Place, registry: Registry, first: Any) -> None:
+    def __init__(self, whole: Kind, position: Position, registry: Registry, first: Any) -> None:
         super().__init__(whole.cls, whole.name)
-        self.whole, self._place, self._registry = whole, place, registry
+        self.whole, self._position, self._registry = whole, position, registry
         self.code = self.carry(first)[0]
         self.write = self._write
+
+    def position_inside(self, position: Position) -> Position:
+        inside = super().position_inside(position)
+        return inside if inside is Position.KEY else Position.CARRIED
 
     def _write(self, obj: Any) -> Record:
         code, record = self.carry(obj)
@@ -104,7 +90,7 @@ class CarrierKind(Kind):
     def _plain(self, obj: Any, record: Record) -> Any:
         kind = self.whole
         if isinstance(kind, NamedTupleKind):
-            return named_tuple_in(self._place, record[2])
+            return named_tuple_in(self._position, record[2])
         if isinstance(kind, BaseModelKind) and kind.root and not isinstance(obj.root, dict):
             return obj.root
         if isinstance(kind, ObjectKind):
@@ -113,7 +99,7 @@ class CarrierKind(Kind):
         return record[2] if is_map else inexact.plain_value(obj)
 
     def _is_determined(self, plain: Any, payload: Any, record: Record) -> bool:
-        """Whether the kind's `read_carried` gets the object back from its plain value's record."""
+        """Return whether the kind's `read_carried` gets the object back from its plain value."""
         kind = self.whole
         if isinstance(kind, SubclassKind):
             return bool(record[-1] == {})

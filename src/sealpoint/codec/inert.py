@@ -6,7 +6,6 @@ from itertools import takewhile
 from typing import Any
 
 from sealpoint.codec import tags, wire
-from sealpoint.codec.envelopes import unpack_json
 from sealpoint.codec.objects.stamps import is_stamped, names_in_stamp
 from sealpoint.errors import Attribute, CorruptDataError
 from sealpoint.jsontext import load_plain
@@ -125,6 +124,8 @@ def unpack_tagged(tag: str, data: bytes, limits: Limits, build: wire.Build) -> A
     if len(data) > limits.max_bytes:
         raise limits.exceeded("max_bytes", "A stored record")
     if tag == "json":
+        from sealpoint.codec.envelopes import unpack_json
+
         return unpack_json(data, limits, build)
     if tag == tags.PLAIN_JSON:
         return load_plain(data)
@@ -137,17 +138,17 @@ def path_to(root: Any, target: Node) -> tuple[object, ...]:
     stack: list[tuple[Any, Any]] = [(root, None)]
     seen: dict[int, Any] = {}
     while stack:
-        value, trail = stack.pop()
+        value, route = stack.pop()
         if value is target:
             steps = []
-            while trail:
-                step, trail = trail
+            while route:
+                step, route = route
                 steps.append(step)
             steps = list(takewhile(lambda step: step is not _INTERNAL, reversed(steps)))
             return tuple(step for step in steps if step is not ...)
         if id(value) not in seen:
             seen[id(value)] = value
-            stack += [(child, (step, trail)) for step, child in _children(value)]
+            stack += [(child, (step, route)) for step, child in _children(value)]
     return ()
 
 

@@ -11,8 +11,7 @@ from typing import Any
 import ormsgpack
 from ormsgpack import Ext, packb
 
-from sealpoint.codec.flattening import Place, place_inside
-from sealpoint.codec.kinds.base import Kind
+from sealpoint.codec.kinds.base import Kind, Position
 from sealpoint.codec.registry import Registry
 from sealpoint.codec.signals import pass_on, unsignalled
 
@@ -38,19 +37,19 @@ class _Raised(threading.local):
 
 
 class QuickWay:
-    """Has a hook for each place and level, so that knowing them costs nothing at each object."""
+    """Has a hook for each position and level, so that knowing them costs nothing at each object."""
 
     def __init__(self, registry: Registry) -> None:
         self.registry = registry
-        self.kinds: dict[tuple[type, Place], Kind] = {}
+        self.kinds: dict[tuple[type, Position], Kind] = {}
         self._raised = _Raised()
-        self._plans: dict[Place, list[_Plans]] = {
-            place: [{} for _ in range(QUICK_LEVELS)] for place in Place
+        self._plans: dict[Position, list[_Plans]] = {
+            position: [{} for _ in range(QUICK_LEVELS)] for position in Position
         }
-        self._hooks: dict[Place, list[_Hook | None]] = {
-            place: [*map(self._hook, levels), None] for place, levels in self._plans.items()
+        self._hooks: dict[Position, list[_Hook | None]] = {
+            position: [*map(self._hook, levels), None] for position, levels in self._plans.items()
         }
-        self.hook = self._hooks[Place.OPEN][0]
+        self.hook = self._hooks[Position.OPEN][0]
 
     def _hook(self, plans: _Plans) -> _Hook:
         raised = self._raised
@@ -67,15 +66,15 @@ class QuickWay:
 
         return hook
 
-    def learn(self, kind: Kind, cls: type, place: Place) -> None:
-        deeper = self._hooks[place_inside(kind, place)][1:]
-        for plans, hook in zip(self._plans[place], deeper, strict=True):
+    def learn(self, kind: Kind, cls: type, position: Position) -> None:
+        deeper = self._hooks[kind.position_inside(position)][1:]
+        for plans, hook in zip(self._plans[position], deeper, strict=True):
             plans[cls] = kind.code, kind.write, hook
-        self.kinds[cls, place] = kind
+        self.kinds[cls, position] = kind
 
-    def pack(self, value: Any, place: Place, option: int = EXACT) -> bytes | None:
+    def pack(self, value: Any, position: Position, option: int = EXACT) -> bytes | None:
         try:
-            return packb(value, self._hooks[place][0], option)
+            return packb(value, self._hooks[position][0], option)
         except TypeError:
             pass
         self.raise_interrupt()

@@ -1,4 +1,7 @@
-"""Finding the kind of a class, and the class of a stored name, under one allowlist."""
+"""Finding the kind of a class, and the class of a stored name, under one allowlist.
+
+The rarer kinds are imported when a class needs one. Each is a fixed module of this package.
+"""
 
 import dataclasses
 import datetime as dt
@@ -12,13 +15,9 @@ from typing import Any
 
 from sealpoint.codec.kinds import containers, libraries, scalars, times
 from sealpoint.codec.kinds.base import Form, Kind, Upgrade, ValueKind
-from sealpoint.codec.kinds.custom import Codec, CodecKind
-from sealpoint.codec.kinds.enums import EnumKind
-from sealpoint.codec.kinds.subclasses import SubclassKind, is_pure_python
-from sealpoint.codec.objects.mapped import is_mapped
+from sealpoint.codec.kinds.custom import Codec
 from sealpoint.codec.objects.models import ModelKind
-from sealpoint.codec.objects.models_v1 import ModelV1Kind
-from sealpoint.codec.objects.records import DataclassKind, MappedDataclassKind, NamedTupleKind
+from sealpoint.codec.objects.records import DataclassKind, NamedTupleKind
 from sealpoint.errors import EncodeError, RestoreError
 from sealpoint.limits import Limits
 from sealpoint.policy import shapes
@@ -94,6 +93,8 @@ class Registry:
         # A base's codec serves a class that has no way of its own.
         for covered in (cls, origin) if natural else cls.__mro__:
             if covered in self._codecs:
+                from sealpoint.codec.kinds.coded import CodecKind
+
                 return CodecKind(cls, self._name(covered), self._codecs[covered], natural)
         return natural
 
@@ -115,6 +116,8 @@ class Registry:
             kind: Kind | None = _support_for(library).kind_of(cls)
             return kind
         if issubclass(cls, enum.Enum):
+            from sealpoint.codec.kinds.enums import EnumKind
+
             return EnumKind(cls, name, self)
         if issubclass(cls, BaseException):
             # Any error that a node raises is stored, so an undeclared one has to stay text.
@@ -125,22 +128,33 @@ class Registry:
         if shapes.is_model(cls):
             return ModelKind(cls, name, self)
         if shapes.is_model_v1(cls):
+            from sealpoint.codec.objects.models_v1 import ModelV1Kind
+
             return ModelV1Kind(cls, name, self)
         if shapes.is_named_tuple(cls):
             return NamedTupleKind(cls, name, self)
+        if shapes.value_base(cls) or issubclass(cls, dt.tzinfo):
+            return self._subclass_kind(cls, name)
+        if not (dataclasses.is_dataclass(cls) and shapes.is_pure_python(cls, object)):
+            return None
+        if shapes.is_mapped(cls):
+            from sealpoint.codec.objects.mapped import MappedDataclassKind
+
+            return MappedDataclassKind(cls, name, self)
+        return DataclassKind(cls, name, self)
+
+    def _subclass_kind(self, cls: type, name: TypeName) -> Kind | None:
+        from sealpoint.codec.kinds.subclasses import SubclassKind
+
         if base := shapes.value_base(cls):
-            is_plain = is_pure_python(cls, base) and cls is not bool
+            is_plain = shapes.is_pure_python(cls, base) and cls is not bool
             return SubclassKind(cls, name, base, self._forms[base]) if is_plain else None
-        if issubclass(cls, dt.tzinfo):
-            # Its attributes may be anything, so an undeclared one is stored as its offset.
-            is_plain = is_pure_python(cls, dt.tzinfo) and bool(self.allowlist.stored_name(cls))
-            return SubclassKind(cls, name, dt.tzinfo, times.OWN_ZONE) if is_plain else None
-        if dataclasses.is_dataclass(cls) and is_pure_python(cls, object):
-            return (MappedDataclassKind if is_mapped(cls) else DataclassKind)(cls, name, self)
-        return None
+        # A zone's attributes may be anything, so an undeclared one is stored as its offset.
+        is_plain = shapes.is_pure_python(cls, dt.tzinfo) and bool(self.allowlist.stored_name(cls))
+        return SubclassKind(cls, name, dt.tzinfo, times.OWN_ZONE) if is_plain else None
 
     def admits(self, name: TypeName) -> bool:
-        """The verdict on a stored name."""
+        """Return whether a stored name may be built."""
         if self.builds_everything or self.allowlist.lists(name):
             return True
         held = find_loaded(without_arguments(name)) if self.trusts else False
@@ -161,7 +175,7 @@ class Registry:
     def unlisted_in(self, kind: Kind) -> list[TypeName]:
         """The classes that this kind's records name and an enforcing load does not allow."""
         is_fixed = kind in libraries.MARKERS or kind.name in OPTIONAL_NAMES
-        own = [] if is_fixed or isinstance(kind, CodecKind) else [kind.cls]
+        own = [] if is_fixed or kind.is_codec else [kind.cls]
         return list(filter(None, map(self._unlisted_name, (*own, *kind.mentions()))))
 
     def _unlisted_name(self, cls: type) -> TypeName | None:

@@ -1,5 +1,6 @@
 """A drop-in for LangGraph's serializer."""
 
+import io
 import pickle
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -12,8 +13,10 @@ from typing import Any, Literal, Self
 
 import ormsgpack
 from langgraph.checkpoint.serde import jsonplus
+from langgraph.checkpoint.serde.types import ERROR
+from langgraph.types import Overwrite
 
-from sealpoint._langgraph import TranscriptWrite, stock_settings
+from sealpoint._langgraph import DeltaSnapshot, TranscriptWrite, overwritten_key, stock_settings
 from sealpoint.codec import settings as parse
 from sealpoint.codec import tags
 from sealpoint.codec.decoder import Decoder
@@ -32,6 +35,14 @@ NOTHING: Mapping[Any, Any] = MappingProxyType({})
 _FROM_ENVIRONMENT: Any = object()
 _MOST_WIDENED = 100
 _being_stored: ContextVar[Sequence[tuple[str, Any]]] = ContextVar("being_stored", default=())
+
+
+class _Pickler(pickle.Pickler):
+    def reducer_override(self, obj: Any) -> Any:
+        """Refuse a transcript's entries, which every checkpoint would otherwise store again."""
+        if type(obj) is TranscriptWrite:
+            raise TypeError
+        return NotImplemented
 
 
 class JsonPlusSerializer(jsonplus.JsonPlusSerializer):
@@ -100,6 +111,7 @@ class JsonPlusSerializer(jsonplus.JsonPlusSerializer):
         self._encode = self._encoder.encode
         self._decode = Decoder(self.registry, returns_data=settings.on_blocked == "data").decode
         self._unlisted = self.registry.unlisted
+        self._takes_lists = dict(sorted(settings.list_channels, reverse=True))  # Any False wins.
         self._widened: dict[frozenset[parse.Entry], Self] = {}
 
     @cached_property
@@ -140,14 +152,18 @@ class JsonPlusSerializer(jsonplus.JsonPlusSerializer):
         try:
             return "msgpack", self._encode(obj)
         except EncodeError:
-            if cls is not TranscriptWrite and (pickled := self._pickled(obj)):
+            if pickled := self._pickled(obj):
                 return pickled
             raise
         except Inexact as inexact:
             data, losses = inexact.data, inexact.losses
-        if pickled := self._pickled(obj):
+        # Stock stores an exception as text even with pickle, which often cannot load one again.
+        others = [loss for loss in losses if not issubclass(loss.cls, BaseException)]
+        if others and (pickled := self._pickled(obj)):
             return pickled
         channel = next((name for name, value in _being_stored.get() if value is obj), None)
+        if isinstance(obj, BaseException) and channel in (ERROR, None):
+            losses = others  # It is a node's own failure, which no state is made from.
         for loss in losses:
             self._encoder.warn_of(loss, channel)
         return "msgpack", data
@@ -163,21 +179,44 @@ class JsonPlusSerializer(jsonplus.JsonPlusSerializer):
             _being_stored.reset(token)
 
     def as_declared(self, channel_values: dict[str, Any]) -> dict[str, Any]:
-        """A checkpoint's values, with a list for any tuple in a channel that is declared a list.
+        """Return a checkpoint's values, with a list for a tuple in a channel declared as a list.
 
         Stock makes one at every load, and reducers such as `add_messages` need it.
         """
-        for channel in self.settings.list_channels:
-            if type(value := channel_values.get(channel)) is tuple:
-                error = EncodeError("The channel is declared as a list", "Give it a list.")
-                self._encoder.warn_of(Loss(tuple, (), error), channel)
-                channel_values = {**channel_values, channel: list(value)}
+        for channel, _ in self.settings.list_channels:
+            value = channel_values.get(channel)
+            if type(value) is tuple:
+                channel_values = {**channel_values, channel: self._listed(value, channel)}
+            elif type(value) is DeltaSnapshot and type(value.value) is tuple:
+                snapshot = DeltaSnapshot(self._listed(value.value, channel))
+                channel_values = {**channel_values, channel: snapshot}
         return channel_values
+
+    def writes_as_declared(self, writes: Sequence[tuple[str, Any]]) -> list[tuple[str, Any]]:
+        """Return a task's writes, with a list for a tuple that is to be such a channel's value."""
+        return [(channel, self._write_as_declared(channel, value)) for channel, value in writes]
+
+    def _write_as_declared(self, channel: str, value: Any) -> Any:
+        if channel not in self._takes_lists:
+            return value
+        if type(value) is tuple and self._takes_lists[channel]:
+            return self._listed(value, channel)
+        if type(value) is Overwrite and type(value.value) is tuple:
+            return Overwrite(self._listed(value.value, channel))
+        if (key := overwritten_key(value)) and type(value[key]) is tuple:
+            return {**value, key: self._listed(value[key], channel)}
+        return value
+
+    def _listed(self, items: tuple[Any, ...], channel: str) -> list[Any]:
+        error = EncodeError("The channel is declared as a list", "Give it a list.")
+        self._encoder.warn_of(Loss(tuple, (), error), channel)
+        return list(items)
 
     def _pickled(self, obj: Any) -> tuple[str, bytes] | None:
         if self.pickle_fallback:
             with tolerating():
-                return "pickle", pickle.dumps(obj)
+                _Pickler(buffer := io.BytesIO()).dump(obj)
+                return "pickle", buffer.getvalue()
         return None
 
     def warn_of_unlisted(self, stacklevel: int = 1) -> None:

@@ -16,6 +16,7 @@ from sealpoint.codec.registry import Registry
 from sealpoint.errors import ConfigError, ProtectionWarning
 from sealpoint.limits import DEFAULT_LIMITS, Limits
 from sealpoint.policy.allowed import Allowlist, import_classes
+from sealpoint.policy.channels import ListChannel
 from sealpoint.policy.names import TypeName, each_spec, parse_name, spell
 
 Entry = type | TypeName
@@ -41,7 +42,7 @@ class Settings:
     upgrades: Mapping[type, Upgrade] = field(default_factory=dict)
     codecs: tuple[Codec[Any], ...] = ()
     limits: Limits = DEFAULT_LIMITS
-    list_channels: frozenset[str] = frozenset()
+    list_channels: frozenset[ListChannel] = frozenset()
     """The channels that the graph declares as lists."""
 
     def __post_init__(self) -> None:

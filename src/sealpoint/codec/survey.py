@@ -1,14 +1,15 @@
-"""What a load would make of a record, found without building or importing anything."""
+"""What a load would make of a record, found without running or importing the application's code."""
 
 from collections.abc import Container
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeAlias
 
-from sealpoint.codec import inert, tags, wire
+from sealpoint.codec import inert, skimming, tags, wire
+from sealpoint.codec.gate import Gate
 from sealpoint.codec.kinds.base import ANY_SHAPE, malformed
 from sealpoint.codec.settings import Settings
 from sealpoint.codec.signals import pass_on
-from sealpoint.codec.verdict import Judge
+from sealpoint.codec.trial import TrialLoad
 from sealpoint.errors import BlockedTypeError, RestoreError, SealpointError
 from sealpoint.policy.allowed import Call
 from sealpoint.policy.names import TypeName, without_arguments
@@ -33,26 +34,35 @@ class Survey:
     fault: SealpointError | None = None
     is_pickle: bool = False
 
+    @property
+    def is_clean(self) -> bool:
+        is_blocked = any(status == "blocked" for _, status, _ in self.uses)
+        return not (is_blocked or self.calls or self.fault or self.is_pickle)
+
 
 class Surveyor:
-    """Judges records as a load with these settings does when it enforces them."""
+    """Inspects records through the gate of a load that enforces these settings.
 
-    def __init__(self, settings: Settings) -> None:
-        self._settings = replace(settings.strict(), may_import=False)
+    With `tries_loading`, a record whose names are all allowed also gets a `TrialLoad`.
+    """
+
+    def __init__(self, settings: Settings, *, tries_loading: bool = True) -> None:
+        self._settings = replace(settings.strict(), may_import=False, upgrades={})
+        self._tries_loading = tries_loading
         self._inspectors: dict[tuple[bool, bool], _Inspector] = {}
 
     def status(self, name: TypeName) -> Status:
         return self._inspector(is_json=False, trusted=False).use(name)[1]
 
     def survey(self, tag: str, data: bytes, *, trusted: bool = False) -> Survey:
-        """`trusted` is for a sealed record that was written under `trust_sealed`."""
+        """Inspect one record. `trusted` is for one that was sealed under `trust_sealed`."""
         if tag == "pickle":
             return Survey(is_pickle=True)
         survey, limits = Survey(), self._settings.limits
         found: list[tuple[int, Any]] = []
         try:
             if tag == "msgpack":
-                survey.value, found = wire.survey(data, limits)
+                survey.value, found = skimming.skim(data, limits)
             else:
                 # Today's savers revive no envelope in metadata, but earlier ones did.
                 could_name = tag == tags.PLAIN_JSON and (b'"lc"' in data or b"\\u00" in data)
@@ -61,47 +71,61 @@ class Surveyor:
         except SealpointError as error:
             survey.fault = error
             if tag == "msgpack":
-                found = [pair for pair in wire.salvage(data, limits) if pair[0] >= 0]
+                found = [pair for pair in skimming.salvage(data, limits) if pair[0] >= 0]
         if found:
-            note = self._inspector(is_json=tag != "msgpack", trusted=trusted).note
-            for code, record in found:
-                try:
-                    note(code, record, survey)
-                except SealpointError as error:
-                    survey.fault = survey.fault or error
-                except Exception as error:  # As in a load, which may trip over a class's own code.
-                    pass_on(error)
-                    survey.fault = survey.fault or malformed(None)
+            inspector = self._inspector(is_json=tag != "msgpack", trusted=trusted)
+            inspector.note_all(found, survey)
+            if self._tries_loading and survey.is_clean:
+                inspector.try_loading(tag, data, survey)
         return survey
 
     def _inspector(self, *, is_json: bool, trusted: bool) -> "_Inspector":
         if (is_json, trusted) not in self._inspectors:
             registry = replace(self._settings, trusts=trusted).registry(for_json=is_json)
-            self._inspectors[is_json, trusted] = _Inspector(Judge(registry, logs=False))
+            self._inspectors[is_json, trusted] = _Inspector(Gate(registry, logs=False))
         return self._inspectors[is_json, trusted]
 
 
 class _Inspector:
-    """Remembers the verdict on each sort of record, since a store repeats a few of them."""
+    """Remembers the gate's answer for each sort of record, since a store repeats a few of them."""
 
-    def __init__(self, judge: Judge) -> None:
-        self._judge = judge
+    def __init__(self, gate: Gate) -> None:
+        self._gate, self._trial = gate, TrialLoad(gate)
         self._known: dict[Any, tuple[list[Use], Container[type]]] = {}
 
-    def note(self, code: int, record: Any, survey: Survey) -> None:
+    def try_loading(self, tag: str, data: bytes, survey: Survey) -> None:
+        try:
+            self._trial.run(tag, data)
+        except BlockedTypeError as error:  # A name that is put together from other records.
+            survey.uses += [(name, "blocked", is_suspicious(name)) for name in error.types]
+            survey.calls |= error.calls
+        except SealpointError as error:
+            survey.fault = error
+
+    def note_all(self, found: list[tuple[int, Any]], survey: Survey) -> None:
+        for code, record in found:
+            try:
+                self._note(code, record, survey)
+            except SealpointError as error:
+                survey.fault = survey.fault or error
+            except Exception as error:  # As in a load, which may trip over a class's own code.
+                pass_on(error)
+                survey.fault = survey.fault or malformed(None)
+
+    def _note(self, code: int, record: Any, survey: Survey) -> None:
         sort = inert.sort_of(code, record)
         if known := self._known.get(sort):
             uses, shapes = known
             survey.uses += uses
         else:
             stored = record
-            code, record, _ = self._judge.unwrapped(code, record)
+            code, record, _ = self._gate.unwrapped(code, record)
             if (name := inert.name_in(code, record)) is None:
                 return
             start = len(survey.uses)
             is_imported = record is stored and code != wire.METHOD
             survey.uses.append(self.use(name, is_imported_by_stock=is_imported))
-            shapes = self._judged(name, code, record, survey)
+            shapes = self._note_details(name, code, record, survey)
             if sort and not survey.calls and len(self._known) < _MOST_REMEMBERED:
                 self._known[sort] = survey.uses[start:], shapes
         if code == wire.NUMPY_ARRAY:
@@ -111,13 +135,15 @@ class _Inspector:
         elif record[2] is not None and type(record[2]) not in shapes:
             raise malformed(inert.name_in(code, record))
 
-    def _judged(self, name: TypeName, code: int, record: Any, survey: Survey) -> Container[type]:
+    def _note_details(
+        self, name: TypeName, code: int, record: Any, survey: Survey
+    ) -> Container[type]:
         """Note a record's other names and its calls. Returns its payload's possible types."""
         first = len(survey.uses) - 1
         survey.uses += map(self.use, inert.other_names_in(code, record))
         try:
-            self._judge.reader(code, record)
-            kind = self._judge.kind(name, record)
+            self._gate.reader(code, record)
+            kind = self._gate.kind(name, record)
         except BlockedTypeError as error:
             survey.calls |= error.calls
             if error.types and survey.uses[first][1] != "blocked":
@@ -129,7 +155,7 @@ class _Inspector:
         return ANY_SHAPE
 
     def use(self, name: TypeName, *, is_imported_by_stock: bool = False) -> Use:
-        registry = self._judge.registry
+        registry = self._gate.registry
         allowlist, bare = registry.allowlist, without_arguments(name)
         # A load ignores the module of `Crate[Pet]`, but stock would import it.
         is_stray = is_imported_by_stock and bare != name and not allowlist.knows_module(name[0])

@@ -6,7 +6,7 @@ is parsed in one call, outermost first, and objects are built on the way back ou
 """
 
 import secrets
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from types import MethodType
 from typing import Any, Final, TypeAlias
 
@@ -40,6 +40,8 @@ FIELD_CODES: Final = (KEYWORDS, PYDANTIC_V1, PYDANTIC_V2)
 # the payload, which is what it would have stored itself.
 OWN_METHOD: Final = "sealpoint"
 ISO_METHOD: Final = "fromisoformat"
+# How the record of a class that was stored through a Codec ends.
+CODEC_MARK: Final = [OWN_METHOD, "codec"]
 
 # ormsgpack's own limits on containers within one record.
 WRITE_DEPTH: Final = 255
@@ -83,30 +85,6 @@ def unpack(data: bytes, limits: Limits, build: Build) -> Any:
     return _Unpacking(data, limits, build).value()
 
 
-def survey(data: bytes, limits: Limits) -> tuple[Any, list[tuple[int, Any]]]:
-    """The value and each record in it, all with None in place of the records that they hold."""
-    if len(data) > limits.max_bytes:
-        raise limits.exceeded("max_bytes", "A stored record")
-    _, (value, _), codes, payloads = _parse([data])
-    found: list[tuple[int, Any]] = []
-    for level in range(4):
-        if not codes and (level + 1) * READ_DEPTH <= limits.max_depth:
-            return value, found
-        if not codes or level >= limits.max_record_depth:
-            break
-        _, items, inner_codes, payloads = _parse(payloads)
-        found += zip(codes, items[::2], strict=True)
-        codes = inner_codes
-
-    # Deep enough to be near a limit, so it is read as a load would read it.
-    def collect(codes: list[int], records: list[Any]) -> list[Any]:
-        found.extend(zip(codes, records, strict=True))
-        return [None] * len(codes)
-
-    found.clear()
-    return unpack(data, limits, collect), found
-
-
 class _Unpacking:
     __slots__ = ("_build", "_copied", "_data", "_is_measured", "_limits")
 
@@ -118,7 +96,7 @@ class _Unpacking:
         self._copied = 0
 
     def value(self) -> Any:
-        buffer, (value, _), codes, payloads = _parse([self._data])
+        buffer, (value, _), codes, payloads = parse_level([self._data])
         if not codes:
             return value
         built: list[Any] = []
@@ -138,7 +116,7 @@ class _Unpacking:
             # The first levels fit by ormsgpack's own limit. For the others, counting the bytes
             # that could open a container is quick, and nearly always settles it.
             depth += READ_DEPTH if len(levels) < 2 else _depth_bound(payloads)
-            buffer, items, inner_codes, payloads = _parse(payloads)
+            buffer, items, inner_codes, payloads = parse_level(payloads)
             if not inner_codes:
                 break
             levels.append((codes, buffer))
@@ -157,7 +135,7 @@ class _Unpacking:
         return built
 
 
-def _parse(values: list[bytes]) -> tuple[bytes, list[Any], list[int], list[bytes]]:
+def parse_level(values: list[bytes]) -> tuple[bytes, list[Any], list[int], list[bytes]]:
     """Parse encoded values in one call, with None in place of each record inside them.
 
     Returns the buffer, the values with a guard after each, and the records' codes and payloads.
@@ -175,7 +153,7 @@ def _parse(values: list[bytes]) -> tuple[bytes, list[Any], list[int], list[bytes
             items = unpackb(buffer, ext_hook=collect)
         except ValueError:
             found.clear()  # It may have failed only for a key that is not text.
-            items = _unpack_any_keys(buffer, collect)
+            items = unpack_any_keys(buffer, collect)
     except ValueError as error:
         pass_on(error)
         raise _unreadable(buffer) from None
@@ -197,7 +175,7 @@ def _take(built: Iterator[Any], _code: int, _payload: bytes) -> Any:
     return None
 
 
-def _unpack_any_keys(buffer: bytes, hook: Any) -> Any:
+def unpack_any_keys(buffer: bytes, hook: Any) -> Any:
     check_tuple_keys(buffer)
     return unpackb(buffer, ext_hook=hook, option=_ANY_KEYS)
 
@@ -242,25 +220,12 @@ def depth_of(value: object) -> int:
 def unpack_flat(data: bytes) -> Any:
     """Decode one value that holds no records."""
     try:
-        value, guard = _unpack_any_keys(b"".join((_PAIR, data, _GUARD_BYTES)), None)
+        value, guard = unpack_any_keys(b"".join((_PAIR, data, _GUARD_BYTES)), None)
     except ValueError:
         raise _misframed() from None
     if guard != _GUARD:
         raise _misframed()
     return value
-
-
-def salvage(data: bytes, limits: Limits) -> Iterable[tuple[int, Any]]:
-    """The records that can still be made out in damaged bytes. Stock would act on them."""
-    found: list[tuple[int, bytes]] = [(-1, data)]
-    budget = 8 * len(data) + limits.max_bytes // 4
-    while found and budget > 0:
-        code, payload = found.pop()
-        budget -= len(payload)
-        try:
-            yield code, _unpack_any_keys(payload, lambda *ext: found.append(ext))
-        except (ValueError, LimitError):
-            continue
 
 
 def _misframed() -> CorruptDataError:

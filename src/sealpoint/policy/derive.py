@@ -2,7 +2,6 @@
 
 import functools
 import inspect
-import typing
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -16,6 +15,7 @@ from langgraph.pregel import Pregel
 from sealpoint.errors import ConfigError
 from sealpoint.policy import hints
 from sealpoint.policy.annotations import Declared
+from sealpoint.policy.channels import ListChannel, list_channels, reducer_of
 from sealpoint.policy.names import TypeName, name_of
 from sealpoint.policy.reach import Reach, ResponseSchema
 from sealpoint.policy.safe import MESSAGES
@@ -35,14 +35,9 @@ class Derivation:
     _reach: Reach = field(default_factory=Reach)
 
     @property
-    def list_channels(self) -> frozenset[str]:
-        """The names that every graph which has such a channel declares as a list."""
-        lists, others = set[str](), set[str]()
-        for graph in self.graphs.values():
-            for name, channel in graph.channels.items():
-                hint = hints.unwrap(getattr(channel, "ValueType", None), None)[0]
-                (lists if (typing.get_origin(hint) or hint) is list else others).add(name)
-        return frozenset(lists - others)
+    def list_channels(self) -> frozenset[ListChannel]:
+        graphs = self.graphs.values()
+        return list_channels(pair for graph in graphs for pair in graph.channels.items())
 
     @property
     def reasons(self) -> dict[TypeName, str]:
@@ -84,7 +79,7 @@ class Derivation:
         self.declared.opaque = opaque
 
     def _add_input(self, name: str, runnable: object) -> None:
-        """LangGraph takes a node's input type only if it is a schema; a `Send` may carry any."""
+        """Declare a node's input type. LangGraph takes only a schema, but a `Send` carries any."""
         function: Any = getattr(runnable, "func", None) or getattr(runnable, "afunc", None)
         if _is_framework(function) or not _annotations(function):
             return
@@ -100,7 +95,7 @@ class Derivation:
                 continue
             for hint in (getattr(channel, "ValueType", None), getattr(channel, "UpdateType", None)):
                 self.declared.add(hint, f"channel {name}")
-            reducer = getattr(channel, "operator", None) or getattr(channel, "reducer", None)
+            reducer = reducer_of(channel)
             if _is_framework(function := _unwrapped(reducer)) and "messages" in function.__name__:
                 self.declared.add(BaseMessage, f"channel {name}")
             if not _is_framework(reducer):

@@ -3,6 +3,7 @@
 import functools
 import sys
 import types
+import typing
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
@@ -66,7 +67,7 @@ class Reach:
         if kind in (list, tuple, set, frozenset, dict):
             items = thing.values() if kind is dict else thing
             return list(items) if len(thing) <= _LARGEST_COLLECTION else []
-        if kind.__name__ in _SCHEMA_HOLDERS and package_of(kind) == "langchain":
+        if _is_strategy(kind):
             return [ResponseSchema(thing.schema)]
         if issubclass(kind, types.ModuleType):
             return []
@@ -75,6 +76,10 @@ class Reach:
         attributes = _attributes(thing)
         if self._is_own(kind):
             return [*attributes.values(), kind]
+        if _is_middleware(kind):
+            methods = (member for base in kind.__mro__ for member in vars(base).values())
+            functions = (method for method in methods if type(method) is types.FunctionType)
+            return [schema for function in functions for schema in _inner_schemas(function)]
         if Runnable in kind.__mro__ or kind is TaskFunction:
             parts = [attributes[name] for name in _RUNNABLE_PARTS if name in attributes]
             # An application that is installed in site-packages is known by its nodes.
@@ -100,6 +105,7 @@ class Reach:
             return used
         names = _names_in(function.__code__)
         used += [function.__globals__[name] for name in names if name in function.__globals__]
+        used += _inner_schemas(function)
         # `tasks.fetch(...)` reaches into a module, which may hold further modules.
         modules = set()
         for thing in used:
@@ -116,6 +122,29 @@ class Reach:
         if "site-packages" not in file and "dist-packages" not in file:
             return True
         return package in self._own_packages and not package.startswith(_FRAMEWORKS)
+
+
+def _is_middleware(cls: type) -> bool:
+    return any(
+        base.__name__ == "AgentMiddleware" and package_of(base) == "langchain"
+        for base in cls.__mro__
+    )
+
+
+def _inner_schemas(function: types.FunctionType) -> list[ResponseSchema]:
+    """Return the schemas of the agents that a function makes when it runs."""
+    code = function.__code__
+    names = (*_names_in(code), *code.co_varnames, *code.co_freevars)
+    if not any(name.startswith("create_") and name.endswith("_agent") for name in names):
+        return []
+    from sealpoint.policy.inner_agents import schemas_in
+
+    schemas = [s.schema if _is_strategy(type(s)) else s for s in schemas_in(function)]
+    return [ResponseSchema(s) for s in schemas if isinstance(s, type) or typing.get_origin(s)]
+
+
+def _is_strategy(cls: type) -> bool:
+    return cls.__name__ in _SCHEMA_HOLDERS and package_of(cls) == "langchain"
 
 
 def _attributes(thing: object) -> dict[str, Any]:

@@ -4,6 +4,7 @@ import dataclasses
 import datetime
 import enum
 import sys
+import types
 from typing import Any
 
 import pydantic
@@ -32,6 +33,20 @@ def is_named_tuple(cls: type) -> bool:
 
 def is_typed_dict(cls: type) -> bool:
     return issubclass(cls, dict) and hasattr(cls, "__required_keys__")
+
+
+def is_pure_python(cls: type, base: type) -> bool:
+    """Return whether a class adds no C code to its base, which may hide state from attributes."""
+    return not any(
+        isinstance(vars(parent).get("__new__"), types.BuiltinFunctionType)
+        for parent in cls.__mro__
+        if parent not in base.__mro__
+    )
+
+
+def is_mapped(cls: type) -> bool:
+    """Return whether SQLAlchemy maps a class to rows."""
+    return "_sa_class_manager" in vars(cls)
 
 
 def has_fields(cls: type) -> bool:

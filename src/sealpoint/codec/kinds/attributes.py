@@ -50,9 +50,7 @@ class Attributes:
         return found
 
     def assign(self, obj: Any, stored: Any) -> None:
-        for name, value in expect(stored, dict).items():
-            if _is_special(expect(name, str)):
-                raise Malformed
+        for name, value in checked_attributes(stored).items():
             if name in self._slots:
                 self._slots[name].__set__(obj, value)
             elif self._can_hold(name):
@@ -65,10 +63,18 @@ class Attributes:
                 )
 
     def _can_hold(self, name: str) -> bool:
-        """Stored data may not hide a method behind an attribute."""
+        """Return whether an instance can have an attribute, which may not hide a method."""
         member = inspect.getattr_static(self._cls, name, None)
         is_method = inspect.isroutine(member) and not inspect.isdatadescriptor(member)
         return name in self._slots or (bool(self._cls.__dictoffset__) and not is_method)
+
+
+def checked_attributes(stored: Any) -> Any:
+    """Return stored attributes. Raises unless each has a name that an encoder could write."""
+    for name in expect(stored, dict):
+        if _is_special(expect(name, str)):
+            raise Malformed
+    return stored
 
 
 def _is_special(name: object) -> bool:

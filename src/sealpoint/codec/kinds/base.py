@@ -1,5 +1,6 @@
 """A kind is the cached plan for one class: how to write an instance, and how to read one."""
 
+import enum
 from collections.abc import Callable, Collection, Container, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -22,6 +23,15 @@ class _AnyShape:
 
 
 ANY_SHAPE: Container[type] = _AnyShape()
+
+
+class Position(enum.Enum):
+    """Where a value stands in what is being written."""
+
+    OPEN = "where stock stores an object under its class's name"
+    MODEL = "inside a model, which stock dumps"
+    KEY = "among a dict's keys or in a model's set, where a value has to stay hashable"
+    CARRIED = "inside a carrier, where nothing may block what the carrier lets through"
 
 
 class Context(Protocol):
@@ -50,6 +60,7 @@ class Kind:
     code: int
     write: Callable[[Any], Any]
     read: Callable[[Any], Any]
+    is_codec = False
     shapes = ANY_SHAPE
     """The types that the payload of a record under `code` may have."""
 
@@ -68,6 +79,12 @@ class Kind:
     def for_value(self, obj: Any) -> "Kind":
         """The kind for an instance that `write` has refused, where the class has two."""
         return self
+
+    def position_inside(self, position: Position) -> Position:
+        """Return the position of an instance's contents, given the instance's own."""
+        if position is not Position.OPEN and issubclass(self.cls, set | frozenset):
+            return Position.KEY
+        return position
 
     def read_envelope(self, record: Record) -> Any:
         raise Malformed
@@ -181,6 +198,9 @@ class ValueKind(Kind):
         self.read = read_with_method if has_method else read
 
     def read_envelope(self, record: Record) -> Any:
+        return self.form.load(self.cls, self.envelope_payload(record))
+
+    def envelope_payload(self, record: Record) -> Any:
         args, kwargs = envelope_arguments(record)
         if self.form.from_json:
             payload = self.form.from_json(args, kwargs)
@@ -192,7 +212,7 @@ class ValueKind(Kind):
             payload = args[0]
         else:
             raise Malformed
-        return self.form.load(self.cls, self.form.checked(payload))
+        return self.form.checked(payload)
 
 
 def envelope_arguments(record: Record) -> tuple[list[Any], dict[str, Any]]:

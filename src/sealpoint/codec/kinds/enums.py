@@ -12,13 +12,9 @@ from sealpoint.codec.kinds.base import (
     envelope_arguments,
 )
 from sealpoint.codec.kinds.containers import as_tuples
+from sealpoint.codec.objects.gone import MemberGone
 from sealpoint.codec.wire import Record
-from sealpoint.errors import RestoreError
 from sealpoint.policy.names import TypeName, spell
-
-
-class MemberGone(RestoreError):
-    """The class that holds the member may have an upgrade that deals with it."""
 
 
 class EnumKind(Kind):

@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any
 
 from sealpoint.codec import wire
+from sealpoint.codec.kinds.attributes import checked_attributes
 from sealpoint.codec.kinds.base import (
     Context,
     Malformed,
@@ -17,19 +18,22 @@ from sealpoint.codec.kinds.base import (
     expect,
     expect_each,
 )
-from sealpoint.codec.kinds.custom import stock_code
-from sealpoint.codec.objects import changes
-from sealpoint.codec.objects.changes import ObjectState, Repair
 from sealpoint.codec.objects.described import DescribedKind
-from sealpoint.codec.objects.gone import settle_gone
+from sealpoint.codec.objects.gone import ignore_gone
 from sealpoint.codec.objects.stamps import Stamp, is_stamped
+from sealpoint.codec.objects.state import ObjectState, Repair
 from sealpoint.codec.wire import Record
 from sealpoint.errors import RestoreError
 from sealpoint.policy.names import TypeName, spell
 from sealpoint.text import is_utf8
 
+_NOTES_OF_NAMES = ("absent", "extra", "dumped", "afresh")
+
 
 class ObjectKind(DescribedKind):
+    dumps_fields = True
+    """Whether stock's payload has to be what `named_fields` takes."""
+
     def __init__(self, cls: type, name: TypeName, context: Context) -> None:
         super().__init__(cls, name, context)
         self.write = self.write_fully
@@ -47,7 +51,7 @@ class ObjectKind(DescribedKind):
         """Whether stock would store the object all the same, and `write_fully` can do as much."""
         return False
 
-    def places(self, record: Record) -> Iterator[tuple[Any, Any, str]]:
+    def slots(self, record: Record) -> Iterator[tuple[Any, Any, str]]:
         """Where each value sits in a record from `write_fully`: holder, key and attribute name."""
         for holder in (
             exact_payload(record),
@@ -88,32 +92,39 @@ class ObjectKind(DescribedKind):
         return type(payload) is dict and payload.keys() == self.fields.keys()
 
     def read_envelope(self, record: Record) -> Any:
-        args, kwargs = envelope_arguments(record)
-        if args:
-            raise Malformed
-        return self.from_dump(kwargs)
+        return self.from_dump(envelope_fields(record))
+
+    def carried_state(self, record: Record) -> ObjectState:
+        """Return the state that the record of an instance's plain value determines."""
+        raise Malformed
 
     def _read_other_kind(self, code: int, record: Record) -> Any:
+        from sealpoint.codec.kinds.constructors import stock_code
+        from sealpoint.codec.objects import changes
+
         if code == stock_code(self.cls) and not is_stamped(record):
             return self.from_dump(record[2])  # Stock takes any class with `dict()` for a model.
         if not self.upgrade:
             raise RestoreError(
                 f"{spell(self.name)} was stored as another kind of class than it is today",
-                f"If the class did change, {changes.upgrade_hint(self)}",
+                f"If the class did change, {self.upgrade_hint}",
             )
         fields = self.named_fields(exact_payload(record))
         if is_stamped(record):
-            self.expand(fields, Stamp.unpack(record[3]), Repair.NONE)
+            self.expand(fields, Stamp.unpack(record[3]), ObjectKind.restore_stored)
         return self.assemble(changes.migrate(self, ObjectState(fields)))
 
     def named_fields(self, payload: Any) -> dict[str, Any]:
         return {expect(name, str): value for name, value in expect(payload, dict).items()}
 
-    def expand(self, fields: dict[str, Any], stamp: Stamp, repair: Repair) -> None:
-        """Rebuild the objects that are stored as bare dicts."""
+    def expand(
+        self,
+        fields: dict[str, Any],
+        stamp: Stamp,
+        make: "Callable[[ObjectKind, ObjectState], Any]",
+    ) -> None:
+        """Replace each child that is stored as a bare dict by what `make` makes of it."""
         for name, (child_name, digests) in stamp.inlined.items():
-            if Repair.BLOCKED_DATA in repair:
-                return  # Their class may be blocked; the field's annotation decides instead.
             child = self.context.kind_of(self.context.resolve(child_name))
             if not isinstance(child, ObjectKind) or (
                 child.code != wire.PYDANTIC_V2 and not child.upgrade
@@ -124,37 +135,62 @@ class ObjectKind(DescribedKind):
                 )
             value = fields[name]
             built = [
-                child.restore_stored(ObjectState(child.named_fields(item), digests), repair)
+                make(child, ObjectState(child.named_fields(item), digests))
                 for item in (value if type(value) is list else [] if value is None else [value])
             ]
             fields[name] = built if type(value) is list else next(iter(built), None)
+
+    def for_record(self, record: Record) -> "ObjectKind":
+        """Return the kind that reads a record: this one, unless the record has type arguments."""
+        return self
 
     def restore(
         self, record: Record, repair: Repair = Repair.NONE, flattened: Collection[str] = ()
     ) -> Any:
         """Read any record. Subclasses add a shortcut for those of an unchanged class."""
+        if (kind := self.for_record(record)) is not self:
+            return kind.restore(record, repair, flattened)
         if not is_stamped(record):
             return self.from_dump(record[2], repair)
         stamp = Stamp.unpack(record[3])
+        stored = self.parse(record, stamp)
+        if "exact" in stored.notes and Repair.GONE_MEMBERS in repair:
+            ignore_gone(record[2])  # Only stock reads that copy.
+        if self.is_framework and stamp.digests != self.digests:
+            return self.construct(stored.fields)
+        # The children's class may be among the blocked; then the field's annotation decides.
+        if stamp.inlined and Repair.BLOCKED_DATA not in repair:
+            self.expand(stored.fields, stamp, partial(ObjectKind.restore_stored, repair=repair))
+        if flattened:
+            stored.fields |= self.revived(stored.fields, flattened)
+        return self.restore_stored(stored, repair)
+
+    def parse(self, record: Record, stamp: Stamp) -> ObjectState:
+        """Return the state in a stamped record. Raises if no encoder writes such a record."""
         (notes,) = record[4:] or [{}]
         fields = self.named_fields(exact_payload(record))
-        if "exact" in notes and Repair.GONE_MEMBERS in repair:
-            settle_gone(record[2])  # Only stock reads that copy.
-        if self.is_framework and stamp.digests != self.digests:
-            return self.construct(fields)
+        if notes:
+            checked_attributes(notes.get("attributes", {}))
+            for note in _NOTES_OF_NAMES:
+                expect_each(notes.get(note, []), str)
         names = sorted(fields)
         unset = {names[position] for position in stamp.unset}
-        self.expand(fields, stamp, repair)
-        if flattened:
-            fields |= self.revived(fields, flattened)
-        absent = expect_each(expect(notes, dict).get("absent", []), str)
-        return self.restore_stored(ObjectState(fields, stamp.digests, unset, absent, notes), repair)
+        return ObjectState(fields, stamp.digests, unset, notes.get("absent", ()), notes)
 
-    def restore_stored(self, stored: ObjectState, repair: Repair) -> Any:
-        if changes.settle(self, stored.fields, repair) or stored.digests != self.digests:
-            return self.assemble(changes.migrate(self, stored))
-        if stored.fields.keys() | stored.absent != self.fields.keys():
+    def checked(self, stored: ObjectState) -> ObjectState:
+        """Return a state ready to assemble. Raises if today's class wrote it with other fields."""
+        is_current = stored.digests == self.digests
+        if is_current and stored.fields.keys() | stored.absent != self.fields.keys():
             raise Malformed
+        return stored
+
+    def restore_stored(self, stored: ObjectState, repair: Repair = Repair.NONE) -> Any:
+        stored = self.checked(stored)
+        if repair or stored.digests != self.digests:
+            from sealpoint.codec.objects import changes
+
+            if changes.apply_repairs(self, stored.fields, repair) or stored.digests != self.digests:
+                stored = changes.migrate(self, stored)
         return self.assemble(stored)
 
     def from_dump(self, payload: Any, repair: Repair = Repair.NONE) -> Any:
@@ -162,7 +198,10 @@ class ObjectKind(DescribedKind):
         fields = self.named_fields(payload)
         if self.is_framework:
             return self.construct(fields)
-        has_changed = changes.settle(self, fields, repair) or not self.holds_exactly(fields)
+        from sealpoint.codec.objects import changes
+
+        needs_upgrade = changes.apply_repairs(self, fields, repair)
+        has_changed = needs_upgrade or not self.holds_exactly(fields)
         if not self.upgrade:
             return self.construct(changes.reconcile_dump(self, fields) if has_changed else fields)
         # Children are built once and first, as they are in our own records.
@@ -208,6 +247,13 @@ def _holds_dicts(value: Any) -> bool:
     return type(value) is dict or (type(value) in (list, tuple) and any(map(_holds_dicts, value)))
 
 
+def envelope_fields(record: Record) -> dict[str, Any]:
+    args, kwargs = envelope_arguments(record)
+    if args:
+        raise Malformed
+    return kwargs
+
+
 def exact_payload(record: Record) -> Any:
-    """A model with serializers has its dump as the payload, for stock, and its fields in a note."""
+    """Return a record's fields. They are in a note if the payload is a model's dump, for stock."""
     return expect(record[4], dict).get("exact", record[2]) if len(record) > 4 else record[2]

@@ -1,41 +1,20 @@
 """The rules for a class that has changed since an instance of it was stored."""
 
-import enum
 import warnings
 from collections.abc import Collection
-from dataclasses import dataclass, field
 from typing import Any
 
 from sealpoint.codec import wire
 from sealpoint.codec.kinds.base import application_code
-from sealpoint.codec.objects.described import DescribedKind
+from sealpoint.codec.objects.described import DescribedKind, quoted
 from sealpoint.codec.objects.gone import Gone, take_gone
 from sealpoint.codec.objects.stamps import split_digests
-from sealpoint.errors import DroppedFieldWarning, RestoreError, is_field_like
+from sealpoint.codec.objects.state import ObjectState, Repair
+from sealpoint.errors import DroppedFieldWarning, RestoreError
 from sealpoint.policy.names import spell
 
 
-class Repair(enum.Flag):
-    """What an earlier record of the same load has left for the objects around it."""
-
-    NONE = 0
-    GONE_MEMBERS = enum.auto()
-    BLOCKED_DATA = enum.auto()
-
-
-@dataclass
-class ObjectState:
-    """One object, as its record describes it."""
-
-    fields: dict[str, Any]
-    digests: bytes = b""
-    unset: set[str] = field(default_factory=set)
-    absent: Collection[str] = ()
-    """Fields that the instance did not have at all."""
-    notes: dict[str, Any] = field(default_factory=dict)
-
-
-def settle(kind: DescribedKind, fields: dict[str, Any], repair: Repair) -> bool:
+def apply_repairs(kind: DescribedKind, fields: dict[str, Any], repair: Repair) -> bool:
     """Deal with what earlier records left in the fields. True if the upgrade has to run."""
     found: list[Gone] = []
     if Repair.GONE_MEMBERS in repair:
@@ -43,9 +22,10 @@ def settle(kind: DescribedKind, fields: dict[str, Any], repair: Repair) -> bool:
             fields[name] = take_gone(value, found)
             if found and not kind.upgrade:
                 gone = found[0].error
-                raise RestoreError(f"{_about(kind, name)}: {gone.problem}", gone.fix)
+                where = f"{spell(kind.name)}, field {quoted([name])}"
+                raise RestoreError(f"{where}: {gone.problem}", gone.fix)
         for member in found:
-            member.settled = True
+            member.is_handled = True
     if Repair.BLOCKED_DATA in repair and kind.code != wire.KEYWORDS:
         # Stock's validation would have rebuilt them.
         fields.update(kind.conformed(fields, builds_unlisted=True))
@@ -53,6 +33,7 @@ def settle(kind: DescribedKind, fields: dict[str, Any], repair: Repair) -> bool:
 
 
 def migrate(kind: DescribedKind, stored: ObjectState) -> ObjectState:
+    """Return the state that an object stored by an earlier class has in today's."""
     before = stored.fields
     fields = reconcile(kind, upgraded(kind, before), stored.absent)
     unchanged = split_digests(stored.digests)
@@ -64,7 +45,7 @@ def migrate(kind: DescribedKind, stored: ObjectState) -> ObjectState:
             if kind.upgrade and not today.accepts(fields[name]):
                 fields[name] = kind.conform(name, fields[name])
             if (rewritten or today.digest not in unchanged) and not today.accepts(fields[name]):
-                raise misfit(kind, name)
+                raise kind.misfit(name)
         elif today.default and name not in stored.absent:
             with application_code("A default factory", kind.cls, "Make it succeed."):
                 fields[name] = today.default(fields)
@@ -95,18 +76,18 @@ def reconcile(
     added = [name for name in kind.fields if name not in fields and name not in absent]
     if removed and added:
         raise RestoreError(
-            f"{spell(kind.name)} has lost {_quoted(removed)} and gained {_quoted(added)}, "
+            f"{spell(kind.name)} has lost {quoted(removed)} and gained {quoted(added)}, "
             "which looks like a rename",
-            f"To say what became of the stored value, {upgrade_hint(kind)}",
+            f"To say what became of the stored value, {kind.upgrade_hint}",
         )
     if required := [name for name in added if not kind.fields[name].default]:
         raise RestoreError(
-            f"{spell(kind.name)} now requires {_quoted(required)}, which was not stored",
-            f"Give it a default, or {upgrade_hint(kind)}",
+            f"{spell(kind.name)} now requires {quoted(required)}, which was not stored",
+            f"Give it a default, or {kind.upgrade_hint}",
         )
     if news := [name for name in removed if kind.context.first_warning((kind.cls, name))]:
         warnings.warn(
-            f"{spell(kind.name)} no longer has {_quoted(news)}; the stored value is dropped.",
+            f"{spell(kind.name)} no longer has {quoted(news)}; the stored value is dropped.",
             DroppedFieldWarning,
             stacklevel=2,
         )
@@ -114,25 +95,6 @@ def reconcile(
 
 
 def reconcile_dump(kind: DescribedKind, fields: dict[str, Any]) -> dict[str, Any]:
-    """A dump does not tell an extra value from a removed field, so both are kept as extras."""
+    """Reconcile stock's dump. An extra value looks like a removed field, so both are kept."""
     extra = {k: v for k, v in fields.items() if kind.allows_extra and not kind.is_known(k)}
     return reconcile(kind, {k: v for k, v in fields.items() if k not in extra}, ()) | extra
-
-
-def misfit(kind: DescribedKind, name: str) -> RestoreError:
-    return RestoreError(
-        f"{_about(kind, name)}: the stored value does not fit the field as it is today",
-        f"To convert it, {upgrade_hint(kind)}",
-    )
-
-
-def _about(kind: DescribedKind, name: str) -> str:
-    return f"{spell(kind.name)}, field {_quoted([name])}"
-
-
-def upgrade_hint(kind: DescribedKind) -> str:
-    return f"pass upgrades={{{kind.name[1]}: function from its stored fields to today's}}."
-
-
-def _quoted(names: list[str]) -> str:
-    return ", ".join(f"'{name if is_field_like(name) else '...'}'" for name in names[:10])

@@ -4,11 +4,10 @@ from functools import cached_property
 from typing import Any
 
 from sealpoint.codec.kinds.base import Context, Kind, application_code
-from sealpoint.codec.objects.conform import Conformer
 from sealpoint.codec.objects.fields import Field
 from sealpoint.codec.objects.setup import is_same
-from sealpoint.policy.importers import imports_by_name
-from sealpoint.policy.names import TypeName
+from sealpoint.errors import RestoreError, is_field_like
+from sealpoint.policy.names import TypeName, spell
 from sealpoint.policy.safe import FRAMEWORK_OBJECTS
 from sealpoint.policy.shapes import generic_parts
 
@@ -33,11 +32,24 @@ class DescribedKind(Kind):
 
     @cached_property
     def may_validate(self) -> bool:
-        """Not if that would let stored text choose an import."""
+        """Whether validation may run: not if it would let stored text choose an import."""
+        from sealpoint.policy.importers import imports_by_name
+
         return not imports_by_name(self.cls)
 
+    @property
+    def upgrade_hint(self) -> str:
+        return f"pass upgrades={{{self.name[1]}: function from its stored fields to today's}}."
+
+    def misfit(self, name: str) -> RestoreError:
+        return RestoreError(
+            f"{spell(self.name)}, field {quoted([name])}: the stored value does not fit the field "
+            "as it is today",
+            f"To convert it, {self.upgrade_hint}",
+        )
+
     def first_misfit(self, fields: dict[str, Any]) -> str | None:
-        """A default is not validated, so `note: str = None` has always held None."""
+        """Return the first field whose value has another type, and is not its default either."""
         for name, today in self.fields.items():
             if name in fields and not today.accepts(value := fields[name]):
                 with application_code("A default factory", self.cls, "Make it succeed."):
@@ -59,7 +71,15 @@ class DescribedKind(Kind):
         return {name: self.conform(name, value, builds_unlisted) for name, value in fields.items()}
 
     def conform(self, name: str, value: Any, builds_unlisted: bool = False) -> Any:
+        """Return a plain value as what its field's annotation declares."""
+        from sealpoint.codec.objects.conform import Conformer
+
         known = self.fields.get(name)
         if known is None or (known.stores_enum_values and known.accepts(value)):
             return value
         return Conformer(self.context, builds_unlisted).conform(value, known.hint, known.owner)
+
+
+def quoted(names: list[str]) -> str:
+    """Return stored field names for a message, without any that could be a stored value."""
+    return ", ".join(f"'{name if is_field_like(name) else '...'}'" for name in names[:10])

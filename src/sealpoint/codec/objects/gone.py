@@ -1,4 +1,4 @@
-"""Enum members that no longer exist, held back until the object around them has had its say."""
+"""Enum members that no longer exist, kept back until the object around them has had its say."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -6,15 +6,19 @@ from typing import Any
 from sealpoint.errors import RestoreError
 
 
+class MemberGone(RestoreError):
+    """An enum lacks a stored member. The class around it may have an upgrade for that."""
+
+
 @dataclass(eq=False)
 class Gone:
     value: Any
     error: RestoreError
-    settled: bool = False
+    is_handled: bool = False
 
 
 def take_gone(value: Any, found: list[Gone]) -> Any:
-    """The value with each gone member replaced by its stored value, and noted in `found`."""
+    """Return the value with each gone member replaced by its stored value, and noted in `found`."""
     if type(value) is Gone:
         found.append(value)
         return value.value
@@ -25,8 +29,8 @@ def take_gone(value: Any, found: list[Gone]) -> Any:
     return value
 
 
-def settle_gone(value: Any) -> None:
+def ignore_gone(value: Any) -> None:
     found: list[Gone] = []
     take_gone(value, found)
     for member in found:
-        member.settled = True
+        member.is_handled = True

@@ -5,16 +5,16 @@ stored. It is made anew, outside any session: detached if the object had a row, 
 """
 
 import sys
+from collections.abc import Collection
 from typing import Any
 
 from sealpoint.codec.kinds.base import expect
 from sealpoint.codec.kinds.expansion import check_expansion
+from sealpoint.codec.objects.records import DataclassKind
+from sealpoint.codec.objects.state import ObjectState
+from sealpoint.codec.wire import Record
 
 STATE = "_sa_instance_state"
-
-
-def is_mapped(cls: type) -> bool:
-    return "_sa_class_manager" in vars(cls)
 
 
 def relationships(cls: type) -> Any:
@@ -80,3 +80,34 @@ def attach_state(obj: Any, notes: dict[str, Any]) -> None:
 
 def _items(collection: Any) -> Any:
     return list(collection.values()) if isinstance(collection, dict) else collection
+
+
+class MappedDataclassKind(DataclassKind):
+    """A dataclass whose fields are SQLAlchemy's descriptors, with values in the `__dict__`."""
+
+    def write_fully(self, obj: Any, awkward: Collection[str] = ()) -> Record:
+        fields = loaded_values(obj, [name for name in self.fields if name not in awkward])
+        others = {STATE, *self.fields, *awkward, *relationships(self.cls).keys()}
+        return self.record(
+            fields,
+            self.stamp,
+            absent=[name for name in self.fields if name not in fields],
+            attributes=self.attributes.read(obj, others),
+            **notes_on(obj),
+        )
+
+    def can_do_without(self, obj: Any, name: str) -> bool:
+        return False
+
+    def can_spare(self, obj: Any, name: str) -> bool:
+        return name not in self.fields or name in relationships(self.cls)
+
+    def assemble(self, stored: ObjectState) -> Any:
+        obj = self._new(self.cls)
+        self.attributes.assign(obj, stored.notes.get("attributes", {}))
+        vars(obj).update(stored.fields)
+        attach_state(obj, stored.notes)
+        return obj
+
+    def construct(self, fields: dict[str, Any]) -> Any:
+        return self.assemble_with_defaults(self.conformed(fields))

@@ -8,17 +8,18 @@ from typing import Annotated, Any
 import pydantic
 
 from sealpoint.codec import wire
-from sealpoint.codec.kinds.base import Context, Malformed, application_code, expect_each
+from sealpoint.codec.kinds.base import Context, Malformed, application_code
 from sealpoint.codec.kinds.expansion import check_expansion
-from sealpoint.codec.objects import generics, mapped, shortcuts
-from sealpoint.codec.objects.changes import ObjectState, Repair, misfit
+from sealpoint.codec.objects import generics, shortcuts
 from sealpoint.codec.objects.fields import Field
 from sealpoint.codec.objects.hooks import hooked_fields
 from sealpoint.codec.objects.models_base import BaseModelKind
 from sealpoint.codec.objects.setup import is_alike, is_same, keeping
+from sealpoint.codec.objects.state import ObjectState, Repair
 from sealpoint.codec.signals import pass_on, tolerating
 from sealpoint.codec.wire import Record
 from sealpoint.policy.names import TypeName
+from sealpoint.policy.shapes import is_mapped
 
 _FIX = "Pass an upgrade or a Codec for the class."
 _set_attribute = object.__setattr__
@@ -34,10 +35,11 @@ class ModelKind(BaseModelKind):
         self.allows_extra = cls.model_config.get("extra") == "allow"
         if not cls.__pydantic_complete__:
             cls.model_rebuild(raise_errors=False)
-        self._is_mapped = mapped.is_mapped(cls)
+        self._is_mapped = is_mapped(cls)
         self._infos = cls.__pydantic_fields__
         self._decorators = cls.__pydantic_decorators__
         self.transient = {n: self._field(n) for n, info in self._infos.items() if info.exclude}
+        self.dumps_fields = not self._decorators.model_serializers
         self.serialized, self._parsed = hooked_fields(cls)
         super().__init__(cls, name, context)
         hints = [info.annotation for name, info in self._infos.items() if name in self._parsed]
@@ -78,12 +80,15 @@ class ModelKind(BaseModelKind):
         return [self._field(name) for name in self._infos if name not in self.transient]
 
     def write_fully(self, obj: Any, awkward: Collection[str] = ()) -> Record:
-        held = mapped.loaded_values(obj, self.fields) if self._is_mapped else obj.__dict__
+        held, notes = obj.__dict__, {}
+        if self._is_mapped:
+            from sealpoint.codec.objects import mapped
+
+            held, notes = mapped.loaded_values(obj, self.fields), mapped.notes_on(obj)
         fields = {name: held[name] for name in self.fields if name in held}
         fields |= {name: self._dumped(obj, name) for name in awkward if name in fields}
         extra = getattr(obj, "__pydantic_extra__", None) or {}
         extra = {k: self._dumped(obj, k) if k in awkward else v for k, v in extra.items()}
-        notes = mapped.notes_on(obj) if self._is_mapped else {}
         dumped = sorted(name for name in awkward if self._validates(obj, name))
         record = self.model_record(
             fields, extra, obj.__pydantic_fields_set__, dumped=dumped, **notes
@@ -145,14 +150,14 @@ class ModelKind(BaseModelKind):
         if not self.root:
             _set_attribute(obj, "__pydantic_extra__", extra if self.allows_extra else None)
             _set_attribute(obj, "__pydantic_private__", None)
-        for name in dict.fromkeys(expect_each(stored.notes.get("dumped", []), str)):
+        for name in dict.fromkeys(stored.notes.get("dumped", [])):
             if name in self.fields:
                 check_expansion(fields[name])
                 try:
                     obj.__dict__[name] = self._validated(obj, name, fields[name])
                 except Exception as error:
                     pass_on(error)
-                    raise misfit(self, name) from None
+                    raise self.misfit(name) from None
         if self.transient or self.model.__private_attributes__:
             stored_fields = {n: v for n, v in obj.__dict__.items() if n in self.fields}
             before = set(given)
@@ -162,6 +167,8 @@ class ModelKind(BaseModelKind):
                 _set_attribute(obj, "__pydantic_extra__", {name: kept[name] for name in extra})
             _set_attribute(obj, "__pydantic_fields_set__", before)
         if self._is_mapped:
+            from sealpoint.codec.objects import mapped
+
             mapped.attach_state(obj, stored.notes)
         return obj
 
@@ -190,7 +197,7 @@ class ModelKind(BaseModelKind):
     def from_dump(self, payload: Any, repair: Repair = Repair.NONE) -> Any:
         if self.is_framework:
             return self.construct(self.named_fields(payload))
-        if self._decorators.model_serializers:
+        if not self.dumps_fields:
             check_expansion(payload)
             return self._validate(payload)  # Only the model knows the form of its dump.
         if not self.root:

@@ -7,13 +7,13 @@ from typing import Any
 
 import pydantic
 
-from sealpoint.codec.kinds.base import Malformed, application_code, expect_each
+from sealpoint.codec.kinds.base import Malformed, Position, application_code
 from sealpoint.codec.kinds.expansion import check_expansion
 from sealpoint.codec.objects import generics
 from sealpoint.codec.objects.base import ObjectKind
-from sealpoint.codec.objects.changes import ObjectState, Repair, misfit
 from sealpoint.codec.objects.fields import Field
 from sealpoint.codec.objects.stamps import Stamp, is_stamped
+from sealpoint.codec.objects.state import ObjectState, Repair
 from sealpoint.codec.signals import tolerating
 from sealpoint.codec.wire import Record
 from sealpoint.errors import RestoreError
@@ -35,6 +35,9 @@ class BaseModelKind(ObjectKind):
     serialized: Collection[str] = ()
     """Fields that are dumped in a form of their own."""
 
+    def position_inside(self, position: Position) -> Position:
+        return Position.MODEL if position is Position.OPEN else super().position_inside(position)
+
     def stamp_for(
         self, names: Collection[str], given: Collection[str], inlined: Any = None
     ) -> bytes:
@@ -53,21 +56,21 @@ class BaseModelKind(ObjectKind):
     def named_fields(self, payload: Any) -> dict[str, Any]:
         return {self.root: payload} if self.root else super().named_fields(payload)
 
-    def places(self, record: Record) -> Iterator[tuple[Any, Any, str]]:
+    def slots(self, record: Record) -> Iterator[tuple[Any, Any, str]]:
         if not self.root:
-            return super().places(record)
+            return super().slots(record)
         is_noted = len(record) > 4 and "exact" in record[4]
         return iter([(record[4], "exact", self.root) if is_noted else (record, 2, self.root)])
 
-    def restore_stored(self, stored: ObjectState, repair: Repair) -> Any:
-        """Extra values are not fields, so they take no part in telling how the class changed."""
-        names = expect_each(stored.notes.get("extra", []), str)
+    def checked(self, stored: ObjectState) -> ObjectState:
+        """Move the extra values into a note first, since they say nothing of the class."""
+        names = stored.notes.get("extra", [])
         if self.allows_extra:
             names = [name for name in names if name not in self.fields]
             stored.notes = stored.notes | {"extra": {n: stored.fields.pop(n) for n in names}}
         else:
             stored.notes = stored.notes | {"extra": {}}
-        return super().restore_stored(stored, repair)
+        return super().checked(stored)
 
     def is_known(self, name: str) -> bool:
         return name in self.fields or name in self.transient
@@ -84,18 +87,17 @@ class BaseModelKind(ObjectKind):
     def looks_current(self, fields: dict[str, Any]) -> bool:
         return True  # Validation will tell.
 
-    def restore(
-        self, record: Record, repair: Repair = Repair.NONE, flattened: Collection[str] = ()
-    ) -> Any:
+    def for_record(self, record: Record) -> ObjectKind:
+        if self.arguments or not is_generic_model(self.cls):
+            return self
         stamped = is_stamped(record)
         arguments = Stamp.unpack(record[3]).arguments if stamped else None
-        names_arguments = arguments or (not stamped and "[" in record[1])
-        if names_arguments and is_generic_model(self.cls) and not self.arguments:
-            cls = generics.parametrized(self.cls, record[1], arguments, self.context)
-            kind = self.context.kind_of(cls)
-            if isinstance(kind, BaseModelKind) and kind is not self:
-                return kind.restore(record, repair, flattened)
-        return super().restore(record, repair, flattened)
+        if not (arguments if stamped else "[" in record[1]):
+            return self
+        from sealpoint.codec.objects.parametrizing import parametrized
+
+        kind = self.context.kind_of(parametrized(self.cls, record[1], arguments, self.context))
+        return kind if isinstance(kind, BaseModelKind) else self
 
     def revived(self, fields: dict[str, Any], flattened: Collection[str]) -> dict[str, Any]:
         check_expansion(fields)
@@ -106,10 +108,13 @@ class BaseModelKind(ObjectKind):
             return {name: held[name] for name in flattened if not _is_hollow(held[name])}
         return super().revived(fields, flattened)
 
-    def read_carried(self, record: Record) -> Any:
+    def carried_state(self, record: Record) -> ObjectState:
         if not self.root:
             raise Malformed
-        return self.assemble(ObjectState({self.root: record[2]}))
+        return ObjectState({self.root: record[2]})
+
+    def read_carried(self, record: Record) -> Any:
+        return self.assemble(self.carried_state(record))
 
     def mentions(self) -> Collection[type]:
         return list(generics.listed_classes(self.cls))
@@ -144,7 +149,7 @@ class BaseModelKind(ObjectKind):
         return self.assemble_with_defaults(fields, extra=extra)
 
     def _conform_once(self, tried: _Tried, name: str, value: Any) -> Any:
-        """Twice at each level of a chain would take exponential time."""
+        """Conform a value once. Twice at each level of a chain would take exponential time."""
         if name not in tried or tried[name][0] is not value:
             try:
                 tried[name] = value, self.conform(name, value)
@@ -165,7 +170,7 @@ class BaseModelKind(ObjectKind):
     def invalid(self, locations: list[Any]) -> RestoreError:
         for location in locations:
             if location and location[0] in self.fields:
-                return misfit(self, location[0])
+                return self.misfit(location[0])
         return RestoreError(f"A stored {spell(self.name)} does not pass validation today", _FIX)
 
     def with_transient(self, fields: dict[str, Any]) -> dict[str, Any]:
@@ -177,7 +182,7 @@ class BaseModelKind(ObjectKind):
 
 
 def _is_hollow(value: Any) -> bool:
-    """A field of any `BaseModel` validates a dict into an instance with none of its data."""
+    """Return whether a value has a bare `BaseModel`, which keeps none of a dict's data."""
     if type(value) in (list, tuple, dict):
         return any(map(_is_hollow, value.values() if type(value) is dict else value))
     return type(value) is pydantic.BaseModel

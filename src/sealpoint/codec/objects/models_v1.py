@@ -9,9 +9,9 @@ import pydantic.v1
 from sealpoint.codec import wire
 from sealpoint.codec.kinds.base import Context, Malformed, application_code
 from sealpoint.codec.objects import generics
-from sealpoint.codec.objects.changes import ObjectState, Repair
 from sealpoint.codec.objects.fields import Field
 from sealpoint.codec.objects.models_base import BaseModelKind
+from sealpoint.codec.objects.state import ObjectState, Repair
 from sealpoint.codec.signals import tolerating
 from sealpoint.codec.wire import Record
 from sealpoint.policy.names import TypeName
@@ -25,6 +25,7 @@ class ModelV1Kind(BaseModelKind):
         self.root = None  # Stock stores `__root__` as a field like any other.
         self.arguments = generics.arguments_of(cls)
         self.allows_extra = cls.__config__.extra == "allow"
+        self.dumps_fields = not cls.__custom_root_type__
         excluded = cls.__exclude_fields__ or {}
         self.transient = {n: self._field(n) for n in excluded if excluded[n] in (True, ...)}
         super().__init__(cls, name, context)
@@ -48,11 +49,15 @@ class ModelV1Kind(BaseModelKind):
         extra = {k: v for k, v in held.items() if self.allows_extra and not self.is_known(k)}
         return self.model_record(fields, extra, obj.__fields_set__)
 
+    def checked(self, stored: ObjectState) -> ObjectState:
+        stored = super().checked(stored)
+        if any(name.startswith("__") for name in stored.notes["extra"]):
+            raise Malformed
+        return stored
+
     def assemble(self, stored: ObjectState) -> Any:
         obj: Any = object.__new__(self.model)
         extra = stored.notes.get("extra", {})
-        if any(name.startswith("__") for name in extra):
-            raise Malformed
         object.__setattr__(obj, "__dict__", self.with_transient(dict(stored.fields)) | extra)
         object.__setattr__(obj, "__fields_set__", {*stored.fields, *extra} - stored.unset)
         obj._init_private_attributes()

@@ -12,14 +12,13 @@ from pydantic.fields import FieldInfo
 
 from sealpoint.codec import wire
 from sealpoint.codec.kinds.attributes import Attributes
-from sealpoint.codec.kinds.base import Context, application_code, expect, expect_each
+from sealpoint.codec.kinds.base import Context, Malformed, application_code, expect
 from sealpoint.codec.kinds.expansion import check_expansion
-from sealpoint.codec.objects import mapped
 from sealpoint.codec.objects.base import ObjectKind
-from sealpoint.codec.objects.changes import ObjectState, migrate, misfit
 from sealpoint.codec.objects.fields import Field
 from sealpoint.codec.objects.setup import is_same, keeping
 from sealpoint.codec.objects.stamps import Stamp
+from sealpoint.codec.objects.state import ObjectState
 from sealpoint.codec.signals import tolerating
 from sealpoint.codec.wire import Record
 from sealpoint.policy import hints
@@ -119,7 +118,7 @@ class DataclassKind(_RecordKind):
             _set_attribute(obj, "__pydantic_initialised__", True)
         attributes = stored.notes.get("attributes", {})
         self._set(obj, stored.fields, attributes)
-        if expect_each(stored.notes.get("afresh", []), str):
+        if stored.notes.get("afresh"):
             with application_code("__post_init__", self.cls, _FIX):
                 kept = keeping(attributes | stored.fields, obj.__post_init__)
             fields = {name: kept[name] for name in stored.fields}
@@ -139,7 +138,7 @@ class DataclassKind(_RecordKind):
                 if not is_same(getattr(obj, name, ...), fields[name]):
                     _set_attribute(obj, name, fields[name])
                 if not is_same(getattr(obj, name), fields[name]):
-                    raise misfit(self, name)
+                    raise self.misfit(name)
 
     def construct(self, fields: dict[str, Any]) -> Any:
         if self.is_framework:
@@ -149,7 +148,7 @@ class DataclassKind(_RecordKind):
         # A plain dataclass never held its values to their annotations, so nothing can be told.
         is_validated = self._is_v1 or hasattr(self.cls, "__pydantic_validator__")
         if is_validated and (name := self.first_misfit(fields)):
-            raise misfit(self, name)
+            raise self.misfit(name)
         made = []
 
         def initialise() -> None:
@@ -164,37 +163,6 @@ class DataclassKind(_RecordKind):
             self._set(made[0], {k: v for k, v in fields.items() if k not in self._managed}, {})
             return made[0]
         return self.assemble_with_defaults(fields)
-
-
-class MappedDataclassKind(DataclassKind):
-    """Its fields are SQLAlchemy's descriptors, which keep their values in the `__dict__`."""
-
-    def write_fully(self, obj: Any, awkward: Collection[str] = ()) -> Record:
-        fields = mapped.loaded_values(obj, [name for name in self.fields if name not in awkward])
-        others = {mapped.STATE, *self.fields, *awkward, *mapped.relationships(self.cls).keys()}
-        return self.record(
-            fields,
-            self.stamp,
-            absent=[name for name in self.fields if name not in fields],
-            attributes=self.attributes.read(obj, others),
-            **mapped.notes_on(obj),
-        )
-
-    def can_do_without(self, obj: Any, name: str) -> bool:
-        return False
-
-    def can_spare(self, obj: Any, name: str) -> bool:
-        return name not in self.fields or name in mapped.relationships(self.cls)
-
-    def assemble(self, stored: ObjectState) -> Any:
-        obj = self._new(self.cls)
-        self.attributes.assign(obj, stored.notes.get("attributes", {}))
-        vars(obj).update(stored.fields)
-        mapped.attach_state(obj, stored.notes)
-        return obj
-
-    def construct(self, fields: dict[str, Any]) -> Any:
-        return self.assemble_with_defaults(self.conformed(fields))
 
 
 def _dataclass_default(field: "dataclasses.Field[Any]") -> Callable[[dict[str, Any]], Any] | None:
@@ -233,8 +201,18 @@ class NamedTupleKind(_RecordKind):
     def label(self, obj: Any) -> str:
         return ",".join(self.fields)
 
-    def read_carried(self, record: Record) -> Any:
+    def checked(self, stored: ObjectState) -> ObjectState:
+        if stored.absent:
+            raise Malformed
+        return super().checked(stored)
+
+    def carried_state(self, record: Record) -> ObjectState:
         names = expect(record[3], str).split(",") if len(record) > 3 else self.fields
-        stored = ObjectState(dict(zip(names, expect(record[2], list), strict=True)))
+        return ObjectState(dict(zip(names, expect(record[2], list), strict=True)))
+
+    def read_carried(self, record: Record) -> Any:
+        from sealpoint.codec.objects.changes import migrate
+
+        stored = self.carried_state(record)
         is_unchanged = self.holds_exactly(stored.fields) and not self.upgrade
         return self.assemble(stored if is_unchanged else migrate(self, stored))

@@ -57,7 +57,7 @@ def writer(kind: BaseModelKind) -> Callable[[Any], Record]:
 
 
 def _inlining_writer(
-    kind: BaseModelKind, children: dict[str, BaseModelKind], write_apart: Callable[[Any], Record]
+    kind: BaseModelKind, children: dict[str, BaseModelKind], write_nested: Callable[[Any], Record]
 ) -> Callable[[Any], Record]:
     module, title = kind.name
     count = len(kind.fields)
@@ -70,24 +70,24 @@ def _inlining_writer(
     def write(obj: Any) -> Record:
         fields = obj.__dict__.copy()
         if len(fields) != count or obj.__pydantic_extra__:
-            return write_apart(obj)
+            return write_nested(obj)
         for name, cls, size in plan:
             value = fields[name]
             if type(value) is list:
                 fields[name] = bare = []
                 for child in value:
                     if type(child) is not cls:
-                        return write_apart(obj)
+                        return write_nested(obj)
                     held = child.__dict__
                     if not len(held) == len(child.__pydantic_fields_set__) == size:
-                        return write_apart(obj)
+                        return write_nested(obj)
                     bare.append(held)
             elif type(value) is cls and (
                 len(value.__dict__) == len(value.__pydantic_fields_set__) == size
             ):
                 fields[name] = value.__dict__
             elif value is not None:
-                return write_apart(obj)
+                return write_nested(obj)
         given = tuple(obj.__pydantic_fields_set__)
         stamp = stamps.get(given)
         if stamp is None:

@@ -1,0 +1,59 @@
+"""Listing the records in stored bytes, for a survey: more quickly than a load, or past damage."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from ormsgpack import unpackb
+
+from sealpoint.codec.signals import pass_on
+from sealpoint.codec.wire import READ_DEPTH, parse_level, unpack, unpack_any_keys
+from sealpoint.errors import LimitError
+from sealpoint.limits import Limits
+
+
+def skim(data: bytes, limits: Limits) -> tuple[Any, list[tuple[int, Any]]]:
+    """Return the value and each record in it, all with None for the records inside them."""
+    if len(data) > limits.max_bytes:
+        raise limits.exceeded("max_bytes", "A stored record")
+    _, (value, _), codes, payloads = parse_level([data])
+    found: list[tuple[int, Any]] = []
+    for level in range(4):
+        if not codes and (level + 1) * READ_DEPTH <= limits.max_depth:
+            return value, found
+        if not codes or level >= limits.max_record_depth:
+            break
+        _, items, inner_codes, payloads = parse_level(payloads)
+        found += zip(codes, items[::2], strict=True)
+        codes = inner_codes
+
+    # Deep enough to be near a limit, so it is read as a load would read it.
+    def collect(codes: list[int], records: list[Any]) -> list[Any]:
+        found.extend(zip(codes, records, strict=True))
+        return [None] * len(codes)
+
+    found.clear()
+    return unpack(data, limits, collect), found
+
+
+def outer_records(data: bytes) -> list[tuple[int, bytes]] | None:
+    """Return each outermost record's code and payload; None if one of them may be a dict's key."""
+    found: list[tuple[int, bytes]] = []
+    try:
+        unpackb(data, ext_hook=lambda *record: found.append(record))
+    except ValueError as error:
+        pass_on(error)
+        return None
+    return found
+
+
+def salvage(data: bytes, limits: Limits) -> Iterable[tuple[int, Any]]:
+    """Yield the records that can still be made out in damaged bytes. Stock would act on them."""
+    found: list[tuple[int, bytes]] = [(-1, data)]
+    budget = 8 * len(data) + limits.max_bytes // 4
+    while found and budget > 0:
+        code, payload = found.pop()
+        budget -= len(payload)
+        try:
+            yield code, unpack_any_keys(payload, lambda *ext: found.append(ext))
+        except (ValueError, LimitError):
+            continue
