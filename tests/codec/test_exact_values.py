@@ -196,8 +196,7 @@ def test_a_dataclass_gets_a_new_private_lock():
 
 
 def test_documented_exceptions():
-    value = [ValueError("x"), bytearray(b"a"), memoryview(b"abc")[::2]]
-    assert same(round_trip(value), ["ValueError('x')", b"a", b"ac"])
+    assert same(round_trip([bytearray(b"a"), memoryview(b"abc")[::2]]), [b"a", b"ac"])
 
 
 def test_codec_covers_any_other_class():

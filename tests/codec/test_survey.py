@@ -1,4 +1,4 @@
-"""A survey gives the verdict of a load, and builds nothing."""
+"""A survey gives the answer of a load, and builds no class of the application's."""
 
 import collections
 import dataclasses
@@ -13,7 +13,14 @@ import pytest
 from langchain_core.messages import AIMessage
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer as Stock
 
-from sealpoint import BlockedTypeError, CorruptDataError, JsonPlusSerializer, Limits, SealpointError
+from sealpoint import (
+    BlockedTypeError,
+    CorruptDataError,
+    JsonPlusSerializer,
+    Limits,
+    RestoreError,
+    SealpointError,
+)
 from sealpoint.codec import inert, tags
 from sealpoint.codec.settings import Settings
 from sealpoint.codec.survey import Surveyor
@@ -53,8 +60,11 @@ def check_agreement(surveyor, serde, stored):
         assert error.types <= {name for name, status, _ in survey.uses if status == "blocked"}
         assert error.calls <= survey.calls
         return "blocked"
+    except RestoreError:
+        return "failed"  # The class has changed, for all that a survey can tell.
     except SealpointError:
-        return "failed"  # Perhaps on a payload, which a survey does not build.
+        assert not is_clean(survey)
+        return "failed"
     # The one thing that a survey adds: a generic's module, which only stock would import.
     survey.uses = [use for use in survey.uses if use[0][1] != "Crate" or use[0][0] in sys.modules]
     assert is_clean(survey), survey
@@ -99,7 +109,7 @@ def test_a_module_that_stock_would_import_is_listed():
     assert survey.uses == [(("elsewhere", "RootModel"), "blocked", False)]
 
 
-def test_names_are_judged_without_their_modules(tmp_path, monkeypatch):
+def test_names_are_checked_without_their_modules(tmp_path, monkeypatch):
     (tmp_path / "unloaded.py").write_text("class Lamp: pass\n")
     monkeypatch.syspath_prepend(tmp_path)
     names = {("unloaded", "Lamp.Mode"), ("unloaded", "Box"), (Canary.__module__, "Canary")}

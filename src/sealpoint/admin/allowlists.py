@@ -22,15 +22,18 @@ def allowlist_for(
 
     `graph` is a graph, a protected saver, a list of those, or None.
     """
-    sources = list(graph) if isinstance(graph, list | tuple) else [graph] * (graph is not None)
-    if has_allowlist(store):
-        sources.append(store)
     given = Settings(
         allowed=parse_entries(allow, "allow"), limits=Application.of(store).limits(limits)
     )
-    enforced = [_enforced_by(source) for source in sources]
+    enforced = [_enforced_by(source) for source in sources_of(store, graph)]
     trusts = bool(enforced) and all(each.trusts for each in enforced)
     return replace(reduce(Settings.including, enforced, given), trusts=trusts)
+
+
+def sources_of(store: object, graph: object) -> list[object]:
+    """Return the graphs and savers whose loads a command is to go by."""
+    sources = list(graph) if isinstance(graph, list | tuple) else [graph] * (graph is not None)
+    return [*sources, store] if has_allowlist(store) else sources
 
 
 def has_allowlist(store: object) -> bool:

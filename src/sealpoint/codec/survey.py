@@ -138,7 +138,7 @@ class _Inspector:
     def _note_details(
         self, name: TypeName, code: int, record: Any, survey: Survey
     ) -> Container[type]:
-        """Note a record's other names and its calls. Returns its payload's possible types."""
+        """Note a record's other names and its calls. Return its payload's possible types."""
         first = len(survey.uses) - 1
         survey.uses += map(self.use, inert.other_names_in(code, record))
         try:

@@ -1,10 +1,10 @@
-"""Listing what a store names, without building any of it."""
+"""`scan`: list what a store names, and every row that a load would refuse."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from sealpoint.admin.allowlists import allowlist_for
-from sealpoint.admin.application import Application
+from sealpoint.admin.allowlists import allowlist_for, sources_of
+from sealpoint.admin.application import Application, graph_of
 from sealpoint.admin.opening import Location, open_database
 from sealpoint.admin.reports import Progress, ScanReport, TypeUse
 from sealpoint.admin.selection import Selection, rows_of
@@ -41,40 +41,64 @@ def scan(
 ) -> ScanReport:
     """Report every type that a store names, and every row that is not as it should be.
 
-    It opens the store read-only, builds nothing, and imports nothing that the data names.
+    It opens the store read-only, builds no class of the application's, and imports nothing that
+    the data names. It takes the keys of a protected graph that has some.
     """
-    application = Application.of(store)
-    keys, accept_unsealed = application.keys(keys), accept_unsealed or application.reads_unsealed
     settings = allowlist_for(store, graph, allow, limits)
+    applications = [Application.of(store), *map(_application_of, sources_of(store, graph))]
+    protected = [each for each in applications if each.protected is not None]
+    sealing = [each for each in protected if each.seal]
+    keys = sealing[0].keys(keys) if sealing else keys
+    accept_unsealed = accept_unsealed or any(each.reads_unsealed for each in sealing)
     selection = Selection.of(thread, tenant, where)
     with open_database(store) as database:
-        scanner = Scanner(RowReader(database, keys, settings.limits), settings)
+        scanner = Scanner(RowReader(database, keys, settings.limits), settings, tries_loading=True)
+        scanner.needs_seals = bool(sealing) and len(sealing) == len(protected)
+        scanner.lacks_keys = bool(protected) and not sealing
         return scanner.scan(selection, progress, accept_unsealed=accept_unsealed)
 
 
+def _application_of(source: object) -> Application:
+    """Return the settings of a graph's or a saver's own wrapper. A hosted graph has none."""
+    graph = graph_of(source)
+    return Application.of(graph.checkpointer if graph else source)
+
+
 class Scanner:
-    def __init__(self, reader: RowReader, settings: Settings) -> None:
+    def __init__(
+        self, reader: RowReader, settings: Settings, *, tries_loading: bool = False
+    ) -> None:
         self.report = ScanReport()
+        self.needs_seals = False
+        """Whether the application refuses a plain row, even in a store with no sealed one."""
+        self.lacks_keys = False
+        """Whether the application has no keys, and so refuses a sealed row."""
         self.shown_keys: set[str] = set()
         """The metadata keys that sealed rows leave readable."""
         self.has_suspicious_name = False
-        self._reader, self._surveyor, self._trusts = reader, Surveyor(settings), settings.trusts
+        self._reader, self._trusts = reader, settings.trusts
+        self._surveyor = Surveyor(settings, tries_loading=tries_loading)
         self._thread = ""
 
     def scan(
         self, selection: Selection, progress: Progress | None, *, accept_unsealed: bool
     ) -> ScanReport:
         database, report, unsealed = self._reader.database, self.report, ScanReport()
+        why = "the graph has keys" if self.needs_seals else "others do"
         with database.transaction():
             chosen = selection.chosen(self._reader, accept_unsealed=accept_unsealed, in_doubt=True)
             for _, rows in rows_of(database, chosen, progress, are_all=selection.is_everything):
                 for row in rows:
                     opened = self.see(row)
                     if opened and not opened.record and not accept_unsealed:
-                        unsealed.add("unsealed", "The row has no seal, though others do", row)
+                        unsealed.add("unsealed", f"The row has no seal, though {why}", row)
+                    elif opened and opened.record and self.lacks_keys:
+                        report.add(
+                            "unknown-key", "The row is sealed, and the graph has no keys", row
+                        )
             report.has_node_cache = database.has_node_cache()
         self._reader.check_keys(report)
-        if self._reader.sealed_rows:
+        if self._reader.sealed_rows or self.needs_seals:
             report.absorb(unsealed)
         return report
 

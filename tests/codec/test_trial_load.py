@@ -1,0 +1,264 @@
+"""`scan` is clean only if a load succeeds, but for what only the application's code can refuse."""
+
+import collections
+import dataclasses
+import datetime as dt
+import enum
+import json
+import random
+import re
+import sqlite3
+import uuid
+from contextlib import suppress
+from typing import Any
+
+import msgpack
+import pytest
+from langchain_core.messages import AIMessage
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer as Stock
+from langgraph.checkpoint.sqlite import SqliteSaver
+
+import sealpoint
+from sealpoint import Codec, JsonPlusSerializer, RestoreError, SealpointError
+from sealpoint.codec.settings import Settings
+from sealpoint.codec.survey import Surveyor
+
+from tests.support.graphs import Canary, ext, packed, pausing, strict
+from tests.support.stores import thread
+from tests.support.values import CLASSES, cases
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+
+@dataclasses.dataclass
+class Order:
+    n: Any
+
+
+class Text(str):
+    pass
+
+
+class Lenient(enum.Enum):
+    ONE = 1
+
+    @classmethod
+    def _missing_(cls, value):
+        Canary()
+
+
+def text(value):
+    return ext(0, "builtins", "str", value)
+
+
+def defaultdict_of(factory):
+    return ext(3, "collections", "defaultdict", {}, "sealpoint", {"factory": factory})
+
+
+UNLOADABLE = {
+    "long pattern": ext(1, "re", "compile", ["a" * 20_000, 32]),
+    "broken pattern": ext(1, "re", "compile", ["(", 32]),
+    "uuid": ext(0, "uuid", "UUID", "not hex"),
+    "uuid of a subclass's text": ext(
+        0, "uuid", "UUID", ext(3, __name__, "Text", "0" * 32, "sealpoint", None, {})
+    ),
+    "date": ext(1, "datetime", "date", [2024, 13, 1]),
+    "datetime": ext(3, "datetime", "datetime", "tomorrow", "fromisoformat"),
+    "zone with a path": ext(0, "zoneinfo", "ZoneInfo", "../x"),
+    "zone that is not there": ext(0, "zoneinfo", "ZoneInfo", "Mars/Olympus"),
+    "factory in a nested record": defaultdict_of([text(Canary.__module__), text("Canary")]),
+    "factory in a nested list": defaultdict_of(ext(0, "builtins", "list", ["os", "getcwd"])),
+    "message": ext(5, AIMessage.__module__, "AIMessage", {"content": 5}),
+    "unhashable member": ext(0, "builtins", "set", [ext(2, __name__, "Order", {"n": 1})]),
+    "fields that are no dict": ext(2, __name__, "Order", ext(0, "builtins", "tuple", [1])),
+}
+
+
+@pytest.fixture
+def saver(tmp_path):
+    made = SqliteSaver(sqlite3.connect(tmp_path / "db", check_same_thread=False))
+    made.path = tmp_path / "db"
+    yield made
+    made.conn.close()
+
+
+@pytest.mark.parametrize("name", UNLOADABLE)
+@pytest.mark.parametrize("inside", [lambda it: it, lambda it: ext(2, __name__, "Order", {"n": it})])
+def test_a_row_that_does_not_load_is_a_finding(name, inside, saver):
+    graph = sealpoint.protect(pausing(saver), allow=[Order, Text])
+    graph.invoke({"value": Order(uuid.uuid4())}, thread())
+    assert sealpoint.scan(saver.path, graph=graph).clean
+    with saver.conn:
+        saver.conn.execute("UPDATE writes SET value = ?", packed(inside(UNLOADABLE[name]))[1:])
+    with pytest.raises(SealpointError):
+        list(graph.get_state_history(thread()))
+    assert not sealpoint.scan(saver.path, graph=graph).clean
+
+
+def test_the_graphs_own_limits_count(saver):
+    pausing(saver).invoke({"value": re.compile("a" * 20_000)}, thread())
+    graph = sealpoint.protect(pausing(saver), limits=sealpoint.Limits(max_pattern_length=30_000))
+    assert graph.get_state(thread()).values
+    assert sealpoint.scan(saver.path, graph=graph).clean
+    assert not sealpoint.scan(saver.path).clean
+
+
+@pytest.mark.parametrize("is_sealed", [False, True])
+@pytest.mark.parametrize("reader", ["no keys", "keys", "keys, and plain rows too"])
+def test_a_store_is_clean_only_under_a_graph_that_reads_it(is_sealed, reader, saver, keys):
+    options = {"no keys": {}, "keys": {"keys": keys}}
+    options["keys, and plain rows too"] = {"keys": keys, "accept_unsealed": True}
+    writer = sealpoint.protect(pausing(saver), **options["keys" if is_sealed else "no keys"])
+    writer.invoke({"value": 1}, thread())
+    graph, loads = sealpoint.protect(pausing(saver), **options[reader]), False
+    with suppress(SealpointError):
+        loads = graph.get_state(thread()).values == {"value": 1}
+    assert loads == (reader != ("no keys" if is_sealed else "keys"))
+    assert sealpoint.scan(saver.path, graph=graph, keys=keys).clean == loads
+    assert sealpoint.scan(graph, keys=keys).clean == loads
+
+
+def test_none_of_the_applications_code_runs():
+    codecs = (Codec(Order, lambda order: order.n, Canary),)
+    settings = Settings(
+        allowed=frozenset({Canary, Lenient}), codecs=codecs, upgrades={Lenient: Canary}
+    )
+    serde = JsonPlusSerializer.from_settings(settings)
+    rows = [
+        serde.dumps_typed([Canary(), AIMessage("", additional_kwargs={"a": Canary()}), Order(1)]),
+        Stock().dumps_typed([Canary(), Order(1)]),
+        packed(ext(0, __name__, "Lenient", 2)),
+    ]
+    Canary.built.clear()
+    assert all(Surveyor(settings).survey(*row).is_clean for row in rows)
+    assert not Canary.built
+
+
+def test_a_record_that_has_passed_as_a_value_is_tried_again_as_a_key():
+    surveyor, items = (
+        Surveyor(Settings()),
+        msgpack.ExtType(0, msgpack.packb(["builtins", "set", []])),
+    )
+    assert surveyor.survey("msgpack", msgpack.packb([items])).is_clean
+    as_key = "msgpack", b"\x81" + msgpack.packb(items) + b"\x01"
+    with pytest.raises(SealpointError):
+        strict().loads_typed(as_key)
+    assert not surveyor.survey(*as_key).is_clean
+
+
+def test_an_old_json_row_is_tried_too():
+    envelope = {"lc": 2, "type": "constructor", "id": ["datetime", "date"], "args": [2024, 1, 31]}
+    assert Surveyor(Settings()).survey("json", json.dumps(envelope).encode()).is_clean
+    envelope["args"][1] = 2
+    assert not Surveyor(Settings()).survey("json", json.dumps(envelope).encode()).is_clean
+
+
+@dataclasses.dataclass
+class Record:
+    code: int
+    content: Any
+
+
+def opened(data):
+    """Stored bytes as a tree that can be edited anywhere, inside records too."""
+    return msgpack.unpackb(
+        data, ext_hook=lambda code, inner: Record(code, opened(inner)), strict_map_key=False
+    )
+
+
+def closed(tree):
+    return msgpack.packb(tree, default=lambda it: msgpack.ExtType(it.code, closed(it.content)))
+
+
+def slots(tree):
+    """Each holder in a tree, with each of its keys."""
+    holder = vars(tree) if isinstance(tree, Record) else tree
+    if isinstance(holder, list | dict):
+        for key in range(len(holder)) if isinstance(holder, list) else list(holder):
+            if key != "code":
+                yield holder, key
+                yield from slots(holder[key])
+
+
+JUNK = [None, True, -1, 13, 2**40, 1.5, "", "x", "(", "Mars/Olympus", b"", [], [[]], {}, {"a": 1}]
+
+
+def edited(data, others, chance):
+    """The bytes with one part removed, repeated, nested in a record, or replaced."""
+    tree = [opened(data)]
+    holder, key = chance.choice(list(slots(tree)))
+    match chance.randrange(6):
+        case 0 if holder is not tree and key != "content":
+            del holder[key]
+        case 1 if isinstance(holder, list):
+            holder.append(chance.choice([holder[key], *JUNK]))
+        case 2 if type(holder[key]) in (str, list, dict):
+            holder[key] = Record(0, ["builtins", type(holder[key]).__name__, holder[key]])
+        case 3:
+            source, at = chance.choice(list(slots([opened(chance.choice(others))])))
+            holder[key] = source[at]
+        case _:
+            holder[key] = chance.choice(JUNK)
+    return closed(tree[0])
+
+
+def honest_rows(serde):
+    rows = []
+    for value in cases().values():
+        for writer in serde, Stock():
+            with suppress(TypeError, ValueError, SealpointError):
+                tag, data = writer.dumps_typed([value])
+                serde.loads_typed((tag, data))
+                opened(data)
+                rows += [data] if len(data) < 2000 else []
+    return rows
+
+
+def test_a_survey_is_clean_only_if_the_load_succeeds():
+    """A `RestoreError` about a class of the application's is what a changed class raises."""
+    chance, serde = random.Random(18), strict(*CLASSES)
+    surveyor, rows = Surveyor(serde.settings), honest_rows(serde)
+    assert all(surveyor.survey("msgpack", row).is_clean for row in rows)
+    outcomes, disagreements = collections.Counter(), []
+    for _ in range(4000):
+        stored = "msgpack", edited(chance.choice(rows), rows, chance)
+        survey = surveyor.survey(*stored)
+        try:
+            serde.loads_typed(stored)
+            outcomes["loaded"] += survey.is_clean
+        except SealpointError as error:
+            is_own = any(status == "allowed" for _, status, _ in survey.uses)
+            if survey.is_clean and not (is_own and isinstance(error, RestoreError)):
+                disagreements.append((str(error), opened(stored[1])))
+            outcomes["refused"] += 1
+    assert disagreements == []
+    assert min(outcomes["loaded"], outcomes["refused"]) > 400
+
+
+def test_scan_is_clean_only_if_the_thread_loads(saver):
+    chance, graph = random.Random(18), sealpoint.protect(pausing(saver))
+    graph.invoke({"value": [AIMessage("a"), dt.date(2024, 1, 2)], "other": {(1, 2)}}, thread())
+    columns = [("checkpoints", "checkpoint"), ("writes", "value")]
+    cells = [
+        (table, column, *row)
+        for table, column in columns
+        for row in saver.conn.execute(f"SELECT rowid, {column} FROM {table} WHERE type = 'msgpack'")
+    ]
+    refused, disagreements = 0, []
+    for _ in range(200):
+        table, column, rowid, honest = chance.choice(cells)
+        update = f"UPDATE {table} SET {column} = ? WHERE rowid = {rowid}"
+        data = edited(honest, [cell[3] for cell in cells], chance)
+        with saver.conn:
+            saver.conn.execute(update, [data])
+        try:
+            list(graph.checkpointer.list(thread()))
+            graph.checkpointer.get_tuple(thread())
+        except SealpointError as error:
+            refused += 1
+            if sealpoint.scan(saver.path, graph=graph).clean:
+                disagreements.append((str(error), opened(data)))
+        with saver.conn:
+            saver.conn.execute(update, [honest])
+    assert disagreements == []
+    assert refused > 30
