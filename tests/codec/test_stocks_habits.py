@@ -1,6 +1,7 @@
 """Values that stock changes or leaves alone in ways that working programs have come to rely on."""
 
 import json
+import operator
 import sqlite3
 import warnings
 from typing import Annotated, Any, TypedDict
@@ -49,8 +50,8 @@ def after_a_pause(hint, write, options):
         (list, ("a", "b")),
         (list[str] | None, ("a", "b")),
         (Annotated[list, replace], ("a", "b")),
-        (Annotated[list, add_messages], Overwrite(("a", "b"))),
-        (Annotated[list, add_messages], {"__overwrite__": ("a", "b")}),
+        (Annotated[list, operator.add], Overwrite(("a", "b"))),
+        (Annotated[list, operator.add], {"__overwrite__": ("a", "b")}),
     ],
 )
 def test_a_tuple_that_is_written_to_a_list_channel_is_a_list_after_a_pause(hint, write, options):

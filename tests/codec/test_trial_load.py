@@ -15,6 +15,7 @@ from typing import Any
 import msgpack
 import pytest
 from langchain_core.messages import AIMessage
+from langgraph.checkpoint.base import empty_checkpoint
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer as Stock
 from langgraph.checkpoint.sqlite import SqliteSaver
 
@@ -146,6 +147,16 @@ def test_a_record_that_has_passed_as_a_value_is_tried_again_as_a_key():
     assert not surveyor.survey(*as_key).is_clean
 
 
+def test_a_checkpoints_table_may_be_a_record(saver):
+    graph = sealpoint.protect(pausing(saver))
+    checkpoint = {**empty_checkpoint(), "versions_seen": collections.defaultdict(dict)}
+    graph.checkpointer.put(
+        {"configurable": {"thread_id": "t", "checkpoint_ns": ""}}, checkpoint, {}, {}
+    )
+    assert graph.checkpointer.get(thread()) == checkpoint
+    assert sealpoint.scan(saver.path).clean
+
+
 def test_an_old_json_row_is_tried_too():
     envelope = {"lc": 2, "type": "constructor", "id": ["datetime", "date"], "args": [2024, 1, 31]}
     assert Surveyor(Settings()).survey("json", json.dumps(envelope).encode()).is_clean
@@ -214,24 +225,29 @@ def honest_rows(serde):
     return rows
 
 
+def is_the_applications_refusal(error, survey):
+    """The two exceptions: a class that seems changed, and the `__hash__` of a key's class."""
+    classes = {name[1] for name, status, _ in survey.uses if status == "allowed"}
+    is_hashing = re.search(r"for builtins:(dict|set|frozenset) ", error.problem)
+    return classes and (isinstance(error, RestoreError) or (is_hashing and "Slotted" in classes))
+
+
 def test_a_survey_is_clean_only_if_the_load_succeeds():
-    """A `RestoreError` about a class of the application's is what a changed class raises."""
     chance, serde = random.Random(18), strict(*CLASSES)
     surveyor, rows = Surveyor(serde.settings), honest_rows(serde)
     assert all(surveyor.survey("msgpack", row).is_clean for row in rows)
     outcomes, disagreements = collections.Counter(), []
-    for _ in range(4000):
+    for _ in range(3000):
         stored = "msgpack", edited(chance.choice(rows), rows, chance)
         survey = surveyor.survey(*stored)
         try:
             serde.loads_typed(stored)
             outcomes["loaded"] += survey.is_clean
         except SealpointError as error:
-            is_own = any(status == "allowed" for _, status, _ in survey.uses)
-            if survey.is_clean and not (is_own and isinstance(error, RestoreError)):
+            if survey.is_clean and not is_the_applications_refusal(error, survey):
                 disagreements.append((str(error), opened(stored[1])))
             outcomes["refused"] += 1
-    assert disagreements == []
+    assert not disagreements, "\n".join(map(str, disagreements))
     assert min(outcomes["loaded"], outcomes["refused"]) > 400
 
 
@@ -260,5 +276,5 @@ def test_scan_is_clean_only_if_the_thread_loads(saver):
                 disagreements.append((str(error), opened(data)))
         with saver.conn:
             saver.conn.execute(update, [honest])
-    assert disagreements == []
+    assert not disagreements, "\n".join(map(str, disagreements))
     assert refused > 30

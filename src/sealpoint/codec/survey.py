@@ -27,7 +27,7 @@ _MOST_REMEMBERED = 50_000
 @dataclass(slots=True)
 class Survey:
     value: Any = None
-    """The stored value, with a stand-in for every object."""
+    """The stored value, with None or a `Node` for every object."""
     uses: list[Use] = field(default_factory=list)
     calls: set[Call] = field(default_factory=set)
     """The methods that it asks for and no encoder writes."""
@@ -79,6 +79,10 @@ class Surveyor:
                 inspector.try_loading(tag, data, survey)
         return survey
 
+    def trial_value(self, tag: str, data: bytes, *, trusted: bool = False) -> Any:
+        """Return a record's value as a `TrialLoad` makes it. Raises what a load would."""
+        return self._inspector(is_json=tag != "msgpack", trusted=trusted).trial.load(tag, data)
+
     def _inspector(self, *, is_json: bool, trusted: bool) -> "_Inspector":
         if (is_json, trusted) not in self._inspectors:
             registry = replace(self._settings, trusts=trusted).registry(for_json=is_json)
@@ -90,12 +94,12 @@ class _Inspector:
     """Remembers the gate's answer for each sort of record, since a store repeats a few of them."""
 
     def __init__(self, gate: Gate) -> None:
-        self._gate, self._trial = gate, TrialLoad(gate)
+        self._gate, self.trial = gate, TrialLoad(gate)
         self._known: dict[Any, tuple[list[Use], Container[type]]] = {}
 
     def try_loading(self, tag: str, data: bytes, survey: Survey) -> None:
         try:
-            self._trial.run(tag, data)
+            self.trial.run(tag, data)
         except BlockedTypeError as error:  # A name that is put together from other records.
             survey.uses += [(name, "blocked", is_suspicious(name)) for name in error.types]
             survey.calls |= error.calls

@@ -2,11 +2,13 @@
 
 It goes through the gate and the readers of a real load. Values of the safe set are built. An
 object of the application's is parsed by its kind, and a stand-in takes its place. So what only
-the application can refuse is not tried: a changed class, its validators, a Codec or an upgrade.
+the application can refuse is not tried: a changed class, a Codec, an upgrade, and a class's own
+validators and `__hash__`.
 """
 
 import datetime as dt
 import enum
+import inspect
 from functools import cache
 from typing import Any
 
@@ -15,13 +17,13 @@ from ormsgpack import Ext, packb
 from sealpoint.codec import inert, skimming, wire
 from sealpoint.codec.careful import contains
 from sealpoint.codec.gate import Gate
-from sealpoint.codec.kinds.base import Kind, Malformed, malformed
+from sealpoint.codec.kinds.base import Context, Kind, Malformed, malformed
 from sealpoint.codec.kinds.coded import CodecKind
 from sealpoint.codec.kinds.constructors import arguments_in, stock_code
 from sealpoint.codec.kinds.enums import EnumKind
 from sealpoint.codec.kinds.expansion import check_expansion
 from sealpoint.codec.kinds.subclasses import SubclassKind
-from sealpoint.codec.objects.base import ObjectKind, envelope_fields
+from sealpoint.codec.objects.base import ObjectKind, dump_in, envelope_fields
 from sealpoint.codec.objects.records import NamedTupleKind
 from sealpoint.codec.objects.stamps import Stamp, is_stamped
 from sealpoint.codec.objects.state import ObjectState
@@ -48,10 +50,10 @@ class TrialLoad:
         """Raise what a load of these bytes would raise. Their limits are checked by the caller."""
         records = skimming.outer_records(data) if tag == "msgpack" else None
         if records is None:
-            self._load(tag, data)
+            self.load(tag, data)
         elif untried := [record for record in records if record not in self._passed]:
             is_all = len(untried) == len(records)
-            self._load(tag, data if is_all else packb([Ext(*record) for record in untried]))
+            self.load(tag, data if is_all else packb([Ext(*record) for record in untried]))
             self._remember(untried)
 
     def _remember(self, records: list[tuple[int, bytes]]) -> None:
@@ -60,9 +62,10 @@ class TrialLoad:
         self._passed.update(records)
         self._passed_bytes += sum(len(payload) + 200 for _, payload in records)
 
-    def _load(self, tag: str, data: bytes) -> None:
+    def load(self, tag: str, data: bytes) -> Any:
+        """Return what a load would, with a stand-in for each object of the application's."""
         try:
-            inert.unpack_tagged(tag, data, self._limits, self._build)
+            return inert.unpack_tagged(tag, data, self._limits, self._build)
         except SealpointError:
             raise
         except Exception as error:  # A dict's key turned out not to be hashable.
@@ -97,9 +100,9 @@ class TrialLoad:
         if name is None or (kind and _is_safe(kind)):
             return read(record)
         try:
-            return _stand_in(kind, code, record)
-        except RestoreError:
-            return _UNKNOWN  # The class has changed.
+            return _stand_in(kind, code, record, self._gate.registry)
+        except RestoreError:  # The class has changed.
+            return _any_instance(kind.cls) if kind else _UNKNOWN
 
 
 def _is_safe(kind: Kind) -> bool:
@@ -110,7 +113,7 @@ def _is_safe(kind: Kind) -> bool:
     )
 
 
-def _stand_in(kind: Kind | None, code: int, record: Any) -> Any:
+def _stand_in(kind: Kind | None, code: int, record: Any, context: Context) -> Any:
     """Parse the record of a class of the application's, and return a stand-in for its instance."""
     if isinstance(kind, CodecKind):
         if code == wire.METHOD and record[3:] == wire.CODEC_MARK:
@@ -122,23 +125,26 @@ def _stand_in(kind: Kind | None, code: int, record: Any) -> Any:
         if _is_safe(kind := kind.earlier):
             return read(record)
     if isinstance(kind, EnumKind):
-        return _member(kind, code, record)
+        read = _HooklessEnum(kind.cls, kind.name, context).reader(code)
+        return read(record) if read else _UNKNOWN
     if isinstance(kind, SubclassKind):
         return _subclass_instance(kind, code, record)
     if isinstance(kind, ObjectKind):
         _parse_object(kind, code, record)
-        return _empty_subclass(object, kind.cls.__hash__ is not None)()
+        return _any_instance(kind.cls)
     if code == wire.METHOD:
         return dt.datetime.fromisoformat(record[2])
     arguments_in(code, record)
     return _UNKNOWN
 
 
-def _member(kind: EnumKind, code: int, record: Any) -> Any:
-    """Look a member up, unless the enum has a hook that would make one."""
-    hook = next(vars(base)["_missing_"] for base in kind.cls.__mro__ if "_missing_" in vars(base))
-    read = kind.reader(code)
-    return read(record) if read and hook in _MISSING_HOOKS else _UNKNOWN
+class _HooklessEnum(EnumKind):
+    """Reads an enum's records without its `_missing_` hook, which is the application's code."""
+
+    def member_for(self, value: Any) -> enum.Enum | None:
+        if inspect.getattr_static(self.cls, "_missing_") in _MISSING_HOOKS:
+            return super().member_for(value)
+        return next((member for member in self._members.values() if member._value_ == value), None)
 
 
 def _subclass_instance(kind: SubclassKind, code: int, record: Any) -> Any:
@@ -168,7 +174,7 @@ def _parse_object(kind: ObjectKind, code: int, record: Any) -> None:
         kind.expand(stored.fields, stamp, _check)
         _check(kind, stored)
     else:
-        _parse_dump(kind.for_record(record), record[2])
+        _parse_dump(kind.for_record(record), dump_in(record))
 
 
 def _check(kind: ObjectKind, stored: ObjectState) -> ObjectState:
@@ -180,6 +186,12 @@ def _parse_dump(kind: ObjectKind, payload: Any) -> None:
         kind.named_fields(payload)
     if not isinstance(kind, NamedTupleKind):
         check_expansion(payload)
+
+
+def _any_instance(cls: type) -> Any:
+    if issubclass(cls, enum.Enum):
+        return next(iter(cls), _UNKNOWN)
+    return _empty_subclass(object, cls.__hash__ is not None)()
 
 
 @cache

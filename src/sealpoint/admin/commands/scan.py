@@ -1,6 +1,7 @@
 """`scan`: list what a store names, and every row that a load would refuse."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from sealpoint.admin.allowlists import allowlist_for, sources_of
@@ -20,6 +21,7 @@ from sealpoint.policy.names import TypeName, TypeSpec, spell
 from sealpoint.seal import segments
 from sealpoint.seal.checkpoints import planted_value
 from sealpoint.text import printable
+from sealpoint.wrappers.inner import check_shape
 
 # Planted names may be without number. Past this many, the rest share one entry.
 _MOST_TYPES = 50_000
@@ -73,11 +75,12 @@ class Scanner:
         """Whether the application refuses a plain row, even in a store with no sealed one."""
         self.lacks_keys = False
         """Whether the application has no keys, and so refuses a sealed row."""
-        self.shown_keys: set[str] = set()
+        self.cleartext_keys: set[str] = set()
         """The metadata keys that sealed rows leave readable."""
         self.has_suspicious_name = False
         self._reader, self._trusts = reader, settings.trusts
         self._surveyor = Surveyor(settings, tries_loading=tries_loading)
+        self._tries_loading = tries_loading
         self._thread = ""
 
     def scan(
@@ -93,9 +96,7 @@ class Scanner:
                     if opened and not opened.record and not accept_unsealed:
                         unsealed.add("unsealed", f"The row has no seal, though {why}", row)
                     elif opened and opened.record and self.lacks_keys:
-                        report.add(
-                            "unknown-key", "The row is sealed, and the graph has no keys", row
-                        )
+                        report.add("unopened", "The row is sealed, and the graph has no keys", row)
             report.has_node_cache = database.has_node_cache()
         self._reader.check_keys(report)
         if self._reader.sealed_rows or self.needs_seals:
@@ -108,7 +109,7 @@ class Scanner:
         try:
             opened = self._reader.open(row, accept_unsealed=True)
             if opened.record and opened.stored:
-                self.shown_keys.update(opened.stored.metadata)
+                self.cleartext_keys.update(opened.stored.metadata)
                 # Which rows exist is for `verify` to say.
                 if planted := opened.stored.values.keys() - opened.record.header.channels:
                     raise planted_value().locate(channel=min(planted))
@@ -140,12 +141,26 @@ class Scanner:
         value = found[0].value
         if is_checkpoint and not found[0].is_pickle:
             found.append(self._surveyor.survey(*opened.metadata, trusted=trusted))
-            if not (type(value) is type(found[1].value) is dict and "channel_versions" in value):
+            if not (type(value) is type(found[1].value) is dict and "channel_versions" in value) or (self._tries_loading and not self._has_shape(opened, found[0], trusted)):
                 found.append(Survey(fault=not_a_checkpoint()))
             for segment in record.header.segments.values() if record else ():
                 found.append(self._survey_segment(segment, trusted))
         self._note(row, found)
         return value
+
+    def _has_shape(self, opened: Opened, body: Survey, trusted: bool) -> bool:
+        """Return whether a load would take a row's body for a checkpoint."""
+        has_value_rows = opened.record or self._reader.database.backend.layout.has_value_rows
+        added: dict[str, Any] = {"channel_values": {}} if has_value_rows else {}
+        with suppress(SealpointError):
+            check_shape(added | body.value, {})
+            return True
+        if not body.is_clean:
+            return True  # It is reported already, and a load would not get this far.
+        with suppress(SealpointError):  # A table may be a record, such as a `defaultdict`.
+            check_shape(added | self._surveyor.trial_value(*opened.body, trusted=trusted), {})
+            return True
+        return False
 
     def _survey_segment(self, segment: bytes, trusted: bool) -> Survey:
         """Where it is stored, and so once, however many checkpoints share it."""

@@ -151,7 +151,7 @@ class ObjectKind(DescribedKind):
         if (kind := self.for_record(record)) is not self:
             return kind.restore(record, repair, flattened)
         if not is_stamped(record):
-            return self.from_dump(record[2], repair)
+            return self.from_dump(dump_in(record), repair)
         stamp = Stamp.unpack(record[3])
         stored = self.parse(record, stamp)
         if "exact" in stored.notes and Repair.GONE_MEMBERS in repair:
@@ -245,6 +245,12 @@ class ObjectKind(DescribedKind):
 
 def _holds_dicts(value: Any) -> bool:
     return type(value) is dict or (type(value) in (list, tuple) and any(map(_holds_dicts, value)))
+
+
+def dump_in(record: Record) -> Any:
+    """Return the payload of a record that stock wrote, which at most a method's name follows."""
+    expect_each(record[3:], str)
+    return record[2]
 
 
 def envelope_fields(record: Record) -> dict[str, Any]:

@@ -81,7 +81,8 @@ class ModelV1Kind(BaseModelKind):
 
     def from_dump(self, payload: Any, repair: Repair = Repair.NONE) -> Any:
         # Inside another model's dump, a root model is its bare value.
-        is_bare = self.model.__custom_root_type__ and list(payload) != ["__root__"]
+        is_wrapped = type(payload) is dict and list(payload) == ["__root__"]
+        is_bare = self.model.__custom_root_type__ and not is_wrapped
         return super().from_dump({"__root__": payload} if is_bare else payload, repair)
 
     def validated(self, fields: dict[str, Any]) -> Any:
