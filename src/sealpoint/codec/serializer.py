@@ -184,10 +184,10 @@ class JsonPlusSerializer(jsonplus.JsonPlusSerializer):
         Stock makes one at every load, and reducers such as `add_messages` need it.
         """
         for channel, _ in self.settings.list_channels:
-            value = channel_values.get(channel)
+            value: Any = channel_values.get(channel)
             if type(value) is tuple:
                 channel_values = {**channel_values, channel: self._listed(value, channel)}
-            elif type(value) is DeltaSnapshot and type(value.value) is tuple:
+            elif isinstance(value, DeltaSnapshot) and type(value.value) is tuple:
                 snapshot = DeltaSnapshot(self._listed(value.value, channel))
                 channel_values = {**channel_values, channel: snapshot}
         return channel_values

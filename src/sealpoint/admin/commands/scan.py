@@ -141,15 +141,19 @@ class Scanner:
         value = found[0].value
         if is_checkpoint and not found[0].is_pickle:
             found.append(self._surveyor.survey(*opened.metadata, trusted=trusted))
-            if not (type(value) is type(found[1].value) is dict and "channel_versions" in value) or (self._tries_loading and not self._has_shape(opened, found[0], trusted)):
+            if not self._is_checkpoint(opened, found[0], found[1], trusted):
                 found.append(Survey(fault=not_a_checkpoint()))
             for segment in record.header.segments.values() if record else ():
                 found.append(self._survey_segment(segment, trusted))
         self._note(row, found)
         return value
 
-    def _has_shape(self, opened: Opened, body: Survey, trusted: bool) -> bool:
-        """Return whether a load would take a row's body for a checkpoint."""
+    def _is_checkpoint(self, opened: Opened, body: Survey, metadata: Survey, trusted: bool) -> bool:
+        """Return whether a load would take a row's body and metadata for a checkpoint's."""
+        if type(body.value) is not dict or type(metadata.value) is not dict:
+            return False
+        if not self._tries_loading:
+            return "channel_versions" in body.value
         has_value_rows = opened.record or self._reader.database.backend.layout.has_value_rows
         added: dict[str, Any] = {"channel_values": {}} if has_value_rows else {}
         with suppress(SealpointError):
@@ -163,7 +167,7 @@ class Scanner:
         return False
 
     def _survey_segment(self, segment: bytes, trusted: bool) -> Survey:
-        """Where it is stored, and so once, however many checkpoints share it."""
+        """Inspect a segment where it is stored, so once, however many checkpoints share it."""
         try:
             return self._surveyor.survey("msgpack", segments.as_list(segment), trusted=trusted)
         except SealpointError as error:

@@ -54,7 +54,7 @@ class Inspector:
         if not self._force:
             _raise_if_unfit(scanner, "Nothing was sealed: the store")
             self._digests = scanner.digests
-        return scanner.shown_keys
+        return scanner.cleartext_keys
 
     def begin_thread(self, thread_id: str) -> None:
         self._scanner.report, self._scanner.has_suspicious_name = ScanReport(), False
