@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 from sealpoint.backends.database import TABLE_NAMES, Row, Unreached
-from sealpoint.backends.items import ItemRow
+from sealpoint.backends.items import UnverifiedItem
 from sealpoint.codec.survey import Status
 from sealpoint.errors import (
     RollbackError,
@@ -107,13 +107,13 @@ class Report:
         if self.counts[finding.kind] <= MOST_LISTED:
             self.findings.append(finding)
 
-    def add_error(self, error: SealpointError, row: Row | ItemRow) -> None:
+    def add_error(self, error: SealpointError, row: Row | UnverifiedItem) -> None:
         if is_erased(error):
             self.erased += 1
             return
         if isinstance(error, UnknownKeyError):
             self.missing_keys[error.key_id] += 1
-        if isinstance(row, ItemRow):
+        if isinstance(row, UnverifiedItem):
             where = "store", "", ".".join(row.namespace), None, None, row.key
             self.add_finding(ItemFinding(_kind_of(error), error.problem, *where))
         else:

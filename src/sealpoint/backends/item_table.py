@@ -5,13 +5,16 @@ import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
-from sealpoint.backends.items import ItemBackend, ItemRow, Lookup
+from sealpoint.backends.items import ItemBackend, Lookup, UnverifiedItem
 from sealpoint.jsontext import parse_json
 from sealpoint.seal.cleartext import survives_json
 from sealpoint.seal.items import INDEX_KEY, MARK_SIZE, token_key
+from sealpoint.steps import Steps, arun, run
 
+T = TypeVar("T")
 Statement = tuple[str, Sequence[Any]]
 Execute = Callable[[Sequence[Statement]], list[tuple[Any, ...]]]
 """Runs statements, and gives the rows that they all return."""
@@ -22,22 +25,11 @@ COLUMNS = frozenset({"prefix", "key", "value", "created_at", "updated_at"})
 _json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 
-class TableBackend(ItemBackend, ABC):
-    range_index: str
-    equality_index: str
-    """Statements that make an index, unless it exists, on the `{entry}` of each value."""
-
-    @abstractmethod
-    def rows(self, store: Any) -> "ItemTable": ...
-
-    def add_indexes(self, store: Any, fields: Sequence[str]) -> None:
-        execute = self.rows(store).execute
-        execute([(self.range_index.format(entry=INDEX_KEY), ())])
-        for field in fields:
-            execute([(self.equality_index.format(entry=token_key(field)), ())])
+class TableBackend(ItemBackend):
+    separator = "."
 
     def filters(self, lookups: Sequence[Lookup], is_semantic: bool) -> list[dict[str, Any] | None]:
-        """Equalities and ranges, which an index can serve.
+        """Return equalities and ranges, which an index can serve.
 
         Their order is that of the marks. An item that is resealed meanwhile moves to a higher
         mark, so a later query finds it.
@@ -59,22 +51,22 @@ class ItemTable(ABC):
         self.execute = execute
 
     @abstractmethod
-    def page(self, after: ItemRow | None) -> list[ItemRow]: ...
+    def page(self, after: UnverifiedItem | None) -> list[UnverifiedItem]: ...
 
     @abstractmethod
-    def updates(self, row: ItemRow, text: str) -> list[Statement]:
-        """They set the value, and return one row, unless it has changed since it was read."""
+    def updates(self, row: UnverifiedItem, text: str) -> list[Statement]:
+        """Return statements that set the value and give one row, unless it has changed since."""
 
     @abstractmethod
     def erase_old_bytes(self) -> str | None: ...
 
-    def __iter__(self) -> Iterator[ItemRow]:
+    def __iter__(self) -> Iterator[UnverifiedItem]:
         last = None
         while page := self.page(last):
             yield from page
             last = page[-1]
 
-    def replace(self, changes: Sequence[tuple[ItemRow, dict[str, Any]]]) -> int:
+    def replace(self, changes: Sequence[tuple[UnverifiedItem, dict[str, Any]]]) -> int:
         statements = [each for row, value in changes for each in self.updates(row, _json(value))]
         return len(self.execute(statements))
 
@@ -92,18 +84,18 @@ class ItemTable(ABC):
         return survives_json(value)
 
 
-def item_row(prefix: str, key: str, text: Any, handle: Any) -> ItemRow:
+def item_row(prefix: str, key: str, text: Any, handle: Any) -> UnverifiedItem:
     try:
         value = parse_json(text)
     except (ValueError, TypeError, RecursionError):
         value = None
-    return ItemRow(tuple(prefix.split(".")), key, value, handle)
+    return UnverifiedItem(tuple(prefix.split(".")), key, value, handle)
 
 
 def through_database(
     transaction: Callable[..., AbstractContextManager[None]], query: Callable[..., Iterable[Any]]
 ) -> Execute:
-    """Runs statements on the connection that a command has to a checkpoint store."""
+    """Return what runs statements on the connection that a command has to a checkpoint store."""
 
     def execute(statements: Sequence[Statement]) -> list[tuple[Any, ...]]:
         with transaction(write=not all(text.startswith("SELECT") for text, _ in statements)):
@@ -112,29 +104,50 @@ def through_database(
     return execute
 
 
-def through_store(store: Any, **cursor_options: bool) -> Execute:
-    """Runs statements on a store's own connection, under its own lock. An async store's event loop
-    has to be on another thread.
-    """
+class Query:
+    """A statement on a store's own cursor, as an effect for `steps`. It gives the rows."""
 
-    async def aexecute(opening: Any, statements: Sequence[Statement]) -> list[Any]:
-        rows: list[Any] = []
+    def __init__(self, cursor: Any, text: str, arguments: Sequence[Any] = ()) -> None:
+        self._cursor, self._statement = cursor, (text, arguments)
+        self._has_rows = not text.startswith(("CREATE", "DROP"))
+
+    def make(self) -> list[tuple[Any, ...]]:
+        self._cursor.execute(*self._statement)
+        return _as_tuples(self._cursor.fetchall()) if self._has_rows else []
+
+    async def amake(self) -> list[tuple[Any, ...]]:
+        await self._cursor.execute(*self._statement)
+        return _as_tuples(await self._cursor.fetchall()) if self._has_rows else []
+
+
+def _as_tuples(rows: Iterable[Any]) -> list[tuple[Any, ...]]:
+    return [tuple(row.values() if isinstance(row, dict) else row) for row in rows]
+
+
+def with_cursor(store: Any, work: Callable[[Any], Steps[T]], **cursor_options: bool) -> T:
+    """Do `work` on one of a store's own connections, under its own lock.
+
+    An async store's event loop has to be on another thread.
+    """
+    opening = store._cursor(**cursor_options)
+    if isinstance(opening, AbstractContextManager):
+        with opening as cursor:
+            return run(work(cursor))
+
+    async def do_work() -> T:
         async with opening as cursor:
-            for text, arguments in statements:
-                await cursor.execute(text, arguments)
-                rows += () if text.startswith("CREATE") else await cursor.fetchall()
+            return await arun(work(cursor))
+
+    return asyncio.run_coroutine_threadsafe(do_work(), store.loop).result()
+
+
+def through_store(store: Any, **cursor_options: bool) -> Execute:
+    """Return what runs statements on a store's own connection."""
+
+    def query(statements: Sequence[Statement], cursor: Any) -> Steps[list[tuple[Any, ...]]]:
+        rows = []
+        for statement in statements:
+            rows += yield Query(cursor, *statement)
         return rows
 
-    def execute(statements: Sequence[Statement]) -> list[tuple[Any, ...]]:
-        rows: list[Any] = []
-        if isinstance(opening := store._cursor(**cursor_options), AbstractContextManager):
-            with opening as cursor:
-                for text, arguments in statements:
-                    cursor.execute(text, arguments)
-                    rows += () if text.startswith("CREATE") else cursor.fetchall()
-        else:
-            work = aexecute(opening, statements)
-            rows = asyncio.run_coroutine_threadsafe(work, store.loop).result()
-        return [tuple(row.values() if isinstance(row, dict) else row) for row in rows]
-
-    return execute
+    return lambda statements: with_cursor(store, partial(query, statements), **cursor_options)

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple, Protocol
 
 from langgraph.store.base import ListNamespacesOp, PutOp, tokenize_path
 
-from sealpoint.backends.base import raised_in
 from sealpoint.errors import ConfigError
 from sealpoint.seal.items import TOKEN_SIZE, Indexing
 
@@ -16,11 +15,13 @@ Lookup = tuple[Indexing, Mapping[str, str]]
 Path = str | list[str]
 """What `get_text_at_path` takes."""
 
-# The functions in which LangGraph's stores parse a row's value and its times.
-_PARSERS = ("_json_loads", "__init__")
+# What Python says when a store parses a damaged time, or a value that is not text.
+_PARSING_FAILURE = re.compile(
+    r"Invalid isoformat|fromisoformat|the JSON object must|\w+ must be in \d|(day|year).* range"
+)
 
 
-class ItemRow(NamedTuple):
+class UnverifiedItem(NamedTuple):
     """An item as its database holds it. None of it is authenticated."""
 
     namespace: tuple[str, ...]
@@ -34,14 +35,14 @@ class ItemRow(NamedTuple):
 class ItemRows(Protocol):
     """A store's rows, reached past its API, whose `put` would reset times and TTLs."""
 
-    def __iter__(self) -> Iterator[ItemRow]:
-        """Every row, expired ones too. No lock is held between two of them."""
+    def __iter__(self) -> Iterator[UnverifiedItem]:
+        """Yield every row, expired ones too. No lock is held between two of them."""
 
-    def replace(self, changes: Sequence[tuple[ItemRow, dict[str, Any]]]) -> int:
+    def replace(self, changes: Sequence[tuple[UnverifiedItem, dict[str, Any]]]) -> int:
         """Change the values alone, of the rows that are still as they were read. Count those."""
 
     def can_hold(self, value: dict[str, Any]) -> bool:
-        """Whether the value would come back unchanged without a seal."""
+        """Return whether the value would come back unchanged without a seal."""
 
     def erase_old_bytes(self) -> str | None:
         """Erase what `replace` has left behind. If some may remain, say how to erase it."""
@@ -54,6 +55,24 @@ class ItemBackend:
     dotted_filters = False
     """A filter's key `a.b` means the field `b` inside the field `a`."""
     lists_empty_namespaces = False
+    matches_prefixes = True
+    """A search also finds the items in the namespaces below the one that it names."""
+
+    separator = ""
+    """What it joins a namespace's labels with, and later splits them at."""
+    joins_keys = False
+    """It joins the item's key to those too."""
+    pattern_characters = ""
+    """Those with which a label, as part of a search's prefix, does not match itself."""
+    wildcard_label = ""
+    """The label that, in a search's prefix, matches any label."""
+
+    def prepare(self, store: Any) -> None:
+        """Change what has to be changed in a store that goes under a seal."""
+
+    def is_no_limit(self, limit: int) -> bool:
+        """Return whether the store takes this limit, which is 0 or less, to mean every item."""
+        return False
 
     def check_sealable(self, store: Any) -> None:
         """Raise `ConfigError` if this store cannot keep to the seal."""
@@ -65,7 +84,7 @@ class ItemBackend:
             )
 
     def embedded_paths(self, store: Any, put: PutOp) -> list[Path] | None:
-        """The paths in a value whose texts the store embeds. None if that cannot be told."""
+        """Return the paths whose texts the store embeds, or None if they cannot be told."""
         configured = (getattr(store, "index_config", None) or {}).get("__tokenized_fields")
         if configured is None:
             return None
@@ -74,30 +93,31 @@ class ItemBackend:
         return [tokenize_path(path) for path in put.index or ()]
 
     def filters(self, lookups: Sequence[Lookup], is_semantic: bool) -> list[dict[str, Any] | None]:
-        """Filters that together select what is looked up, and all that is indexed in another way.
+        """Return filters that select what is looked up, and all that is indexed in another way.
 
         `lookups` is in order of marks. To select more is slow, but never wrong.
         """
         return [None]
 
-    def add_indexes(self, store: Any, fields: Sequence[str]) -> None:
-        """Make the database's indexes that serve `filters`. Call it outside any event loop."""
+    def add_indexes(self, store: Any, fields: Sequence[str]) -> str | None:
+        """Make the database's indexes that serve `filters`, or return how to have them made.
+
+        Call it outside any event loop.
+        """
+        return None
 
     def refreshes_on_search(self, store: Any) -> bool:
         return bool(store.supports_ttl)
 
     def namespaces(self, op: ListNamespacesOp) -> ListNamespacesOp:
-        """The operation that gets at least the first namespaces that `op` asks for."""
+        """Return the operation that gets at least the first namespaces that `op` asks for."""
         return op
 
     def is_damage(self, error: Exception) -> bool:
-        """Whether a store's failure is about a stored row, and not about its call or connection."""
-        module, function = raised_in(error)[-1]
-        return (
-            isinstance(error, ValueError | TypeError)
-            and module.startswith("langgraph.store.")
-            and function in _PARSERS
-        )
+        """Return whether a read failed on a stored row, and not on its call or its connection."""
+        if isinstance(error, json.JSONDecodeError | UnicodeDecodeError):
+            return True
+        return type(error) in (ValueError, TypeError) and bool(_PARSING_FAILURE.match(str(error)))
 
     def rows(self, store: Any) -> ItemRows:
         raise ConfigError(
@@ -109,7 +129,7 @@ class ItemBackend:
 
 
 def index_pattern(lookups: Sequence[Lookup]) -> re.Pattern[str]:
-    """What `filters` has to select, as one pattern for an item's index entry."""
+    """Return what `filters` has to select, as one pattern for an item's index entry."""
     any_token = f".{{{TOKEN_SIZE}}}"
     wanted = [
         indexing.mark + "".join(tokens.get(field, any_token) for field in indexing.fields)

@@ -1,5 +1,6 @@
 """Which backend a long-term store belongs to."""
 
+from sealpoint.backends.generic.items import DYNAMODB_ITEMS, VALKEY_ITEMS
 from sealpoint.backends.items import ItemBackend
 from sealpoint.backends.memory.items import MEMORY_ITEMS
 from sealpoint.backends.mongodb.items import MONGODB_ITEMS
@@ -8,7 +9,7 @@ from sealpoint.backends.sqlite.items import SQLITE_ITEMS
 
 OTHER_ITEMS = ItemBackend()
 
-_KNOWN = (MEMORY_ITEMS, SQLITE_ITEMS, POSTGRES_ITEMS, MONGODB_ITEMS)
+_KNOWN = (MEMORY_ITEMS, SQLITE_ITEMS, POSTGRES_ITEMS, MONGODB_ITEMS, VALKEY_ITEMS, DYNAMODB_ITEMS)
 _BY_STORE = {name: each for each in _KNOWN for name in each.stores}
 
 

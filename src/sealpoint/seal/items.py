@@ -18,13 +18,12 @@ from sealpoint.seal.headers import Header
 from sealpoint.seal.locations import Location
 from sealpoint.seal.record import Record, Sealer, key_id_of
 from sealpoint.seal.rows import Encoded
+from sealpoint.stores.reserved import ROOT
 
 INDEX_KEY = "sealpoint_index"
 """Holds the item's mark, and then all its tokens."""
 MARK_SIZE, TOKEN_SIZE = 32, 20
 MOST_SEARCHABLE = 32
-OWN_ROOT = "sealpoint"
-"""The first label of the namespaces in which a witness and a key store keep their entries."""
 
 _KIND = b"\0\0\0\4item"
 _canonical = json.JSONEncoder(separators=(",", ":"), sort_keys=True).encode
@@ -52,19 +51,19 @@ def sealed(
     name: str,
     header: ItemHeader,
     body: Encoded,
-    shown: dict[str, Any],
+    cleartext: dict[str, Any],
 ) -> dict[str, Any]:
-    """The value that a store is handed. `shown` is all of it that stays readable."""
-    record = sealer.seal(key, _place(namespace, name, shown), header, body)
-    return {RECORD_KEY: as_text(record.data), **shown}
+    """Return the value that a store is handed. `cleartext` is all of it that stays readable."""
+    record = sealer.seal(key, _location(namespace, name, cleartext), header, body)
+    return {RECORD_KEY: as_text(record.data), **cleartext}
 
 
 def opened(
     sealer: Sealer, namespace: tuple[str, ...], name: str, stored: Mapping[str, Any]
 ) -> Record[ItemHeader]:
-    shown = dict(stored)
-    record = from_text(shown.pop(RECORD_KEY, None))
-    return sealer.open(_place(namespace, name, shown), record, ItemHeader)
+    cleartext = dict(stored)
+    record = from_text(cleartext.pop(RECORD_KEY, None))
+    return sealer.open(_location(namespace, name, cleartext), record, ItemHeader)
 
 
 def looks_sealed(stored: object) -> bool:
@@ -72,17 +71,17 @@ def looks_sealed(stored: object) -> bool:
 
 
 def is_own_entry(namespace: tuple[str, ...], stored: object) -> bool:
-    """Whether a row is a witness's or a key store's, which protect their entries themselves."""
-    return namespace[:1] == (OWN_ROOT,) and not (isinstance(stored, dict) and INDEX_KEY in stored)
+    """Return whether a row is a witness's or a key store's, which protect their own entries."""
+    return namespace[:1] == (ROOT,) and not (isinstance(stored, dict) and INDEX_KEY in stored)
 
 
 def claimed_key_id(stored: Mapping[str, Any]) -> str:
     return key_id_of(from_text(stored.get(RECORD_KEY)))
 
 
-def _place(namespace: tuple[str, ...], name: str, shown: Mapping[str, Any]) -> Location:
+def _location(namespace: tuple[str, ...], name: str, cleartext: Mapping[str, Any]) -> Location:
     try:
-        scope, rest = _canonical(namespace), _canonical([name, shown])
+        scope, rest = _canonical(namespace), _canonical([name, cleartext])
     except (TypeError, ValueError, RecursionError):
         raise TamperError("The readable part of a sealed item was changed") from None
     return Location(_KIND + scope.encode(), _KIND + (scope + rest).encode())
@@ -93,7 +92,7 @@ def indexing_of(record: Record[ItemHeader], stored: Mapping[str, Any]) -> Indexi
 
 
 def index(key: Key, fields: Iterable[str], value: Mapping[str, Any]) -> dict[str, str]:
-    """The entries that a store finds an item by."""
+    """Return the entries that a store finds an item by."""
     found = tokens(key, {field: value.get(field) for field in fields})
     return {
         INDEX_KEY: _mark(key, list(found)) + "".join(found.values()),
@@ -102,7 +101,7 @@ def index(key: Key, fields: Iterable[str], value: Mapping[str, Any]) -> dict[str
 
 
 def tokens(key: Key, values: Mapping[str, Any]) -> dict[str, str]:
-    """For each field, digits that are the same for values that are equal."""
+    """Return, for each field, digits that are the same for values that are equal."""
     secret = key.derive(b"sealpoint/1 search", 32) if values else b""
     return {
         field: _digits(secret, _canonical([field, _compared(value)]), TOKEN_SIZE)
@@ -111,17 +110,17 @@ def tokens(key: Key, values: Mapping[str, Any]) -> dict[str, str]:
 
 
 def has_own_token(value: object) -> bool:
-    """Lists, dicts and objects share one token, since their equality is not a matter of bytes."""
+    """Return whether a token stands for just this value. Lists, dicts and objects share one."""
     return value is None or isinstance(value, str | int | float)
 
 
 def token_key(field: str) -> str:
-    """Stores differ in which characters a filter's key may have."""
+    """Return the name of a field's token, in characters that every store's filter takes."""
     return "sealpoint_by_" + re.sub("[^A-Za-z0-9_]", lambda char: f"-{ord(char[0]):x}-", field)
 
 
 def _compared(value: Any) -> Any:
-    """Follows `==`, for which 1, 1.0, True and Decimal(1) are one value."""
+    """Return what a token is made of. As for `==`, 1, 1.0, True and Decimal(1) are one value."""
     if value is None or isinstance(value, str):
         return value
     try:
@@ -131,13 +130,13 @@ def _compared(value: Any) -> Any:
 
 
 def _mark(key: Key, fields: list[str]) -> str:
-    """A newer key, or one more field, gives a higher mark: a rewritten item only moves up."""
+    """Return the mark of an indexing. It rises with a newer key, and with one more field."""
     made = re.sub("[^0-9]", "", key.created)[:14].ljust(14, "0")
     return f"{made}{len(fields):02}{_digits(key.id.encode(), _canonical(fields), 16)}"
 
 
 def _digits(secret: bytes, text: str, count: int) -> str:
-    """Decimal digits, which every database's collation puts in the same order."""
+    """Return a keyed hash in decimal digits, which every collation puts in the same order."""
     code = HMAC(secret, SHA256())
     code.update(text.encode())
     return f"{int.from_bytes(code.finalize()) % 10**count:0{count}}"

@@ -1,6 +1,7 @@
-"""One batch of operations on a `BaseStore`, as an effect for `steps`."""
+"""Effects for `steps`: one batch of operations on a `BaseStore`, and a pause between two."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Sequence
 from typing import Any
 
@@ -9,24 +10,46 @@ from langgraph.store.base.batch import AsyncBatchedBaseStore
 
 
 class Batch:
-    __slots__ = ("operations", "store")
+    """With `must_finish`, the operations are kept until the store has made them, also if the
+    caller is cancelled.
+    """
 
-    def __init__(self, store: BaseStore, operations: Sequence[Op]) -> None:
-        self.store, self.operations = store, operations
+    __slots__ = ("must_finish", "operations", "store")
+
+    def __init__(
+        self, store: BaseStore, operations: Sequence[Op], *, must_finish: bool = False
+    ) -> None:
+        self.store, self.operations, self.must_finish = store, operations, must_finish
 
     def make(self) -> list[Any]:
         return self.store.batch(self.operations)
 
     async def amake(self) -> list[Any]:
+        return await (asyncio.shield(self._amake()) if self.must_finish else self._amake())
+
+    async def _amake(self) -> list[Any]:
         store = self.store
         if isinstance(store, AsyncBatchedBaseStore) and store._loop is asyncio.get_running_loop():
             # The queue merges concurrent calls, and finishes a batch whose caller is cancelled.
             # A cancelled `abatch` can leave the store's connection inside a transaction.
+            if len(self.operations) == 1:
+                return [await _through_queue(store, self.operations[0])]
             return await asyncio.gather(*(_through_queue(store, op) for op in self.operations))
         try:
             return await store.abatch(self.operations)
         except NotImplementedError:  # A store that is sync only, under an async caller.
             return await asyncio.to_thread(self.make)
+
+
+class Sleep:
+    def __init__(self, seconds: float) -> None:
+        self._seconds = seconds
+
+    def make(self) -> None:
+        time.sleep(self._seconds)
+
+    async def amake(self) -> None:
+        await asyncio.sleep(self._seconds)
 
 
 def _through_queue(store: AsyncBatchedBaseStore, op: Op) -> Awaitable[Any]:

@@ -23,6 +23,7 @@ from langgraph.store.memory import InMemoryStore
 from sealpoint.errors import ConfigError, SealpointError, UnavailableError
 from sealpoint.steps import Steps
 from sealpoint.stores.adapter import Namespace
+from sealpoint.stores.batch import Sleep
 from sealpoint.stores.known import adapter_for, is_known
 from sealpoint.stores.probe import NoAnswer, Unfit, careful_listing, probe
 from sealpoint.stores.reserved import PROBE
@@ -144,7 +145,7 @@ class StoreClient:
         """Probe the store, and give it its canary. Concurrent calls wait for one probe."""
         patience = time.monotonic() + RETRY_SECONDS
         while self._is_probing and time.monotonic() < patience:
-            yield _Sleep(_FIRST_DELAY)
+            yield Sleep(_FIRST_DELAY)
         if self._unfit:
             raise Unfit(self._unfit)
         if not self._has_seen_canary:
@@ -175,7 +176,7 @@ class StoreClient:
             left = deadline - time.monotonic()
             if left <= 0 or not isinstance(failure, UnavailableError):
                 raise failure  # Outside the handler, as a driver's message may quote an item.
-            yield _Sleep(min(delay, left))
+            yield Sleep(min(delay, left))
             delay *= 2
 
     def _explained(self, error: Exception) -> ConfigError:
@@ -206,14 +207,3 @@ def _canary_of(store: BaseStore, role: str) -> GetOp:
 
 def _has_fields(value: object, fields: dict[str, str]) -> bool:
     return not fields or (isinstance(value, dict) and fields.items() <= value.items())
-
-
-class _Sleep:
-    def __init__(self, seconds: float) -> None:
-        self._seconds = seconds
-
-    def make(self) -> None:
-        time.sleep(self._seconds)
-
-    async def amake(self) -> None:
-        await asyncio.sleep(self._seconds)

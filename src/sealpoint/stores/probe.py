@@ -1,7 +1,8 @@
 """Trying a store with items that are deleted afterwards."""
 
 import secrets
-from collections.abc import Sequence
+import sys
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -85,26 +86,27 @@ def careful_listing(
     found = yield from adapter.listing(prefix, where, nested)
     if type(adapter).listing is not Adapter.listing:
         return found
+    search = SearchOp(prefix, where, sys.maxsize, refresh_ttl=False)
     for _ in range(_MOST_PASSES):
-        rest = yield from _later_pages(adapter, prefix, where, found)
+        rest = yield from later_pages(adapter.send, search, found)
         if not rest:
             return found
         # Pages shift while others write, so they are believed only when they come out the same.
         earlier, found = [*found, *rest], (yield from adapter.listing(prefix, where, nested))
-        again = [*found, *(yield from _later_pages(adapter, prefix, where, found))]
+        again = [*found, *(yield from later_pages(adapter.send, search, found))]
         if _names(again) == _names(earlier):
             return again
     raise NoAnswer("it lists in pages, and they keep changing")
 
 
-def _later_pages(
-    adapter: Adapter, prefix: Namespace, where: dict[str, str] | None, first: list[Item]
+def later_pages(
+    send: Callable[[Sequence[Op]], Steps[list[Any]]], search: SearchOp, first: Sequence[Item]
 ) -> Steps[list[Item]]:
+    """Return the items that follow the `first` answer to a search, until its limit is reached."""
     seen, rest, offset = _names(first), list[Item](), len(first)
-    while first:
-        search = SearchOp(prefix, where, len(first), offset, refresh_ttl=False)
+    while 0 < offset < search.limit:
         try:
-            (page,) = yield from adapter.send([search])
+            (page,) = yield from send([search._replace(limit=len(first), offset=offset)])
         except NotImplementedError:  # It takes no offset.
             break
         if not (new := [item for item in page if _name(item) not in seen]):

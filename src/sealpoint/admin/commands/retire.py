@@ -1,22 +1,38 @@
 """Dropping old keys, once no store needs them."""
 
 from collections import Counter
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from typing import NamedTuple
 
+from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.store.base import BaseStore
 
+from sealpoint.admin.application import Application, saver_of
 from sealpoint.admin.items import operations as items
 from sealpoint.admin.items.stores import rows_of_store
+from sealpoint.admin.loops import Caller
 from sealpoint.admin.opening import Location, open_database
 from sealpoint.admin.reports import Progress
 from sealpoint.admin.selection import rows_of
 from sealpoint.admin.thread.reading import claimed_record
-from sealpoint.backends.database import Database
+from sealpoint.backends.database import Database, NoTables
+from sealpoint.backends.known_connections import connection_of
 from sealpoint.errors import ConfigError, SealpointError
 from sealpoint.keys.keyring import Keyring, looks_like_tenant_key
 from sealpoint.keys.tenants.provider import TenantKeys
 from sealpoint.seal.record import key_id_of
+from sealpoint.wrappers.store import SealedStore
+from sealpoint.wrappers.takeover import Wrapper, holdings_of
+
+
+class _KeysInUse(NamedTuple):
+    """How many records name each key, authentic or not."""
+
+    named: Counter[str]
+    """In the store that was named, and in the long-term store that it has by default."""
+    nearby: Counter[str]
+    """In the database's other schemas or collections, which may be another application's."""
 
 
 def records_needing_old_keys(
@@ -25,29 +41,59 @@ def records_needing_old_keys(
     progress: Progress | None = None,
     tenant_keys: TenantKeys | None = None,
 ) -> Counter[str]:
-    """For each key that `keys.retire()` would drop, how many records name it, authentic or not.
+    """Count the records that name each key that `keys.retire()` would drop, authentic or not.
 
-    If `keys` are the root of `tenant_keys`, the entries of its key store count as records.
+    If `keys` are the root of `tenant_keys`, the entries of its key store count as records. A key
+    that is dropped is gone for good, so the wrong store must not pass for an all-clear.
     """
     own = {key.id for key in keys.keys}
     old = own - {key.id for key in keys.retire().keys}
-    needed = Counter[str]() if tenant_keys is None else tenant_keys.root_keys_in_use()
-    # A key that is dropped is gone for good, so the wrong store must not pass for an all-clear.
-    if old and tenant_keys is not None and own.isdisjoint(needed):
-        raise _unrelated("No entry of the tenants' key store is wrapped")
-    for location in stores:
-        in_use = _keys_in_use(location, progress)
-        has_tenants = any(map(looks_like_tenant_key, in_use.keys() - own))
-        if old and has_tenants and tenant_keys is None:
+    if not old:
+        return Counter()
+    in_records, in_key_stores = Counter[str](), Counter[str]()
+    for store in stores:
+        in_use = _keys_in_use(store, progress)
+        provider = tenant_keys or _tenant_keys_of(store)
+        in_key_stores |= _needed_by_tenants(provider, in_use, own)
+        if own.isdisjoint(in_use.named) and not _tenant_key_ids(in_use.named, own):
+            raise _unrelated("No record in the store is sealed")
+        in_records += in_use.named + in_use.nearby
+    needed = in_records + in_key_stores
+    return Counter({key_id: count for key_id, count in needed.items() if key_id in old})
+
+
+def _tenant_keys_of(store: Location | BaseStore) -> TenantKeys | None:
+    """Return the `TenantKeys` that a protected graph or saver, or a `SealedStore`, has."""
+    seal = store if isinstance(store, SealedStore) else Application.of(store).seal
+    return seal.keys if seal and isinstance(seal.keys, TenantKeys) else None
+
+
+def _needed_by_tenants(
+    tenant_keys: TenantKeys | None, in_use: _KeysInUse, own: set[str]
+) -> Counter[str]:
+    """Count the entries of the key store that each root key wraps."""
+    key_ids = _tenant_key_ids(in_use.named + in_use.nearby, own)
+    if tenant_keys is None:
+        if key_ids:
             raise ConfigError(
                 "The store has tenants, whose keys these keys may still wrap",
                 "Add --keys app:keys, the application's TenantKeys, so that they are checked too. "
                 "If it has none, such a record is forged: see `sealpoint repair`.",
             )
-        if old and not has_tenants and own.isdisjoint(in_use):
-            raise _unrelated("No record in the store is sealed")
-        needed.update(in_use)
-    return Counter({key_id: count for key_id, count in needed.items() if key_id in old})
+        return Counter()
+    roots = tenant_keys.root_keys_of(key_ids)
+    if own.isdisjoint(roots.values()):
+        raise _unrelated("No entry of the tenants' key store is wrapped")
+    if missing := _tenant_key_ids(in_use.named, own) - {key_id for _, key_id in roots}:
+        raise ConfigError(
+            f"A record needs the key {min(missing)}, which is not in the tenants' key store",
+            "Check that this is the right key store. If it is, see `sealpoint repair`.",
+        )
+    return Counter(roots.values())
+
+
+def _tenant_key_ids(key_ids: Iterable[str], own: set[str]) -> set[str]:
+    return set(filter(looks_like_tenant_key, key_ids)) - own
 
 
 def _unrelated(what: str) -> ConfigError:
@@ -56,13 +102,35 @@ def _unrelated(what: str) -> ConfigError:
     )
 
 
-def _keys_in_use(location: Location | BaseStore, progress: Progress | None) -> Counter[str]:
-    if isinstance(location, BaseStore):
-        return items.keys_in_use(rows_of_store(location))
-    with open_database(location) as database:
-        beside = database.items()
-        in_items = items.keys_in_use(beside) if beside else Counter()
-        return in_items + _keys_in_threads(database, progress)
+def _keys_in_use(store: Location | BaseStore, progress: Progress | None) -> _KeysInUse:
+    if isinstance(store, BaseStore):
+        return _KeysInUse(items.keys_in_use(rows_of_store(store)), Counter())
+    with open_database(store) as database, _databases_under(store, database) as databases:
+        in_use = _KeysInUse(_keys_in_threads(database, progress), Counter())
+        for each in databases:
+            if beside := each.items():
+                in_use.named.update(items.keys_in_use(beside))
+            for rows in each.other_items():
+                in_use.nearby.update(items.keys_in_use(rows))
+    return in_use
+
+
+@contextmanager
+def _databases_under(store: Location, opened: Database) -> Iterator[list[Database]]:
+    """Yield the databases that a store's threads are in. A saver's API shows no items."""
+    saver = saver_of(store)
+    if opened.can_change_rows or not isinstance(saver, BaseCheckpointSaver):
+        yield [opened]
+        return
+    outermost = saver.original if isinstance(saver, Wrapper) else saver
+    with ExitStack() as stack:
+        databases = []
+        for leaf in holdings_of(outermost, through_wrappers=True).leaves:
+            if connect := connection_of(leaf, Caller(leaf, stack).wait).connect:
+                with suppress(NoTables):
+                    database = connect(writable=False, create=False)
+                    databases.append(stack.enter_context(closing(database)))
+        yield databases
 
 
 def _keys_in_threads(database: Database, progress: Progress | None) -> Counter[str]:

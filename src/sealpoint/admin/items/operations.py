@@ -9,17 +9,20 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import islice
 from typing import Any
 
 from sealpoint.admin.reports import NoTenant, Progress, Report, RewriteReport, VerifyReport
 from sealpoint.admin.thread.reading import check_keys_open_something
 from sealpoint.backends.database import Busy
-from sealpoint.backends.items import ItemRow, ItemRows
+from sealpoint.backends.items import ItemRows, UnverifiedItem
 from sealpoint.errors import (
     ConfigError,
+    CorruptDataError,
     EncodeError,
     SealpointError,
+    TamperError,
     UnknownKeyError,
     UnsealedError,
 )
@@ -31,10 +34,10 @@ from sealpoint.seal.record import Record
 from sealpoint.seal.rows import Encoded
 from sealpoint.text import describe
 from sealpoint.wrappers.store.sealed import checked_fields
-from sealpoint.wrappers.store.sealing import ItemSealing
+from sealpoint.wrappers.store.sealing import ItemSealing, Namespace
 
-_Conversion = Callable[[ItemRow, Record[ItemHeader] | None], dict[str, Any] | None]
-"""The new value for a row, given its record if it is sealed."""
+_Conversion = Callable[[UnverifiedItem, Record[ItemHeader] | None], dict[str, Any] | None]
+"""Returns the new value for a row, given its record if it is sealed."""
 
 _BATCH, _MOST_PASSES = 100, 5
 
@@ -56,19 +59,21 @@ class Items:
         for row in self._chosen():
             count += 1
             try:
-                self._judged(row, report)
+                self._verified(row, report)
             except UnsealedError as error:
                 report.add_error(error, row)
         report.items = count
         return report
 
     def seal(self, searchable: Collection[str] = ()) -> RewriteReport:
-        """Seal every unsealed item. That vouches for whatever it holds."""
+        """Seal every unsealed item. Whatever it holds is authentic from then on."""
         check_keys_open_something(self.verify())
         known = self._fields_seen if self.searchable is None else self.searchable
         fields = checked_fields({*known, *searchable})
 
-        def convert(row: ItemRow, record: Record[ItemHeader] | None) -> dict[str, Any] | None:
+        def convert(
+            row: UnverifiedItem, record: Record[ItemHeader] | None
+        ) -> dict[str, Any] | None:
             if record:
                 return None
             header = ItemHeader(searchable=fields, tenant=self._tenant_of(row))
@@ -86,7 +91,9 @@ class Items:
     def rotate(self, searchable: Collection[str] = ()) -> RewriteReport:
         """Reseal each item under its writing key, with a token for each searchable field."""
 
-        def convert(row: ItemRow, record: Record[ItemHeader] | None) -> dict[str, Any] | None:
+        def convert(
+            row: UnverifiedItem, record: Record[ItemHeader] | None
+        ) -> dict[str, Any] | None:
             if not record:
                 raise UnsealedError("An item is not sealed")
             old = record.header
@@ -104,7 +111,9 @@ class Items:
     def unseal(self, *, accept_unsealed: bool = False) -> RewriteReport:
         """Store each item as the plain store reads it."""
 
-        def convert(row: ItemRow, record: Record[ItemHeader] | None) -> dict[str, Any] | None:
+        def convert(
+            row: UnverifiedItem, record: Record[ItemHeader] | None
+        ) -> dict[str, Any] | None:
             if not record:
                 return None
             value = self.sealing.values.decoded(record.body)
@@ -124,28 +133,53 @@ class Items:
     def is_empty(self) -> bool:
         return next(self._chosen(), None) is None
 
-    def _chosen(self) -> Iterator[ItemRow]:
+    def _chosen(self) -> Iterator[UnverifiedItem]:
         for done, row in enumerate(application_rows(self.rows), start=1):
             if self.progress and not done % _BATCH:
                 self.progress(done, done + _BATCH)
             if self.tenant is None or self.tenant == self._claimed_tenant(row):
                 yield row
 
-    def _judged(self, row: ItemRow, report: Report) -> Record[ItemHeader] | None:
-        """None if the row fails, which is then reported. Raises `UnsealedError` if it is plain."""
+    def _verified(self, row: UnverifiedItem, report: Report) -> Record[ItemHeader] | None:
+        """Return a row's record, or report its failure. Raise `UnsealedError` if it is plain."""
         try:
             record = self.sealing.opened(row.namespace, row.key, row.value)
         except (ConfigError, UnsealedError):
             raise
         except SealpointError as error:
-            report.add_error(error, row)
+            report.add_error(self._unless_false_erasure(error, row), row)
             return None
         report.keys[record.key.id] += 1
         self._fields_seen.update(record.header.searchable)
         return record
 
+    def _unless_false_erasure(self, error: SealpointError, row: UnverifiedItem) -> SealpointError:
+        """Return the error, or a `TamperError` if the erased key cannot have sealed this row.
+
+        Without the application's `tenant_of`, only a namespace's other items say whose it is.
+        """
+        if isinstance(error, UnknownKeyError) and error.erased and not self.sealing.tenant_of:
+            try:
+                if (tenant := self._tenants.get(row.namespace)) is not None:
+                    self.sealing.check_erasure(error, tenant)
+            except TamperError as refusal:
+                return refusal
+        return error
+
+    @cached_property
+    def _tenants(self) -> dict[Namespace, str]:
+        """The tenant of each namespace that has an authentic item under a tenant's key."""
+        tenants: dict[Namespace, str] = {}
+        for row in application_rows(self.rows):
+            if row.namespace not in tenants:
+                with suppress(TamperError, CorruptDataError):
+                    record = self.sealing.opened(row.namespace, row.key, row.value)
+                    if record.key.tenant is not None:
+                        tenants[row.namespace] = record.key.tenant
+        return tenants
+
     def _rewrite(self, convert: _Conversion) -> RewriteReport:
-        """A row that the application wrote meanwhile may still be due, so it goes round again."""
+        """Convert every row, and go round again if the application changed one meanwhile."""
         done = 0
         for _ in range(_MOST_PASSES):
             report, missed = RewriteReport(), 0
@@ -158,10 +192,12 @@ class Items:
                 return report
         raise Busy("The application kept changing the same items")
 
-    def _changes(self, convert: _Conversion, report: Report) -> Iterator[tuple[ItemRow, Any]]:
+    def _changes(
+        self, convert: _Conversion, report: Report
+    ) -> Iterator[tuple[UnverifiedItem, Any]]:
         for row in self._chosen():
             try:
-                if (record := self._judged(row, report)) is None:
+                if (record := self._verified(row, report)) is None:
                     continue
             except UnsealedError:
                 record = None
@@ -174,7 +210,7 @@ class Items:
             else:
                 yield from () if value is None else [(row, value)]
 
-    def _replace(self, batch: list[tuple[ItemRow, Any]]) -> int:
+    def _replace(self, batch: list[tuple[UnverifiedItem, Any]]) -> int:
         try:
             with _reporting():
                 return self.rows.replace(batch)
@@ -182,7 +218,9 @@ class Items:
             time.sleep(0.05)
             return sum(self._replace([change]) for change in batch) if len(batch) > 1 else 0
 
-    def _sealed(self, row: ItemRow, key: Key, header: ItemHeader, body: Encoded) -> dict[str, Any]:
+    def _sealed(
+        self, row: UnverifiedItem, key: Key, header: ItemHeader, body: Encoded
+    ) -> dict[str, Any]:
         value = self.sealing.values.decoded(body) if header.searchable else {}
         return self.sealing.sealed(key, row.namespace, row.key, header, value, body, {})
 
@@ -194,12 +232,12 @@ class Items:
             return Key.generate(tenant)  # Asking for a new tenant's key would store one.
         return keys.writing_key(tenant)
 
-    def _tenant_of(self, row: ItemRow) -> str | None:
+    def _tenant_of(self, row: UnverifiedItem) -> str | None:
         with suppress(Exception):  # The application's function expects its own namespaces.
             return self.sealing.tenant(row.namespace) if self.sealing.tenant_of else None
         return None
 
-    def _claimed_tenant(self, row: ItemRow) -> str | None:
+    def _claimed_tenant(self, row: UnverifiedItem) -> str | None:
         if self.sealing.tenant_of:
             return self._tenant_of(row)
         key_id = _claimed_key_id(row)
@@ -208,17 +246,17 @@ class Items:
         return None
 
 
-def application_rows(rows: ItemRows) -> Iterator[ItemRow]:
+def application_rows(rows: ItemRows) -> Iterator[UnverifiedItem]:
     with _reporting():
         yield from (row for row in rows if not items.is_own_entry(row.namespace, row.value))
 
 
 def keys_in_use(rows: ItemRows) -> Counter[str]:
-    """How many items name each key, authentic or not."""
+    """Count the items that name each key, authentic or not."""
     return Counter(filter(None, map(_claimed_key_id, application_rows(rows))))
 
 
-def _claimed_key_id(row: ItemRow) -> str | None:
+def _claimed_key_id(row: UnverifiedItem) -> str | None:
     with suppress(SealpointError):  # No key opens a record that is so damaged.
         return items.claimed_key_id(row.value) if isinstance(row.value, dict) else None
     return None
@@ -234,5 +272,5 @@ def _reporting() -> Iterator[None]:
         # A driver's message may quote a stored value.
         raise ConfigError(
             f"The long-term store failed with {describe(error)}",
-            "Check that it is open, reachable and set up. What was done so far is sound.",
+            "Check that it is open, reachable and set up. What was done so far stands.",
         ) from None

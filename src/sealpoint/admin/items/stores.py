@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from langgraph.store.base import BaseStore
 
 from sealpoint.admin.items.operations import Items, application_rows
-from sealpoint.admin.reports import Progress, Report, RewriteReport, VerifyReport
+from sealpoint.admin.reports import ItemFinding, Progress, Report, RewriteReport, VerifyReport
 from sealpoint.admin.selection import EVERYTHING, Selection
 from sealpoint.admin.thread import tenants
 from sealpoint.admin.thread.reading import check_keys_open_something
@@ -35,7 +35,7 @@ def own_keys(store: object) -> KeyProvider | None:
 
 @dataclass
 class NamedStore:
-    """A `SealedStore` also says which fields are searchable, and whose each namespace is."""
+    """A store that a command is given. A `SealedStore` brings `searchable` and `tenant_of`."""
 
     store: BaseStore
     keys: KeyProvider
@@ -52,7 +52,7 @@ class NamedStore:
     def seal(
         self, *, force: bool = False, searchable: Collection[str] = (), compress: bool = False
     ) -> RewriteReport:
-        """There is nothing to `force`: an item names no class, and a bad one stops no other."""
+        """Seal the plain items. There is nothing to `force`, since a bad item stops no other."""
         if compress:
             raise ConfigError("Items are not compressed", "Leave out --compress.")
         items, own = self._items(), own_keys(self.store)
@@ -108,9 +108,15 @@ class Beside:
     database: Database
     selection: Selection
     report: Report
+    _failure: ConfigError | None = None
 
     def verify(self, keys: KeyProvider) -> None:
         self._follow(Items.verify, keys, dry_run=True)
+        if self._failure:
+            detail = f"{_HOLDS}, which could not be read. Run this as a role that may read it"
+            self.report.add_finding(
+                ItemFinding("unreached", detail, "store", "", "", None, None, "")
+            )
 
     def rotate(self, keys: KeyProvider, *, dry_run: bool) -> None:
         self._follow(Items.rotate, keys, dry_run)
@@ -135,11 +141,12 @@ class Beside:
             self.report.notes.append(f"{_HOLDS}, of which no item is sealed. For that, {_TO_SEAL}")
 
     def _has(self, *, sealed: bool) -> bool | None:
-        """Whether there is such an item. None if the items are out of reach, or not asked for."""
+        """Return whether there is such an item, or None if they are not read."""
         if self.selection.threads or self.selection.where or not (rows := self.database.items()):
             return None
         try:
             return any(looks_sealed(row.value) is sealed for row in application_rows(rows))
         except ConfigError as error:  # A role may have rights on the checkpoints alone.
+            self._failure = error
             self.report.notes.append(f"{_HOLDS}, which could NOT be read. {error.problem}.")
             return None

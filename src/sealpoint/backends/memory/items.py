@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from sealpoint.backends.items import ItemBackend, ItemRow, Lookup, index_pattern
+from sealpoint.backends.items import ItemBackend, Lookup, UnverifiedItem, index_pattern
 from sealpoint.seal.items import INDEX_KEY
 
 
 class _Matching:
-    """This store's filters compare by `==` alone."""
+    """Equal to each index entry that is looked up, since this store's filters only use `==`."""
 
     def __init__(self, lookups: Sequence[Lookup]) -> None:
         self._match = index_pattern(lookups).match
@@ -21,13 +21,13 @@ class _MemoryRows:
     def __init__(self, store: Any) -> None:
         self._items = store._data
 
-    def __iter__(self) -> Iterator[ItemRow]:
+    def __iter__(self) -> Iterator[UnverifiedItem]:
         for namespace, items in list(self._items.items()):
             for key, item in list(items.items()):
-                yield ItemRow(namespace, key, item.value, item)
+                yield UnverifiedItem(namespace, key, item.value, item)
 
-    def replace(self, changes: Sequence[tuple[ItemRow, dict[str, Any]]]) -> int:
-        """A `put` makes a new object, so to change the old one overwrites nothing."""
+    def replace(self, changes: Sequence[tuple[UnverifiedItem, dict[str, Any]]]) -> int:
+        """Change the items in place. A `put` makes a new object, so this overwrites nothing."""
         for row, value in changes:
             row.handle.value = value
         return sum(self._items[row.namespace].get(row.key) is row.handle for row, _ in changes)

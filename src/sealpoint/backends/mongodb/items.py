@@ -5,35 +5,35 @@ from typing import Any
 
 from langgraph.store.base import ListNamespacesOp, PutOp
 
-from sealpoint.backends.base import raised_in
 from sealpoint.backends.items import (
     ItemBackend,
-    ItemRow,
     Lookup,
     Path,
+    UnverifiedItem,
     index_pattern,
     store_cannot_be_sealed,
 )
 from sealpoint.seal.items import INDEX_KEY
 
 DEFAULT_COLLECTION = "persistent-store"
+_FIELDS = ("namespace", "key", "value", "created_at", "updated_at")
 
 
 class ItemDocuments:
     def __init__(self, collection: Any) -> None:
         self._collection = collection
 
-    def __iter__(self) -> Iterator[ItemRow]:
+    def __iter__(self) -> Iterator[UnverifiedItem]:
         fields = ["namespace", "key", "value"]
         with self._collection.find({}, fields, sort=[("_id", 1)], batch_size=200) as documents:
             for document in documents:
                 namespace, key, value = map(document.get, fields)
                 if type(namespace) is list and all(type(part) is str for part in (*namespace, key)):
-                    yield ItemRow(tuple(namespace), key, value, document["_id"])
+                    yield UnverifiedItem(tuple(namespace), key, value, document["_id"])
                 else:
-                    yield ItemRow((str(namespace),), str(key), None, document["_id"])
+                    yield UnverifiedItem((str(namespace),), str(key), None, document["_id"])
 
-    def replace(self, changes: Sequence[tuple[ItemRow, dict[str, Any]]]) -> int:
+    def replace(self, changes: Sequence[tuple[UnverifiedItem, dict[str, Any]]]) -> int:
         return sum(
             self._collection.update_one(
                 {"_id": {"$eq": row.handle}, "value": {"$eq": row.value}},
@@ -58,9 +58,34 @@ class ItemDocuments:
         )
 
 
+def other_item_collections(database: Any) -> list[ItemDocuments]:
+    """Return each long-term store in a database that is not in the default collection."""
+    listed = database.list_collections(authorizedCollections=True, nameOnly=True)
+    names = [each["name"] for each in listed if each.get("type") == "collection"]
+    return [
+        ItemDocuments(database[name])
+        for name in sorted(names)
+        if name != DEFAULT_COLLECTION
+        and not name.startswith("system.")
+        and _is_store(database[name])
+    ]
+
+
+def _is_store(collection: Any) -> bool:
+    """Return whether a collection has the store's index or, as after a restore, its documents."""
+    indexed = (list(index["key"]) for index in collection.list_indexes())
+    if any(fields in (["namespace_str", "key"], ["namespace", "key"]) for fields in indexed):
+        return True
+    return {"namespace", "key", "value"} <= (collection.find_one() or {}).keys()
+
+
 class MongoDBItems(ItemBackend):
     stores = ("langgraph.store.mongodb.base.MongoDBStore",)
     dotted_filters = True
+    wildcard_label = "*"
+
+    def is_no_limit(self, limit: int) -> bool:
+        return limit == 0
 
     def check_sealable(self, store: Any) -> None:
         if getattr(store, "_is_autoembedding", False) or getattr(store, "_rerank_config", None):
@@ -74,23 +99,20 @@ class MongoDBItems(ItemBackend):
         return [store.index_field] if put.index is None else list(put.index or ())
 
     def filters(self, lookups: Sequence[Lookup], is_semantic: bool) -> list[dict[str, Any] | None]:
-        """The store refuses operators but takes a pattern, which a vector search does not."""
+        """Return a pattern, since the store refuses operators. A vector search takes neither."""
         return [None if is_semantic else {INDEX_KEY: index_pattern(lookups)}]
 
     def refreshes_on_search(self, store: Any) -> bool:
         return False
 
     def namespaces(self, op: ListNamespacesOp) -> ListNamespacesOp:
-        """The store's limit counts items, not namespaces. 0 lifts it."""
+        """Lift the limit, which in this store counts items and not namespaces."""
         return op._replace(limit=0)
 
     def is_damage(self, error: Exception) -> bool:
-        """The store takes a document's fields for granted."""
-        return super().is_damage(error) or (
-            type(error) is KeyError
-            and error.args[0] in ("namespace", "key", "value", "created_at", "updated_at")
-            and raised_in(error)[-1][0].startswith("langgraph.store.")
-        )
+        """Count a missing field as damage too: the store takes a document's for granted."""
+        is_missing = type(error) is KeyError and error.args[:1] in [(name,) for name in _FIELDS]
+        return is_missing or super().is_damage(error)
 
     def rows(self, store: Any) -> ItemDocuments:
         return ItemDocuments(store.collection)

@@ -1,33 +1,52 @@
 """LangGraph's long-term store on Postgres."""
 
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from sealpoint.backends.item_table import (
+    COLUMNS,
     PAGE,
+    Execute,
     ItemTable,
     Statement,
     TableBackend,
     item_row,
     through_store,
+    with_cursor,
 )
-from sealpoint.backends.items import ItemRow
+from sealpoint.backends.items import UnverifiedItem
+from sealpoint.errors import ConfigError
+from sealpoint.text import printable
 
-_SELECT = "SELECT prefix, key, value::text FROM store"
+_SELECT = "SELECT prefix, key, value::text FROM {table}"
 _UPDATE = (
-    "UPDATE store SET value = %s::jsonb"
+    "UPDATE {table} SET value = %s::jsonb"
     " WHERE prefix = %s AND key = %s AND value = %s::jsonb RETURNING 1"
 )
-_INDEX = 'CREATE INDEX CONCURRENTLY IF NOT EXISTS "{entry}" ON store '
+# The catalogue shows every table, also those that the role may not read.
+_OTHER_TABLES = """SELECT format('%%I.%%I', nspname, relname), row_security_active(c.oid)
+        OR NOT (has_schema_privilege(n.oid, 'USAGE') AND has_table_privilege(c.oid, 'SELECT'))
+    FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+    WHERE relname = 'store' AND relkind IN ('r', 'p') AND relpersistence <> 't'
+        AND ARRAY(SELECT attname::text FROM pg_attribute WHERE attrelid = c.oid) @> %s
+        AND (c.oid IS DISTINCT FROM to_regclass('store') OR row_security_active(c.oid))
+    ORDER BY nspname"""
 
 
 class PostgresItemTable(ItemTable):
-    def page(self, after: ItemRow | None) -> list[ItemRow]:
-        where, place = ("(prefix, key) > (%s, %s)", after.handle[:2]) if after else ("true", ())
-        rows = self.execute([(f"{_SELECT} WHERE {where} ORDER BY prefix, key LIMIT {PAGE}", place)])
+    def __init__(self, execute: Execute, quoted_name: str = "store") -> None:
+        super().__init__(execute)
+        self._table = quoted_name.replace("%", "%%")
+
+    def page(self, after: UnverifiedItem | None) -> list[UnverifiedItem]:
+        where, last = ("(prefix, key) > (%s, %s)", after.handle[:2]) if after else ("true", ())
+        select = _SELECT.format(table=self._table)
+        rows = self.execute([(f"{select} WHERE {where} ORDER BY prefix, key LIMIT {PAGE}", last)])
         return [item_row(row[0], row[1], row[2], row) for row in rows]
 
-    def updates(self, row: ItemRow, text: str) -> list[Statement]:
-        return [(_UPDATE, [text, *row.handle])]
+    def updates(self, row: UnverifiedItem, text: str) -> list[Statement]:
+        return [(_UPDATE.format(table=self._table), [text, *row.handle])]
 
     def erase_old_bytes(self) -> str | None:
         return (
@@ -36,10 +55,27 @@ class PostgresItemTable(ItemTable):
         )
 
 
+def other_item_tables(execute: Execute) -> list[PostgresItemTable]:
+    """Return each long-term store outside the search path. Raise if any is not wholly readable."""
+    tables = execute([(_OTHER_TABLES, [sorted(COLUMNS)])])
+    for name, is_hidden in tables:
+        if is_hidden:
+            raise ConfigError(
+                f"The database has the long-term store {printable(name)}, of which this role "
+                "cannot read every row",
+                "Run the command as a role that can.",
+            )
+    return [PostgresItemTable(execute, name) for name, _ in tables]
+
+
 class PostgresItems(TableBackend):
     stores = ("langgraph.store.postgres.base.BasePostgresStore",)
-    range_index = _INDEX + "((value->>'{entry}'))"
-    equality_index = _INDEX + "((value->'{entry}'))"
+
+    def add_indexes(self, store: Any, fields: Sequence[str]) -> str | None:
+        from sealpoint.backends.postgres.item_indexes import add_indexes
+
+        is_piped = store.pipe is not None
+        return with_cursor(store, partial(add_indexes, fields, is_piped), pipeline=is_piped)
 
     def rows(self, store: Any) -> PostgresItemTable:
         # In pipeline mode nothing is committed until the store is asked to sync.

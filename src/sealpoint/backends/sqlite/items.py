@@ -2,10 +2,10 @@
 
 import math
 import sqlite3
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from sealpoint.backends.base import raised_in
 from sealpoint.backends.item_table import (
     PAGE,
     Execute,
@@ -15,11 +15,17 @@ from sealpoint.backends.item_table import (
     item_row,
     through_store,
 )
-from sealpoint.backends.items import ItemRow
+from sealpoint.backends.items import UnverifiedItem
+from sealpoint.seal.items import INDEX_KEY, token_key
 from sealpoint.text import is_utf8
 
 # As bytes, since a column takes a value of any type, and text that is not UTF-8.
-_CELLS = "rowid, CAST(prefix AS BLOB), CAST(key AS BLOB), CAST(value AS BLOB)"
+_COLUMNS = "rowid, CAST(prefix AS BLOB), CAST(key AS BLOB), CAST(value AS BLOB)"
+_INDEX = (
+    "CREATE INDEX IF NOT EXISTS \"{entry}\" ON store (prefix, json_extract(value, '$.{entry}'))"
+)
+# Under a filter SQLite parses each value itself, and Python decodes each text that it is sent.
+_DAMAGE = ("malformed JSON", "JSON cannot hold BLOB", "Could not decode to UTF-8")
 _EMPTY_LOG = "PRAGMA wal_checkpoint(TRUNCATE)"
 # About two seconds of rebuilding. A SqliteStore waits five for the lock.
 _LARGEST_REBUILD = 150 * 1024 * 1024
@@ -30,14 +36,14 @@ class SqliteItemTable(ItemTable):
         super().__init__(execute)
         self._outside_transaction = outside_transaction
 
-    def page(self, after: ItemRow | None) -> list[ItemRow]:
-        where, place = ("rowid > ?", after.handle[:1]) if after else ("true", ())
-        select = f"SELECT {_CELLS} FROM store WHERE {where} ORDER BY rowid LIMIT {PAGE}"
-        rows = self.execute([(select, place)])
+    def page(self, after: UnverifiedItem | None) -> list[UnverifiedItem]:
+        where, position = ("rowid > ?", after.handle[:1]) if after else ("true", ())
+        select = f"SELECT {_COLUMNS} FROM store WHERE {where} ORDER BY rowid LIMIT {PAGE}"
+        rows = self.execute([(select, position)])
         return [item_row(_text(row[1]), _text(row[2]), row[3], row) for row in rows]
 
-    def updates(self, row: ItemRow, text: str) -> list[Statement]:
-        update = f"UPDATE store SET value = ? WHERE ({_CELLS}) = (?, ?, ?, ?)"
+    def updates(self, row: UnverifiedItem, text: str) -> list[Statement]:
+        update = f"UPDATE store SET value = ? WHERE ({_COLUMNS}) = (?, ?, ?, ?)"
         return [(update, [text.encode(), *row.handle]), ("SELECT 1 WHERE changes()", ())]
 
     def can_hold_scalar(self, value: Any) -> bool:
@@ -62,26 +68,33 @@ class SqliteItemTable(ItemTable):
         )
 
 
-def _text(cell: bytes | None) -> str:
-    return (cell or b"").decode("utf-8", "surrogateescape")
+def _text(data: bytes | None) -> str:
+    return (data or b"").decode("utf-8", "surrogateescape")
 
 
 class SqliteItems(TableBackend):
     stores = ("langgraph.store.sqlite.base.BaseSqliteStore",)
     dotted_filters = True
-    range_index = equality_index = (
-        "CREATE INDEX IF NOT EXISTS \"{entry}\" ON store (prefix, json_extract(value, '$.{entry}'))"
-    )
+
+    def is_no_limit(self, limit: int) -> bool:
+        return limit < 0
+
+    def add_indexes(self, store: Any, fields: Sequence[str]) -> str | None:
+        try:
+            for entry in INDEX_KEY, *map(token_key, fields):
+                through_store(store)([(_INDEX.format(entry=entry), ())])
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_READONLY:
+                raise
+            return "Run SealedStore.setup() once in a process that may write to the file."
+        return None
 
     def refreshes_on_search(self, store: Any) -> bool:
         return bool((store.ttl_config or {}).get("refresh_on_read"))
 
     def is_damage(self, error: Exception) -> bool:
-        # Under a filter, SQLite parses each value itself.
-        return super().is_damage(error) or (
-            getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_ERROR
-            and any(function == "_batch_search_ops" for _, function in raised_in(error))
-        )
+        is_unparsed = isinstance(error, sqlite3.OperationalError) and str(error).startswith(_DAMAGE)
+        return is_unparsed or super().is_damage(error)
 
     def rows(self, store: Any) -> SqliteItemTable:
         return SqliteItemTable(through_store(store), through_store(store, transaction=False))

@@ -232,19 +232,19 @@ class TenantKeys:
         self._store.delete_key(item.key_id)
         return True
 
-    def root_keys_in_use(self, key_ids: Iterable[str] = ()) -> Counter[str]:
-        """Count the entries of the key store that name each root key, authentic or not.
+    def root_keys_in_use(self) -> Counter[str]:
+        """Count the entries of the key store that name each root key, authentic or not."""
+        return Counter(self.root_keys_of().values())
+
+    def root_keys_of(self, key_ids: Iterable[str] = ()) -> dict[tuple[str, str], str]:
+        """Return the root key that each entry names, by the entry's kind and key id.
 
         The entries for `key_ids` are fetched by name if the store's listing leaves them out.
         """
         items = list(self._all_items())
         for key_id in set(key_ids).difference(item.key_id for item in items):
             items += filter(None, self._store.key_and_erasure(key_id))
-        return Counter(item.claimed("root") for item in items)
-
-    def has_entry(self, key_id: str) -> bool:
-        """Return whether the key store has this key or its erasure, authentic or not."""
-        return any(self._store.key_and_erasure(key_id))
+        return {(item.kind, item.key_id): item.claimed("root") for item in items}
 
     def _all_items(self) -> Iterator[UnverifiedEntry]:
         for kind in KEY, ERASURE:

@@ -9,15 +9,15 @@ from sealpoint.seal.items import has_own_token
 
 
 def _ordered(compare: Callable[[Any, Any], Any]) -> Callable[[Any, Any], bool]:
-    """As numbers or, where `InMemoryStore` would raise, as what they are: texts or dates."""
+    """Return a comparison as numbers or, where `InMemoryStore` would raise, as texts or dates."""
 
-    def holds(held: Any, bound: Any) -> bool:
+    def holds(actual: Any, bound: Any) -> bool:
         try:
-            return bool(compare(float(held), float(bound)))
+            return bool(compare(float(actual), float(bound)))
         except (TypeError, ValueError, OverflowError):
             pass
         try:
-            return bool(compare(held, bound))
+            return bool(compare(actual, bound))
         except TypeError:
             return False
 
@@ -42,7 +42,7 @@ def matches(value: Mapping[str, Any], wanted: Mapping[str, Any], is_dotted: bool
 
 
 def equalities(wanted: Mapping[str, Any]) -> dict[str, Any]:
-    """The value that a field must have, for each where a token can stand for that."""
+    """Return the value that each field must have, where a token can stand for that."""
     required = {
         field: condition.get("$eq", condition) if isinstance(condition, dict) else condition
         for field, condition in wanted.items()
@@ -50,17 +50,17 @@ def equalities(wanted: Mapping[str, Any]) -> dict[str, Any]:
     return {field: value for field, value in required.items() if has_own_token(value)}
 
 
-def _meets(held: Any, condition: Any) -> bool:
+def _meets(actual: Any, condition: Any) -> bool:
     if isinstance(condition, list | tuple):
         return (
-            isinstance(held, list | tuple)
-            and len(held) == len(condition)
-            and all(map(_meets, held, condition))
+            isinstance(actual, list | tuple)
+            and len(actual) == len(condition)
+            and all(map(_meets, actual, condition))
         )
     if not isinstance(condition, dict):
-        return bool(held == condition)
+        return bool(actual == condition)
     if not any(str(name).startswith("$") for name in condition):
-        return isinstance(held, dict) and matches(held, condition, is_dotted=False)
+        return isinstance(actual, dict) and matches(actual, condition, is_dotted=False)
     if unknown := [name for name in condition if name not in _OPERATORS]:
         raise ValueError(f"A filter has {unknown[0]!r}, which is not among {', '.join(_OPERATORS)}")
-    return all(_OPERATORS[name](held, bound) for name, bound in condition.items())
+    return all(_OPERATORS[name](actual, bound) for name, bound in condition.items())

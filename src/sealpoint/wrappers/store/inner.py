@@ -4,18 +4,20 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from langchain_core.embeddings import Embeddings
-from langgraph.store.base import BaseStore, Op, PutOp
+from langgraph.store.base import BaseStore, Op, PutOp, SearchItem, SearchOp
 
 from sealpoint.backends.items import Path, store_cannot_be_sealed
 from sealpoint.backends.known_items import OTHER_ITEMS, item_backend_of
 from sealpoint.errors import ConfigError, UnsealedError
-from sealpoint.steps import Call, Steps
+from sealpoint.steps import Steps
+from sealpoint.stores.batch import Batch
+from sealpoint.stores.probe import later_pages
 from sealpoint.wrappers.store.sealing import damaged
-from sealpoint.wrappers.store.semantic import Revealing
+from sealpoint.wrappers.store.semantic import Revealing, RevealingBatch, is_from_embeddings
 
 
 class _InertSerializer:
-    """A sealed item is plain JSON, so a row that needs the store's serializer is not one."""
+    """Stands in for a store's serializer, and loads nothing: a sealed item is plain JSON."""
 
     def __init__(self, own: Any) -> None:
         self.dumps_typed = own.dumps_typed
@@ -25,7 +27,7 @@ class _InertSerializer:
 
 
 class InnerStore:
-    """`store` may be an application's wrapper. What is known, is known of the store inside that."""
+    """The store under the seal. If it is a wrapper, its backend is that of the store inside."""
 
     def __init__(self, store: BaseStore) -> None:
         self.store = store
@@ -37,17 +39,20 @@ class InnerStore:
         self.backend = item_backend_of(self.core) if len(innermost) == 1 else OTHER_ITEMS
         self.embeds = self._has_index()
         for layer in self.layers:
-            for name, held in _attributes(layer):
-                if hasattr(type(held), "loads_typed") and not isinstance(held, _InertSerializer):
-                    setattr(layer, name, _InertSerializer(held))
-                elif isinstance(held, Embeddings) and not isinstance(held, Revealing):
-                    setattr(layer, name, Revealing(held))
+            item_backend_of(layer).prepare(layer)
+            for name, attribute in _attributes(layer):
+                if hasattr(type(attribute), "loads_typed") and not isinstance(
+                    attribute, _InertSerializer
+                ):
+                    setattr(layer, name, _InertSerializer(attribute))
+                elif isinstance(attribute, Embeddings) and not isinstance(attribute, Revealing):
+                    setattr(layer, name, Revealing(attribute))
 
     def _has_index(self) -> bool:
         embedding = [
             layer
             for layer in self.layers
-            if any(isinstance(held, Embeddings) for _, held in _attributes(layer))
+            if any(isinstance(attribute, Embeddings) for _, attribute in _attributes(layer))
         ]
         if embedding and (
             self.core not in embedding
@@ -61,7 +66,7 @@ class InnerStore:
         return bool(embedding)
 
     def check_takes_queries(self) -> None:
-        """A store that ranks by itself, or on its server, would rank the sealed text."""
+        """Refuse a query to a store that ranks by itself, since it would rank the sealed text."""
         has_no_index = not getattr(self.core, "index_config", True)
         if not (self.embeds or has_no_index):
             raise ConfigError(
@@ -75,35 +80,50 @@ class InnerStore:
         return self.backend.embedded_paths(self.core, put) or []
 
     def batch(self, ops: Sequence[Op]) -> Steps[list[Any]]:
+        must_finish = isinstance(ops, RevealingBatch) and ops.has_texts
         try:
-            results: list[Any] = yield Call(self.store, "batch", ops)
+            results: list[Any] = yield Batch(self.store, ops, must_finish=must_finish)
         except Exception as error:
-            if self.backend.is_damage(error):
+            is_read = not isinstance(ops[0], PutOp)
+            if is_read and not is_from_embeddings(error) and self.backend.is_damage(error):
                 raise damaged() from None  # The store's own error may quote the row.
             raise
         return results
+
+    def search(self, ops: Sequence[SearchOp], *, in_full: bool) -> Steps[list[list[SearchItem]]]:
+        """Return the answer to each search.
+
+        A store that is not known may end a page before the limit. `in_full` reads on past that.
+        """
+        answers = yield from self.batch(ops)
+        if in_full and self.backend is OTHER_ITEMS:
+            for op, answer in zip(ops, answers, strict=True):
+                answer += yield from later_pages(self.batch, op, answer)
+        return answers
 
 
 def _layers(store: BaseStore, found: list[BaseStore]) -> list[BaseStore]:
     if all(store is not other for other in found):
         found.append(store)
-        for held in _stores_in(store):
-            _layers(held, found)
+        for attribute in _stores_in(store):
+            _layers(attribute, found)
     return found
 
 
 def _stores_in(store: BaseStore) -> Iterator[BaseStore]:
-    for _, held in _attributes(store):
-        if isinstance(held, dict):
-            held = (
-                list(held.values()) if isinstance(next(iter(held.values()), 0), BaseStore) else ()
+    for _, attribute in _attributes(store):
+        if isinstance(attribute, dict):
+            attribute = (
+                list(attribute.values())
+                if isinstance(next(iter(attribute.values()), 0), BaseStore)
+                else ()
             )
-        among = held if isinstance(held, list | tuple) else [held]
+        among = attribute if isinstance(attribute, list | tuple) else [attribute]
         yield from (each for each in among if isinstance(each, BaseStore))
 
 
 def _attributes(store: object) -> list[tuple[str, Any]]:
-    """LangGraph's stores keep theirs in slots."""
+    """Return a store's attributes, also those in slots, where LangGraph's stores keep them."""
     state = object.__getstate__(store)
     parts = state if isinstance(state, tuple) else (state,)
     return [entry for part in parts if isinstance(part, dict) for entry in part.items()]

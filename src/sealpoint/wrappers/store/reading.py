@@ -1,37 +1,33 @@
 """Turning what the store returns into items, and what becomes of those that are refused."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, NamedTuple
 
 from langgraph.store.base import GetOp, Item
 
-from sealpoint.errors import ConfigError, SealpointError
+from sealpoint.errors import ConfigError, SealpointError, is_erased
 from sealpoint.seal import items
 from sealpoint.seal.items import Indexing
-from sealpoint.wrappers.store.sealing import ItemSealing, name_item
+from sealpoint.wrappers.store.sealing import ItemSealing, Namespace, at_item, name_item
 
 
-class Opened(NamedTuple):
+class OpenedItem(NamedTuple):
+    namespace: Namespace
+    key: str
     value: Callable[[], dict[str, Any]]
     """Decodes it, which an item that is only counted can do without."""
     indexing: Indexing | None
 
 
 class Reader:
-    def __init__(self, sealing: ItemSealing, accept_unsealed: bool) -> None:
+    def __init__(self, sealing: ItemSealing, *, accept_unsealed: bool) -> None:
         self.sealing, self.accept_unsealed = sealing, accept_unsealed
 
     def item(self, op: GetOp, row: Item) -> Item:
-        """It must open at the place that was asked for, whichever the row claims."""
-        value = row.value
-        try:
-            if not self._is_accepted_plain(value):
-                record = self.sealing.opened(op.namespace, op.key, value)
-                value = self.sealing.values.decoded(record.body)
-        except SealpointError as error:
-            name_item(error, op.namespace, op.key)
-            raise
+        """Return the item for a `get`. It must open under the name that was asked for."""
+        with at_item(op.namespace, op.key):
+            value = self._opened(op.namespace, op.key, row.value).value()
         return Item(
             value=value,
             key=op.key,
@@ -40,21 +36,31 @@ class Reader:
             updated_at=row.updated_at,
         )
 
-    def judged(self, row: Item) -> Opened | SealpointError | None:
-        """A row that a search came upon. None if it is not an item at all."""
+    def found(
+        self, row: Item, names: Iterable[tuple[Namespace, str]]
+    ) -> OpenedItem | SealpointError | None:
+        """Return a row of a search, opened under one of `names`, or the error that refuses it.
+
+        None is for a row that is passed over: a witness's, a key store's or an erased tenant's.
+        """
         if items.is_own_entry(row.namespace, row.value):
             return None
-        if self._is_accepted_plain(row.value):
-            return Opened(lambda: row.value, None)
-        try:
-            record = self.sealing.opened(row.namespace, row.key, row.value)
-        except ConfigError:
-            raise  # The keys cannot be reached, which says nothing of this item.
-        except SealpointError as refusal:
-            name_item(refusal, row.namespace, row.key)
-            return refusal
-        indexing = items.indexing_of(record, row.value)
-        return Opened(partial(self.sealing.values.decoded, record.body), indexing)
+        refusals: list[SealpointError] = []
+        for namespace, key in names:
+            try:
+                return self._opened(namespace, key, row.value)
+            except ConfigError:
+                raise  # The keys cannot be reached, which says nothing of this item.
+            except SealpointError as refusal:
+                refusals.append(refusal)
+        if any(map(is_erased, refusals)):
+            return None
+        name_item(refusals[0], row.namespace, row.key)
+        return refusals[0]
 
-    def _is_accepted_plain(self, stored: object) -> bool:
-        return self.accept_unsealed and isinstance(stored, dict) and not items.looks_sealed(stored)
+    def _opened(self, namespace: Namespace, key: str, stored: Any) -> OpenedItem:
+        if self.accept_unsealed and isinstance(stored, dict) and not items.looks_sealed(stored):
+            return OpenedItem(namespace, key, lambda: stored, None)
+        record = self.sealing.opened(namespace, key, stored)
+        decode = partial(self.sealing.values.decoded, record.body)
+        return OpenedItem(namespace, key, decode, items.indexing_of(record, stored))

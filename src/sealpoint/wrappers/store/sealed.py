@@ -2,13 +2,13 @@
 
 import asyncio
 import inspect
+import logging
 from collections.abc import Awaitable, Iterable, Mapping
 from typing import Any
 
 from langgraph.store.base import (
     BaseStore,
     GetOp,
-    InvalidNamespaceError,
     ListNamespacesOp,
     Op,
     PutOp,
@@ -16,32 +16,37 @@ from langgraph.store.base import (
     SearchOp,
 )
 
-from sealpoint.errors import ConfigError, CorruptDataError, TamperError
+from sealpoint.errors import ConfigError, CorruptDataError, EncodeError, TamperError
 from sealpoint.keys.provider import KeyProvider, checked_provider, tenant_finder
-from sealpoint.seal.items import MOST_SEARCHABLE, ItemHeader
+from sealpoint.seal.items import MOST_SEARCHABLE, ItemHeader, looks_sealed
 from sealpoint.seal.rows import Encoded
 from sealpoint.steps import Steps, WithKeys, arun, run
-from sealpoint.stores.reserved import OwnOperations, is_reserved
+from sealpoint.stores.reserved import OwnOperations
 from sealpoint.text import is_utf8
 from sealpoint.wrappers.refusals import log_refusal
 from sealpoint.wrappers.store.inner import InnerStore
+from sealpoint.wrappers.store.names import NameCheck, check_not_reserved
 from sealpoint.wrappers.store.namespaces import list_namespaces
 from sealpoint.wrappers.store.reading import Reader
 from sealpoint.wrappers.store.sealing import ItemSealing, TenantOf, at_item
 from sealpoint.wrappers.store.search import Searcher
 from sealpoint.wrappers.store.semantic import RevealingBatch, StandIns
+from sealpoint.wrappers.store.values import check_is_mapping
 
 # What applications and hosts use of a store beside `BaseStore`. None of it touches a value.
 _FORWARDED = frozenset(
     {"sweep_ttl", "start_ttl_sweeper", "stop_ttl_sweeper", "close", "index_config"}
 )
 
+_log = logging.getLogger("sealpoint")
+
 
 class SealedStore(BaseStore):
     """A long-term store whose items can be neither read, forged nor moved without the keys.
 
     The store itself can test the fields in `searchable` for equality. `tenant_of(namespace)` names
-    the tenant whose key seals an item. `accept_unsealed` is for a migration only.
+    the tenant whose key seals an item. `accept_unsealed` is for a migration only, and so is
+    `seal_writes=False`, with which it writes plain items and reads both kinds.
     """
 
     def __init__(
@@ -52,15 +57,19 @@ class SealedStore(BaseStore):
         accept_unsealed: bool = False,
         searchable: Iterable[str] = (),
         tenant_of: TenantOf | None = None,
+        seal_writes: bool = True,
     ) -> None:
         keys = checked_provider(keys)
-        _check_arguments(store, keys, accept_unsealed, tenant_of)
+        _check_arguments(store, keys, tenant_of)
+        _check_flags(accept_unsealed=accept_unsealed, seal_writes=seal_writes)
         self.store, self.keys, self.tenant_of = store, keys, tenant_of
         self.searchable, self.accept_unsealed = checked_fields(searchable), accept_unsealed
+        self.seal_writes = seal_writes
         self.supports_ttl, self.ttl_config = store.supports_ttl, store.ttl_config
         self._sealing = ItemSealing(keys, tenant_of)
         self._inner = InnerStore(store)
-        self._reader = Reader(self._sealing, accept_unsealed)
+        self._reader = Reader(self._sealing, accept_unsealed=accept_unsealed or not seal_writes)
+        self._names = NameCheck(self._inner)
         self._searcher = Searcher(self._inner, self._reader, self.searchable)
 
     def batch(self, ops: Iterable[Op]) -> list[Result]:
@@ -70,7 +79,7 @@ class SealedStore(BaseStore):
         return await arun(self._logging_refusals(ops))
 
     def setup(self) -> Awaitable[None] | None:
-        """The store's own `setup`, and an index for each searchable field. Await it if that is."""
+        """Run the store's own `setup`, and index the searchable fields. Await it if that is."""
         made = getattr(self.store, "setup", lambda: None)()
         if inspect.isawaitable(made):
             return self._finish_setup(made)
@@ -82,8 +91,10 @@ class SealedStore(BaseStore):
         await asyncio.to_thread(self._add_indexes)
 
     def _add_indexes(self) -> None:
-        if self.searchable:
-            self._inner.backend.add_indexes(self._inner.core, self.searchable)
+        if not self.searchable:
+            return
+        if why_not := self._inner.backend.add_indexes(self._inner.core, self.searchable):
+            _log.warning("The searchable fields lack an index, so searches are slower. %s", why_not)
 
     def __getattr__(self, name: str) -> Any:
         if name not in _FORWARDED:
@@ -91,19 +102,14 @@ class SealedStore(BaseStore):
         return getattr(self.store, name)
 
     def _logging_refusals(self, ops: Iterable[Op]) -> Steps[list[Result]]:
-        if not isinstance(ops, OwnOperations):
-            ops = list(ops)
-            for op in ops:
-                if isinstance(op, PutOp) and is_reserved(op.namespace, op.key):
-                    raise InvalidNamespaceError("The namespace is reserved for sealpoint.")
         try:
-            return (yield from self._batch(ops))
+            return (yield from self._batch(list(ops), is_own=isinstance(ops, OwnOperations)))
         except (TamperError, CorruptDataError) as refusal:
             log_refusal(refusal)
             raise
 
-    def _batch(self, ops: list[Op]) -> Steps[list[Result]]:
-        """As in every store, all reads come before all writes. So a refusal writes nothing."""
+    def _batch(self, ops: list[Op], *, is_own: bool) -> Steps[list[Result]]:
+        """Make all the reads and then all the writes, as stores do. A refusal writes nothing."""
         results: list[Result] = [None] * len(ops)
         gets: dict[int, GetOp] = {}
         puts: list[PutOp] = []
@@ -112,7 +118,10 @@ class SealedStore(BaseStore):
                 gets[position] = op if type(op.key) is str else op._replace(key=str(op.key))
             elif isinstance(op, PutOp):
                 puts.append(op._replace(key=str(op.key)))
+                if not is_own:
+                    check_not_reserved(puts[-1])
             elif isinstance(op, SearchOp):
+                self._names.check_prefix(op.namespace_prefix)
                 results[position] = yield from self._searcher.search(op)
             elif isinstance(op, ListNamespacesOp):
                 results[position] = yield from list_namespaces(op, self._inner, self._searcher)
@@ -124,13 +133,15 @@ class SealedStore(BaseStore):
                 if row is not None:
                     results[position] = yield WithKeys(self._reader.item, get, row)
         if puts:
-            yield from self._put(puts)
+            stored = (yield from self._sealed_puts(puts)) if self.seal_writes else _plain_puts(puts)
+            yield from self._inner.batch(stored)
         return results
 
-    def _put(self, puts: list[PutOp]) -> Steps[None]:
+    def _sealed_puts(self, puts: list[PutOp]) -> Steps[RevealingBatch]:
         sealed = RevealingBatch()
         for put in puts:
             if put.value is not None:
+                yield from self._names.check_put(put)
                 with at_item(put.namespace, put.key):
                     body = self._sealing.values.encoded(put.value)
                     stand_ins = StandIns(put.value, self._inner.embedded_paths(put))
@@ -139,19 +150,40 @@ class SealedStore(BaseStore):
                 index = (stand_ins.index or put.index) if self._inner.embeds else False
                 put = put._replace(value=stored, index=index)
             sealed.append(put)
-        yield from self._inner.batch(sealed)
+        return sealed
 
     def _sealed(
         self, put: PutOp, value: Mapping[str, Any], body: Encoded, stand_ins: StandIns
     ) -> dict[str, Any]:
         header = ItemHeader(searchable=self.searchable, tenant=self._sealing.tenant(put.namespace))
-        key, place = self.keys.writing_key(header.tenant), (put.namespace, put.key)
-        return self._sealing.sealed(key, *place, header, value, body, stand_ins.shown)
+        key = self.keys.writing_key(header.tenant)
+        name = put.namespace, put.key
+        return self._sealing.sealed(key, *name, header, value, body, stand_ins.cleartext)
 
 
-def _check_arguments(
-    store: object, keys: KeyProvider, accept_unsealed: object, tenant_of: object
-) -> None:
+def _plain_puts(puts: list[PutOp]) -> list[PutOp]:
+    """Return the puts as they are, unless a value would be taken for a sealed item's outside."""
+    for put in puts:
+        if put.value is None:
+            continue
+        with at_item(put.namespace, put.key):
+            check_is_mapping(put.value)
+            if looks_sealed(dict(put.value)):
+                raise EncodeError(
+                    'A plain item cannot have a field "sealpoint" or "sealpoint_index"',
+                    "Rename the field, or put the item once seal_writes is on.",
+                )
+    return puts
+
+
+def _check_flags(**flags: object) -> None:
+    # A string from the environment, such as "false", would count as true.
+    for name, flag in flags.items():
+        if type(flag) is not bool:
+            raise ConfigError(f"{name} must be True or False")
+
+
+def _check_arguments(store: object, keys: KeyProvider, tenant_of: object) -> None:
     if isinstance(store, SealedStore):
         raise ConfigError("The store is a SealedStore already", "Seal the plain store, once.")
     if not isinstance(store, BaseStore):
@@ -159,8 +191,6 @@ def _check_arguments(
             f"store must be a LangGraph BaseStore, not a {type(store).__name__}",
             "Give an open store: the one that `with Store.from_conn_string(...)` yields.",
         )
-    if type(accept_unsealed) is not bool:
-        raise ConfigError("accept_unsealed must be True or False")
     if not callable(tenant_of) and (tenant_of is not None or tenant_finder(keys)):
         raise ConfigError(
             "Keys for each tenant need tenant_of, a function from a namespace to its tenant",

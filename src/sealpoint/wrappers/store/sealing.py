@@ -1,19 +1,25 @@
-"""Sealing one item, and the one verdict on a stored item, which the commands share."""
+"""Sealing one item, and verifying one: the same code for a `SealedStore` and the commands."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
 from sealpoint.errors import (
-    ConfigError,
     CorruptDataError,
     SealpointError,
     TamperError,
+    TenantError,
+    UnknownKeyError,
     UnsealedError,
     is_erased,
 )
 from sealpoint.keys.keyring import Key
-from sealpoint.keys.provider import KeyProvider, checked_tenant, tenant_finder
+from sealpoint.keys.provider import (
+    KeyProvider,
+    checked_tenant,
+    erased_key_belonged_to,
+    tenant_finder,
+)
 from sealpoint.seal import items
 from sealpoint.seal.items import ItemHeader
 from sealpoint.seal.record import Record, Sealer
@@ -44,10 +50,10 @@ class ItemSealing:
         self.values = Values()
 
     def tenant(self, namespace: Namespace) -> str | None:
-        """Whose key seals a new item."""
+        """Return the tenant whose key seals a new item."""
         tenant = self.tenant_of(namespace) if self.tenant_of else None
         if tenant is None and tenant_finder(self.keys):
-            raise ConfigError(
+            raise TenantError(
                 "tenant_of finds no tenant in the namespace, so there is no key to seal it with",
                 'Have it give shared namespaces a tenant of their own, such as "shared".',
             )
@@ -63,19 +69,30 @@ class ItemSealing:
         body: Encoded,
         stand_ins: Mapping[str, Any],
     ) -> dict[str, Any]:
-        shown = {**stand_ins, **items.index(key, header.searchable, value)}
-        return items.sealed(self._sealer, key, namespace, name, header, body, shown)
+        cleartext = {**stand_ins, **items.index(key, header.searchable, value)}
+        return items.sealed(self._sealer, key, namespace, name, header, body, cleartext)
 
     def opened(self, namespace: Namespace, name: str, stored: Any) -> Record[ItemHeader]:
+        """Return a stored item's record, if it is authentic, and under its own tenant's key."""
         if not isinstance(stored, dict):
             raise damaged()
         if not items.looks_sealed(stored):
             raise UnsealedError("An item is not sealed")
-        record = items.opened(self._sealer, namespace, name, stored)
+        try:
+            record = items.opened(self._sealer, namespace, name, stored)
+        except UnknownKeyError as error:
+            if error.erased and self.tenant_of:
+                self.check_erasure(error, self.tenant_of(namespace))
+            raise
         owner = record.key.tenant
         if owner is not None and self.tenant_of and owner != self.tenant_of(namespace):
             raise TamperError("An item is sealed with the key of another tenant")
         return record
+
+    def check_erasure(self, error: UnknownKeyError, tenant: str | None) -> None:
+        """Raise `TamperError` unless the erased key that an item names was this tenant's."""
+        if tenant is None or not erased_key_belonged_to(self.keys, error.key_id, tenant):
+            raise TamperError("An item names an erased key of another tenant") from None
 
 
 def damaged() -> CorruptDataError:

@@ -7,7 +7,8 @@ have the names that they have without a seal, and replace those of an item from 
 
 import secrets
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import reduce
 from itertools import zip_longest
 from typing import Any
@@ -16,50 +17,75 @@ from langchain_core.embeddings import Embeddings
 from langgraph.store.base import Op, get_text_at_path, tokenize_path
 
 from sealpoint.backends.items import Path
-from sealpoint.seal.items import OWN_ROOT
+from sealpoint.stores.reserved import ROOT
 
 _WHOLE_VALUE: tuple[Path, ...] = ("$", "", [])
 _LISTED = "sealpoint_texts"
+_MARK = "_sealpoint_from_embeddings"
 
 # One for the process, as several SealedStores may share a store, and it may embed on any thread.
 _texts: dict[str, str] = {}
 
 
 class Revealing(Embeddings):
-    """Any text that is not a stand-in passes through."""
+    """Embeds the real text in place of each stand-in. Any other text passes through."""
 
     def __init__(self, own: Embeddings) -> None:
         self.own = own
 
     def embed_documents(self, texts: list[str]) -> list[list[float]]:
         distinct, positions = _revealed(texts)
-        vectors = self.own.embed_documents(distinct)
+        with _marking_errors():
+            vectors = self.own.embed_documents(distinct)
         return [vectors[position] for position in positions]
 
     async def aembed_documents(self, texts: list[str]) -> list[list[float]]:
         distinct, positions = _revealed(texts)
-        vectors = await self.own.aembed_documents(distinct)
+        with _marking_errors():
+            vectors = await self.own.aembed_documents(distinct)
         return [vectors[position] for position in positions]
 
     def embed_query(self, text: str) -> list[float]:
-        return self.own.embed_query(text)
+        with _marking_errors():
+            return self.own.embed_query(text)
 
     async def aembed_query(self, text: str) -> list[float]:
-        return await self.own.aembed_query(text)
+        with _marking_errors():
+            return await self.own.aembed_query(text)
+
+
+@contextmanager
+def _marking_errors() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        vars(error)[_MARK] = True
+        raise
+
+
+def is_from_embeddings(error: Exception) -> bool:
+    """Return whether the embedding model raised an error, which then tells of no stored row."""
+    return _MARK in vars(error)
 
 
 def _revealed(texts: list[str]) -> tuple[list[str], list[int]]:
-    """One search may be several queries of the store, and should be paid for once."""
+    """Return the distinct real texts, so that each is paid for once, and where each text is."""
     distinct: dict[str, int] = {}
     positions = [distinct.setdefault(_texts.get(text, text), len(distinct)) for text in texts]
     return list(distinct), positions
 
 
 class RevealingBatch(list[Op]):
-    """Its texts are known for as long as it exists: a store's thread outlives a cancelled call."""
+    """Puts whose real texts are known for as long as this list exists.
+
+    That may be longer than the call, since a store's thread outlives one that is cancelled.
+    """
+
+    has_texts = False
 
     def reveal(self, texts: Mapping[str, str]) -> None:
         if texts:
+            self.has_texts = True
             _texts.update(texts)
             weakref.finalize(self, _forget, list(texts))
 
@@ -76,16 +102,16 @@ class StandIns:
         self._texts = [(path, texts) for path in paths if (texts := get_text_at_path(value, path))]
         self.index: list[str] | None = None
         """The paths to embed, if they are not those that were asked for."""
-        shown = _at_their_paths([each for each in self._texts if each[0] not in _WHOLE_VALUE])
-        if shown is None:
+        cleartext = _at_their_paths([each for each in self._texts if each[0] not in _WHOLE_VALUE])
+        if cleartext is None:
             listed = [text for _, texts in self._texts for text in texts]
             self.index = [f"{_LISTED}[*]"]
             self._texts = [(self.index[0], listed)]
-            shown = {_LISTED: _random(listed)}
-        self.shown: dict[str, Any] = shown
+            cleartext = {_LISTED: _random(listed)}
+        self.cleartext: dict[str, Any] = cleartext
 
     def texts(self, stored: Mapping[str, Any]) -> dict[str, str]:
-        """The real text for each that the store will find in the sealed value."""
+        """Return the real text for each that the store will find in the sealed value."""
         return {
             stand_in: text
             for path, texts in self._texts
@@ -98,23 +124,23 @@ def _random(texts: list[str]) -> list[str]:
 
 
 def _at_their_paths(texts: list[tuple[Path, list[str]]]) -> dict[str, Any] | None:
-    """None where paths overlap, or would also find the seal's own entries."""
+    """Return stand-ins at the paths. None if those overlap, or would find the seal's entries."""
     planned = [
         (tokenize_path(path) if isinstance(path, str) else path, _random(found))
         for path, found in texts
     ]
-    shown: dict[str, Any] = reduce(
+    cleartext: dict[str, Any] = reduce(
         _merged, (_holding(steps, stand_ins) for steps, stand_ins in planned), {}
     )
-    is_sound = all(
-        OWN_ROOT not in steps[0] and steps[0] != "*" and get_text_at_path(shown, steps) == stand_ins
+    is_usable = all(
+        ROOT not in steps[0] and steps[0] != "*" and get_text_at_path(cleartext, steps) == stand_ins
         for steps, stand_ins in planned
     )
-    return shown if is_sound else None
+    return cleartext if is_usable else None
 
 
 def _holding(steps: list[str], texts: list[str]) -> Any:
-    """The least value that has these texts at a path."""
+    """Return the least value that has these texts at a path."""
     if not steps:
         return texts[0]
     step, *rest = steps
