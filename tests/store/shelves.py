@@ -2,6 +2,7 @@
 
 import json
 import re
+import socket
 import sqlite3
 import uuid
 import zlib
@@ -19,6 +20,7 @@ from langgraph.store.postgres import AsyncPostgresStore, PostgresStore
 from langgraph.store.sqlite import AsyncSqliteStore, SqliteStore
 
 from sealpoint import SealedStore
+from sealpoint.steps import arun, run
 
 from tests.support import servers
 
@@ -34,6 +36,9 @@ def on(*names):
 
 SQL = ("sqlite", "sqlite-async", "postgres", "postgres-async")
 ALL = _kinds(("memory", "memory-async", *SQL, "mongodb", "mongodb-async"))
+AWS = ("valkey", "valkey-async", "dynamodb", "dynamodb-async")
+WITH_A_CONNECTION = (*SQL, "mongodb", "mongodb-async", *AWS)
+EVERY_STORE = ("memory", "memory-async", *WITH_A_CONNECTION)
 WITH_VECTORS = ("memory", "memory-async", "sqlite", "sqlite-async", "pgvector", "pgvector-async")
 
 
@@ -92,6 +97,9 @@ class Shelf:
         store = SealedStore(self.plain, keys, **options)
         return Awaiting(store, self.loop) if self.loop else store
 
+    def run(self, steps):
+        return self.loop.call(arun, steps) if self.loop else run(steps)
+
     def stored(self, namespace, key):
         return self.plain.get(namespace, key, refresh_ttl=False).value
 
@@ -127,6 +135,9 @@ class Sql(Shelf):
             )
             store.setup()
         return store
+
+    def go_down(self):
+        self.loop.call(self.plain.conn.close) if self.loop else self.plain.conn.close()
 
     def _vectors(self):
         query = "SELECT * FROM store_vectors ORDER BY 1, 2, 3"
@@ -195,6 +206,69 @@ class MongoDB(Shelf):
     def all_but_values(self):
         return list(self.collection.find({}, {"value": False}))
 
+    def go_down(self):
+        options = {"serverSelectionTimeoutMS": 10}
+        client = type(self.collection.database.client)("127.0.0.1", deaf_port(self), **options)
+        self.plain.collection = self.stack.enter_context(client).memories.items
+
+
+class Valkey(Shelf):
+    """Its async store takes no sync calls, so `sync_store` reaches the same items."""
+
+    def __init__(self, stack, is_async, url):
+        from langgraph_checkpoint_aws import ValkeyStore
+
+        super().__init__(stack, is_async)
+        self.url, self.sync_store = url, stack.enter_context(ValkeyStore.from_conn_string(url))
+        stack.callback(self.sync_store.client.close)
+        self.sync_store.client.flushall()
+
+    def connect(self):
+        import valkey.asyncio
+        from langgraph_checkpoint_aws import AsyncValkeyStore
+
+        if not self.loop:
+            return self.sync_store
+        client = valkey.asyncio.from_url(self.url)
+        self.stack.callback(self.loop.call, client.aclose)
+        return AsyncValkeyStore(client)
+
+    def go_down(self):
+        port = deaf_port(self)
+        for store in self.plain, self.sync_store:
+            pool = store.client.connection_pool
+            is_async = store is not self.sync_store
+            self.loop.call(pool.disconnect) if is_async else pool.disconnect()
+            pool.connection_kwargs["port"] = port
+            pool.reset()
+
+
+class DynamoDB(Shelf):
+    def __init__(self, stack, is_async, url):
+        super().__init__(stack, is_async)
+        self.url = url
+
+    def connect(self, url=None, **options):
+        from botocore.config import Config
+        from langgraph_checkpoint_aws import DynamoDBStore
+
+        reach = {"region_name": "us-east-1", "boto_config": Config(retries={"max_attempts": 0})}
+        store = DynamoDBStore(uuid.uuid4().hex, endpoint_url=url or self.url, **reach, **options)
+        self.stack.callback(store.client.close)
+        if url is None:
+            store.setup()
+        return store
+
+    def go_down(self):
+        self.plain.client = self.connect(f"http://127.0.0.1:{deaf_port(self)}").client
+
+
+def deaf_port(shelf):
+    """Return a port that is the test's own, and refuses every connection."""
+    bound = shelf.stack.enter_context(socket.socket())
+    bound.bind(("127.0.0.1", 0))
+    return bound.getsockname()[1]
+
 
 @contextmanager
 def new(name, request, folder):
@@ -210,6 +284,10 @@ def new(name, request, folder):
         elif kind == "pgvector":
             url = servers.new_postgres_database(request.getfixturevalue("pgvector_url"))
             yield Postgres(stack, is_async, url)
+        elif kind == "valkey":
+            yield Valkey(stack, is_async, request.getfixturevalue("valkey_url"))
+        elif kind == "dynamodb":
+            yield DynamoDB(stack, is_async, request.getfixturevalue("moto_url"))
         else:
             yield MongoDB(stack, is_async, request.getfixturevalue("mongodb_client"))
 

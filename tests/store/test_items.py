@@ -4,15 +4,17 @@ import asyncio
 import json
 import threading
 from collections import UserDict
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from decimal import Decimal
 from http import HTTPMethod
 from typing import TypedDict
+from unittest import mock
 
 import pytest
-from langchain_core.messages import HumanMessage
+from langchain_core.messages import HumanMessage, ToolMessage
 from langgraph.graph import START, StateGraph
-from langgraph.store.base import GetOp, ListNamespacesOp, PutOp, SearchOp
+from langgraph.store.base import GetOp, InvalidNamespaceError, ListNamespacesOp, PutOp, SearchOp
 from langgraph.store.memory import InMemoryStore
 from langgraph.store.sqlite import SqliteStore
 
@@ -98,7 +100,7 @@ def test_every_edit_is_refused_and_logged_once(shelf, keys, caplog, accept_unsea
             assert "secret" not in caplog.text and "planted" not in caplog.text
 
 
-def test_an_item_opens_only_in_its_place(shelf, keys):
+def test_an_item_opens_only_under_its_own_name(shelf, keys):
     store = shelf.sealed(keys)
     store.put(ANN, "a", {"n": 1})
     for place in (ANN, "b"), (BOB, "a"), (("users",), "anna"), ((*ANN, "a"), "a"), (ANN, "A"):
@@ -274,6 +276,7 @@ def test_a_providers_calls_stay_off_the_event_loop(keys):
         ({"searchable": ["a.b"]}, "without dots"),
         ({"searchable": map(str, range(33))}, "at most 32"),
         ({"accept_unsealed": "false"}, "True or False"),
+        ({"seal_writes": "false"}, "True or False"),
         ({"tenant_of": "acme"}, "function"),
     ],
 )
@@ -287,3 +290,87 @@ def test_a_deserializer_that_might_build_objects_is_refused(keys):
         SealedStore(SqliteStore(plain.conn, deserializer=json.loads), keys)
         with pytest.raises(ConfigError, match="without deserializer"):
             SealedStore(SqliteStore(plain.conn, deserializer=Canary), keys)
+
+
+def local_object():
+    @dataclass
+    class Point:
+        x: int
+
+    return Point(1)
+
+
+@pytest.mark.filterwarnings("ignore::sealpoint.SealpointWarning")
+@pytest.mark.parametrize(
+    "value",
+    [
+        [("a", 1)],
+        "",
+        HumanMessage("a model is iterable"),
+        {"error": ValueError("x")},
+        {"deep": [{"data": (bytearray(b"x"),)}]},
+        {"errors": {ValueError("x")}},
+        {"said": ToolMessage("x", tool_call_id="1", artifact=ValueError("x"))},
+        {"point": local_object()},
+    ],
+)
+def test_a_value_that_would_come_back_as_another_is_refused(keys, value):
+    with pytest.raises(EncodeError):
+        SealedStore(plain := InMemoryStore(), keys).put(ANN, "a", value)
+    assert not plain.search(())
+
+
+@on("memory", "sqlite")
+@pytest.mark.parametrize("namespace", ["users", ("users", 7)])
+def test_a_namespace_that_is_no_tuple_of_texts_is_refused(shelf, keys, namespace):
+    with pytest.raises(InvalidNamespaceError, match="tuple of texts"):
+        shelf.sealed(keys).batch([PutOp(namespace, "a", {})])
+    assert not shelf.plain.search(())
+
+
+def test_a_rolling_deploy_reads_both_kinds_before_it_seals(shelf, keys):
+    old, new = shelf.sealed(keys, seal_writes=False), shelf.sealed(keys, accept_unsealed=True)
+    old.put(ANN, "plain", {"n": 1})
+    new.put(ANN, "sealed", {"n": 1})
+    assert shelf.stored(ANN, "plain") == {"n": 1}
+    for store in old, new:
+        assert names(store.search(ANN, filter={"n": 1})) == ["plain", "sealed"]
+        assert store.get(ANN, "plain").value == store.get(ANN, "sealed").value
+    shelf.plant(ANN, "moved", shelf.stored(ANN, "sealed"))
+    with pytest.raises(TamperError):
+        old.get(ANN, "moved")
+    with pytest.raises(EncodeError, match="Rename the field"):
+        old.put(ANN, "a", {"sealpoint": 1})
+    with pytest.raises(InvalidNamespaceError, match="reserved"):
+        old.put(("sealpoint", "keys"), "a", {})
+
+
+@on("sqlite-async", "postgres-async")
+def test_calls_at_the_same_time_share_a_batch_of_the_stores(shelf, keys):
+    store = shelf.sealed(keys).sealed
+
+    async def twenty(call):
+        return await asyncio.gather(*(call(str(n)) for n in range(20)))
+
+    kind = type(shelf.plain)
+    with mock.patch.object(kind, "abatch", autospec=True, side_effect=kind.abatch) as abatch:
+        shelf.loop.call(twenty, lambda key: store.aput(ANN, key, {"key": key}))
+        found = shelf.loop.call(twenty, lambda key: store.aget(ANN, key))
+    assert [item.value["key"] for item in found] == list(map(str, range(20)))
+    assert abatch.call_count == 2
+
+
+@on("sqlite")
+@pytest.mark.parametrize("time", ["soon", "2030-13-01", "2030-02-31"])
+def test_a_time_that_cannot_be_parsed_is_damage(shelf, keys, time):
+    (store := shelf.sealed(keys)).put(ANN, "a", {})
+    shelf.sql("UPDATE store SET updated_at = ?", time)
+    with pytest.raises(CorruptDataError):
+        store.search(ANN)
+
+
+def test_a_failure_of_the_embedding_model_is_no_damage(keys):
+    plain = InMemoryStore(index={"dims": 1, "embed": lambda texts: json.loads("<html>")})
+    plain.put(ANN, "a", {}, index=False)
+    with pytest.raises(json.JSONDecodeError):
+        SealedStore(plain, keys, accept_unsealed=True).search(ANN, query="tea")

@@ -1,10 +1,13 @@
 """Each tenant's items are under its own key, and go when it is erased."""
 
+import base64
+
 import pytest
 from langgraph.store.base import InvalidNamespaceError
 from langgraph.store.memory import InMemoryStore
 
-from sealpoint import ConfigError, SealedStore, TamperError, TenantKeys, UnknownKeyError
+from sealpoint import SealedStore, TamperError, TenantKeys, UnknownKeyError, verify
+from sealpoint.errors import ConfigError, TenantError, UnavailableError
 
 from tests.store.shelves import names, refusals
 from tests.support.keys import tenant_of
@@ -49,6 +52,30 @@ def test_one_tenants_key_cannot_write_anothers_item(tenant_keys):
         SealedStore(plain, tenant_keys, tenant_of=second_label).get(("orgs", "bolt"), "a")
 
 
+def test_an_edited_key_id_is_no_erasure(tenant_keys, caplog):
+    plain = InMemoryStore()
+    store = SealedStore(plain, tenant_keys, tenant_of=second_label)
+    bolt = ("orgs", "bolt")
+    for namespace, key in (("orgs", "acme"), "a"), (bolt, "a"), (bolt, "b"):
+        store.put(namespace, key, {})
+    (erased,) = tenant_keys.erase("acme")
+    assert verify(store, tenant_keys).clean and verify(plain, tenant_keys).clean
+
+    stored = plain.get(bolt, "a").value
+    living = tenant_keys.writing_key("bolt").id
+    record = base64.b64decode(stored["sealpoint"]).replace(*map(bytes.fromhex, (living, erased)))
+    plain.put(bolt, "a", stored | {"sealpoint": base64.b64encode(record).decode()})
+    for read in lambda: store.get(bolt, "a"), lambda: store.search(bolt):
+        with pytest.raises(TamperError, match="erased key of another tenant") as refusal:
+            read()
+        assert not getattr(refusal.value, "erased", False)
+    caplog.clear()
+    assert names(store.search(("orgs",))) == ["b"] and len(refusals(caplog)) == 1
+    for named in store, plain:
+        report = verify(named, tenant_keys)
+        assert (len(report.findings), report.erased) == (1, 1)
+
+
 def test_items_from_before_tenants_still_open(keys, tenant_keys):
     SealedStore(plain := InMemoryStore(), keys).put(("orgs", "acme"), "a", {"n": 1})
     store = SealedStore(plain, tenant_keys, tenant_of=second_label)
@@ -58,7 +85,7 @@ def test_items_from_before_tenants_still_open(keys, tenant_keys):
 def test_no_item_escapes_erasure_for_want_of_a_tenant(tenant_keys):
     with pytest.raises(ConfigError, match="need tenant_of"):
         SealedStore(InMemoryStore(), tenant_keys)
-    with pytest.raises(ConfigError, match="finds no tenant"):
+    with pytest.raises(TenantError, match="finds no tenant"):
         SealedStore(InMemoryStore(), tenant_keys, tenant_of=lambda _: None).put(("a",), "a", {})
 
 
@@ -90,7 +117,7 @@ def test_an_unreachable_key_store_does_not_pass_for_an_empty_search(keys):
             raise ConnectionError
 
     plain = InMemoryStore()
-    sound, broken = (TenantKeys(keys, each, tenant_of) for each in (InMemoryStore(), Failing()))
-    SealedStore(plain, sound, tenant_of=second_label).put(("orgs", "acme"), "a", {})
-    with pytest.raises(ConfigError, match="key store"):
+    working, broken = (TenantKeys(keys, each, tenant_of) for each in (InMemoryStore(), Failing()))
+    SealedStore(plain, working, tenant_of=second_label).put(("orgs", "acme"), "a", {})
+    with pytest.raises(UnavailableError, match="key store"):
         SealedStore(plain, broken, tenant_of=second_label).search(("orgs",))

@@ -175,7 +175,7 @@ class StoreClient:
             deadline = deadline or time.monotonic() + RETRY_SECONDS
             left = deadline - time.monotonic()
             if left <= 0 or not isinstance(failure, UnavailableError):
-                raise failure  # Outside the handler, as a driver's message may quote an item.
+                raise failure from None  # A driver's message may quote an item.
             yield Sleep(min(delay, left))
             delay *= 2
 

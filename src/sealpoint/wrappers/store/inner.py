@@ -11,6 +11,7 @@ from sealpoint.backends.known_items import OTHER_ITEMS, item_backend_of
 from sealpoint.errors import ConfigError, UnsealedError
 from sealpoint.steps import Steps
 from sealpoint.stores.batch import Batch
+from sealpoint.stores.known import is_known
 from sealpoint.stores.probe import later_pages
 from sealpoint.wrappers.store.sealing import damaged
 from sealpoint.wrappers.store.semantic import Revealing, RevealingBatch, is_from_embeddings
@@ -37,6 +38,7 @@ class InnerStore:
         innermost = [layer for layer in self.layers if not any(_stores_in(layer))]
         self.core = innermost[0] if len(innermost) == 1 else store
         self.backend = item_backend_of(self.core) if len(innermost) == 1 else OTHER_ITEMS
+        self.is_known = is_known(store)
         self.embeds = self._has_index()
         for layer in self.layers:
             item_backend_of(layer).prepare(layer)
@@ -93,10 +95,11 @@ class InnerStore:
     def search(self, ops: Sequence[SearchOp], *, in_full: bool) -> Steps[list[list[SearchItem]]]:
         """Return the answer to each search.
 
-        A store that is not known may end a page before the limit. `in_full` reads on past that.
+        A wrapper, or a store that is not known, may end a page before the limit.
+        `in_full` reads on past that.
         """
         answers = yield from self.batch(ops)
-        if in_full and self.backend is OTHER_ITEMS:
+        if in_full and not self.is_known:
             for op, answer in zip(ops, answers, strict=True):
                 answer += yield from later_pages(self.batch, op, answer)
         return answers

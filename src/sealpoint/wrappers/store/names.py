@@ -12,7 +12,6 @@ from contextlib import suppress
 from langgraph.store.base import InvalidNamespaceError, Item, PutOp, SearchOp
 
 from sealpoint.backends.items import ItemBackend
-from sealpoint.backends.known_items import OTHER_ITEMS
 from sealpoint.steps import Steps
 from sealpoint.stores.adapter import Namespace
 from sealpoint.stores.reserved import PROBE, is_reserved
@@ -55,7 +54,7 @@ class NameCheck:
             raise self._refusal(f"a key with {backend.separator!r}")
         if backend.separator and not namespace:
             raise self._refusal("an empty namespace")
-        if backend is OTHER_ITEMS:
+        if not self._inner.is_known:
             yield from self._check_by_probe("".join(namespace), is_key=False)
             yield from self._check_by_probe(put.key, is_key=True)
 
