@@ -9,13 +9,18 @@ import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from langgraph.store.base import PutOp
+from langgraph.store.base import GetOp, PutOp
 from langgraph.store.memory import InMemoryStore
 
 from sealpoint import ConfigError, Keyring, TamperError, TenantKeys, UnknownKeyError
 from sealpoint.blocking import off_loop
-from sealpoint.errors import UnavailableError
-from sealpoint.keys.provider import checked_provider, listed_keys, tenant_finder
+from sealpoint.errors import TenantError, UnavailableError
+from sealpoint.keys.provider import (
+    checked_provider,
+    erased_key_belonged_to,
+    listed_keys,
+    tenant_finder,
+)
 from sealpoint.keys.tenants import provider
 from sealpoint.keys.tenants.wrapping import label_of
 
@@ -284,3 +289,54 @@ def test_the_key_store_is_never_called_on_an_event_loop(worker, key_store):
     asyncio.run(use())
     assert key_store.calls
     assert threading.current_thread() not in key_store.calls
+
+
+def test_a_proof_of_erasure_says_whose_key_it_was(worker, key_store):
+    a, b = map(worker().writing_key, "ab")
+    worker().erase("a")
+    owners = [erased_key_belonged_to(worker(), a.id, name) for name in ("a", "b", "\ud800")]
+    assert owners == [True, False, False]
+    assert not erased_key_belonged_to(worker(), b.id, "b")
+    key_store.put(ERASURES, a.id, key_store.get(ERASURES, a.id).value | {"tenant": label_of("b")})
+    assert not any(erased_key_belonged_to(worker(), a.id, name) for name in "ab")
+
+
+@pytest.mark.parametrize("is_proof_damaged", [False, True])
+def test_rewrap_never_stores_an_erased_key(worker, keys, key_store, is_proof_damaged):
+    key_id = worker().writing_key("a").id
+    backup = key_store.get(KEYS, key_id).value
+    worker().erase("a")
+    key_store.put(KEYS, key_id, backup)
+    if is_proof_damaged:
+        key_store.put(ERASURES, key_id, key_store.get(ERASURES, key_id).value | {"wrapped": ""})
+    stored = []
+    key_store.before = lambda operations: stored.extend(filter(putting(KEYS), operations))
+    if is_proof_damaged:
+        with pytest.raises(UnknownKeyError, match="fails authentication"):
+            worker(keys.add().promote()).rewrap()
+    else:
+        assert worker(keys.add().promote()).rewrap() == 1
+        assert key_store.get(KEYS, key_id) is None
+    assert not stored
+
+
+def test_erase_does_not_succeed_while_the_key_is_still_there(worker, key_store):
+    key_id = worker().writing_key("a").id
+
+    def lose_deletions(operations):
+        operations[:] = [
+            GetOp(op.namespace, op.key) if isinstance(op, PutOp) and op.value is None else op
+            for op in operations
+        ]
+
+    key_store.before = lose_deletions
+    with pytest.raises(ConfigError, match="still has a key"):
+        worker().erase("a")
+    assert key_store.get(KEYS, key_id)
+
+
+def test_a_missing_tenant_is_a_tenant_error(keys, key_store):
+    tenants = TenantKeys(keys, key_store, lambda config: config["tenant"])
+    for attempt in tenants.writing_key, lambda: tenants.tenant_of({}):
+        with pytest.raises(TenantError):
+            attempt()

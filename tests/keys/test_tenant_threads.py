@@ -174,7 +174,7 @@ def test_a_run_in_flight_caches_nothing_under_a_new_key(
 
 
 @pytest.mark.stores("sqlite", "postgres")
-def test_workers_that_race_on_a_new_tenant_lose_nothing(worker, key_store, call):
+def test_workers_that_race_on_a_new_tenant_lose_nothing(worker, keys, key_store, call):
     graphs, together, waited = [worker() for _ in range(4)], threading.Barrier(4), set()
 
     def hold_each_workers_first_write(operations):
@@ -183,6 +183,7 @@ def test_workers_that_race_on_a_new_tenant_lose_nothing(worker, key_store, call)
             waited.add(threading.current_thread())
             together.wait(60)
 
+    TenantKeys(keys, key_store, tenant_of).is_gone("a")  # The store is probed once.
     key_store.before = hold_each_workers_first_write
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda n: call(graphs[n], str(n), "a").invoke({"turns": ["1"]}), range(4)))

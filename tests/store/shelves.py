@@ -213,12 +213,13 @@ class MongoDB(Shelf):
 
 
 class Valkey(Shelf):
-    """Its async store takes no sync calls, so `sync_store` reaches the same items."""
+    """`AsyncValkeyStore` opens a sync client by itself. The variant "aio" gives it an async one."""
 
     def __init__(self, stack, is_async, url):
         from langgraph_checkpoint_aws import ValkeyStore
 
         super().__init__(stack, is_async)
+        self.has_async_client = is_async == "aio"
         self.url, self.sync_store = url, stack.enter_context(ValkeyStore.from_conn_string(url))
         stack.callback(self.sync_store.client.close)
         self.sync_store.client.flushall()
@@ -229,6 +230,8 @@ class Valkey(Shelf):
 
         if not self.loop:
             return self.sync_store
+        if not self.has_async_client:
+            return AsyncValkeyStore(self.sync_store.client)
         client = valkey.asyncio.from_url(self.url)
         self.stack.callback(self.loop.call, client.aclose)
         return AsyncValkeyStore(client)
@@ -237,7 +240,7 @@ class Valkey(Shelf):
         port = deaf_port(self)
         for store in self.plain, self.sync_store:
             pool = store.client.connection_pool
-            is_async = store is not self.sync_store
+            is_async = store.client is not self.sync_store.client
             self.loop.call(pool.disconnect) if is_async else pool.disconnect()
             pool.connection_kwargs["port"] = port
             pool.reset()

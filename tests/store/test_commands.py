@@ -12,16 +12,18 @@ from langgraph.checkpoint.postgres import PostgresSaver
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.store.base import PutOp
 from langgraph.store.memory import InMemoryStore
+from langgraph.store.postgres import PostgresStore
 from psycopg.conninfo import make_conninfo
 
 import sealpoint
 from sealpoint import KeyFile, Keyring, SealedStore, TenantKeys, protect
 from sealpoint.admin.items import operations as admin_items
+from sealpoint.keys.tenants.keystore import KeyStore
 
 import refund_app
 from tests.store.shelves import SQL, Sqlite, Words, names, on
 from tests.store.test_search import Forwarding, count_rows
-from tests.support import cli
+from tests.support import cli, servers
 from tests.support.keys import tenant_of
 
 ANN, BOB = ("acme", "ann"), ("bolt", "bob")
@@ -330,8 +332,81 @@ def test_a_role_without_rights_on_the_items_is_told_and_retires_nothing(shelf, a
     url = make_conninfo(shelf.location, user=role)
     promote()
     assert "could NOT be read" in cli.succeeds("rotate", url, "--keys", "keys.json")
+    assert cli.sealpoint("verify", url, "--keys", "keys.json").status == 1
     assert cli.sealpoint("keys", "retire", "keys.json", "--store", url).status == 2
     assert len(Keyring.load("keys.json").keys) == 2
+
+
+@pytest.mark.parametrize("is_wrapped", [False, True])
+@on("sqlite", "postgres")
+def test_items_beside_a_named_saver_keep_their_key(shelf, app, keys, is_wrapped):
+    fill(SealedStore(shelf.plain, keys), {"a": {}})
+    add_a_thread(shelf, promote())
+    saver_class = SqliteSaver if isinstance(shelf, Sqlite) else PostgresSaver
+
+    class Own(saver_class):
+        def get_tuple(self, config):
+            return super().get_tuple(config)
+
+    with (Own if is_wrapped else saver_class).from_conn_string(shelf.location) as app.saver:
+        refused = cli.sealpoint("keys", "retire", "keys.json", "--store", "app:saver")
+    assert refused.status == 1 and f"{keys.writing.id}  still needed by 1 record" in refused.out
+
+
+@on("postgres")
+def test_items_in_another_schema_keep_their_key(shelf, app, keys, postgres_url):
+    shelf.location = url = servers.new_postgres_database(postgres_url)
+    with PostgresSaver.from_conn_string(url) as saver:
+        saver.setup()
+    add_a_thread(shelf, promote())
+    role = url.partition("@/")[2].partition("?")[0]
+    with psycopg.connect(url, autocommit=True) as connection:
+        connection.execute(
+            f"CREATE ROLE {role} LOGIN; GRANT ALL ON ALL TABLES IN SCHEMA public TO {role}"
+        )
+        connection.execute('CREATE SCHEMA "long term %s"; SET search_path = "long term %s"')
+        (plain := PostgresStore(connection)).setup()
+        fill(SealedStore(plain, keys), {"a": {}})
+    retire = "keys", "retire", "keys.json", "--store"
+    refused = cli.sealpoint(*retire, url)
+    assert refused.status == 1 and "1 record" in refused.out
+    refused = cli.sealpoint(*retire, make_conninfo(url, user=role))
+    assert refused.status == 2 and "cannot read every row" in refused.err
+
+
+@on("mongodb")
+def test_items_in_another_collection_keep_their_key(shelf, app, keys, mongodb_client):
+    database = mongodb_client[shelf.collection.name]
+    shelf.collection = database["long-term"]
+    fill(SealedStore(shelf.plain, keys), {"a": {}})
+    database.orders.insert_one({"value": 7})
+    app.saver = MongoDBSaver(mongodb_client, database.name)
+    refund_app.ask(protect(refund_app.build(app.saver), keys=promote()), "order-17")
+    for named in "mongodb://{}:{}/{}".format(*mongodb_client.address, database.name), "app:saver":
+        refused = cli.sealpoint("keys", "retire", "keys.json", "--store", named)
+        assert refused.status == 1 and "1 record" in refused.out
+        shelf.collection.drop_indexes()
+
+
+def test_a_tenants_key_that_the_key_store_does_not_list_keeps_its_root(app, keys, monkeypatch):
+    key_store, plain = InMemoryStore(), InMemoryStore()
+
+    def sealed(root):
+        return SealedStore(plain, TenantKeys(root, key_store, tenant_of), tenant_of=lambda n: n[0])
+
+    sealed(keys).put(ANN, "a", {})
+    (hidden,) = key_store.search(("sealpoint", "keys"))
+    app.store = sealed(promote())
+    app.store.put(BOB, "a", {})
+    listing = KeyStore.items
+    monkeypatch.setattr(
+        KeyStore, "items", lambda *args: [i for i in listing(*args) if i.key_id != hidden.key]
+    )
+    retire = "keys", "retire", "keys.json", "--store", "app:store"
+    assert cli.sealpoint(*retire).status == 1
+    key_store.delete(hidden.namespace, hidden.key)
+    refused = cli.sealpoint(*retire)
+    assert refused.status == 2 and "not in the tenants' key store" in refused.err
 
 
 @on("postgres")

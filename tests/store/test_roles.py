@@ -2,10 +2,14 @@
 
 import asyncio
 from contextlib import suppress
+from unittest import mock
 
 import pytest
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.store.base import InvalidNamespaceError, PutOp
+from langgraph.store.memory import InMemoryStore
+from pymongo import ReadPreference
+from pymongo.collection import Collection
 
 from sealpoint import (
     ConfigError,
@@ -22,7 +26,7 @@ from sealpoint.steps import arun
 from sealpoint.stores import adapter
 from sealpoint.stores.client import StoreClient
 
-from tests.store.shelves import EVERY_STORE, WITH_A_CONNECTION, names, on, refusals
+from tests.store.shelves import EVERY_STORE, WITH_A_CONNECTION, Words, names, on, refusals
 from tests.support.keys import tenant_of
 from tests.support.stores import thread
 from tests.support.worker import tally
@@ -41,7 +45,7 @@ def short_first_page(monkeypatch):
 
 
 def for_sync_calls(shelf):
-    return getattr(shelf, "sync_store", None) or shelf.plain
+    return shelf.sync_store if getattr(shelf, "has_async_client", False) else shelf.plain
 
 
 async def cancel_at_each_point(call):
@@ -75,7 +79,7 @@ class TestWitness:
         checkpoints = call.saver.storage[name][""]
         del checkpoints[max(checkpoints)]
 
-    @on(*EVERY_STORE)
+    @on(*EVERY_STORE, "valkey-aio")
     def test_a_rollback_is_noticed_whatever_the_threads_name(self, shelf, call, keys):
         odd = "".join(ODD)
         for name in odd, odd.swapcase():
@@ -90,7 +94,7 @@ class TestWitness:
         call("delete_thread", odd)
         assert call("get_state", thread(odd)).values == {}
 
-    @on(*WITH_A_CONNECTION)
+    @on(*WITH_A_CONNECTION, "valkey-aio")
     def test_an_outage_does_not_pass_for_a_new_thread(self, shelf, call, keys):
         call("invoke", {"turns": ["1"]}, thread("t"))
         self.roll_back(call, "t")
@@ -105,7 +109,7 @@ class TestWitness:
             with pytest.raises(UnavailableError, match="witness"):
                 attempt()
 
-    @on(*EVERY_STORE)
+    @on(*EVERY_STORE, "valkey-aio")
     def test_a_listing_has_every_page_and_nothing_from_next_door(self, shelf):
         client = StoreClient(shelf.plain, "witness")
         wanted = [((*WITNESS, "a"), key) for key in MORE_THAN_A_PAGE] + [((*WITNESS, "ab"), "k")]
@@ -123,6 +127,41 @@ class TestWitness:
         shelf.loop.call(cancel_at_each_point, lambda: arun(client.get([name, name])))
         shelf.run(client.put({(WITNESS, "b"): {"n": "2"}}))
         assert shelf.run(client.get([(WITNESS, "b")])) == [{"n": "2"}]
+
+    @on("dynamodb")
+    def test_every_read_of_dynamodb_is_consistent_and_nothing_is_embedded(self, shelf):
+        asked, words = [], Words()
+        shelf.open()._embeddings, shelf.plain._dims = words, Words.DIMS
+        shelf.plain.client.meta.events.register(
+            "provide-client-params.dynamodb",
+            lambda params, model, **_: asked.append((model.name, params.get("ConsistentRead"))),
+        )
+        client = StoreClient(shelf.plain, "witness")
+        shelf.run(client.put({(WITNESS, "a"): {"n": "1"}}))
+        for read in (
+            client.get([(WITNESS, "a")]),
+            client.items(WITNESS),
+            client.items(WITNESS, nested=False),
+        ):
+            assert shelf.run(read)
+        assert asked[1:] == [("GetItem", True), ("Scan", True), ("Query", True)]
+        assert not words.seen
+
+    @on("mongodb")
+    def test_mongodb_is_read_at_its_primary_and_its_vector_index_is_left_out(self, shelf):
+        from langgraph.store.mongodb import create_vector_index_config
+
+        index = create_vector_index_config(Words.DIMS, words := Words(), ["text"])
+        shelf.collection = shelf.collection.with_options(read_preference=ReadPreference.SECONDARY)
+        with mock.patch.object(Collection, "list_search_indexes", lambda _: [index]):
+            client = StoreClient(shelf.open(index_config=index), "witness")
+        shelf.run(client.put({(WITNESS, "a"): {"text": "1"}}))
+        with mock.patch.object(
+            Collection, "find", autospec=True, side_effect=Collection.find
+        ) as find:
+            assert shelf.run(client.get([(WITNESS, "a")])) == [{"text": "1"}]
+        assert find.call_args.args[0].read_preference == ReadPreference.PRIMARY
+        assert not words.seen
 
 
 class TestKeyStore:
@@ -168,7 +207,7 @@ class TestKeyStore:
         key = shelf.loop.call(off_loop, tenants.writing_key, "a")
         assert worker().writing_key("a") == key
 
-    @on("valkey-async")
+    @on("valkey-aio")
     def test_a_store_that_takes_no_sync_calls_is_refused(self, shelf, keys):
         with pytest.raises(ConfigError, match="takes sync calls"):
             TenantKeys(keys, shelf.plain, tenant_of).writing_key("a")
@@ -180,7 +219,7 @@ class TestUnderASeal:
     def test_an_odd_name_comes_back_or_is_refused(self, shelf, keys, caplog):
         store, kept = shelf.sealed(keys), {}
         for name in [(("labels", odd), "k") for odd in ODD] + [(("keys",), odd) for odd in ODD]:
-            with suppress(InvalidNamespaceError):
+            with suppress(ValueError):  # MongoDB refuses "/" by itself.
                 store.put(*name, {"name": name})
                 kept.setdefault(name[0], []).append(name[1])
         assert sum(map(len, kept.values())) >= 2 * len(ODD) - 6
@@ -204,6 +243,41 @@ class TestUnderASeal:
         pages = [store.search(("a", "b"), limit=5, offset=n) for n in (0, 5, 10)]
         assert list(map(len, pages)) == [5, 5, 2]
         assert store.list_namespaces(limit=None) == [("a", "b")]
+
+    @on("valkey", "dynamodb", "mongodb")
+    def test_an_item_from_before_its_name_was_refused_still_opens(self, shelf, keys):
+        name = {
+            "Valkey": (("files",), "/notes/tea.md"),
+            "DynamoDB": (("user:7",), "tea"),
+            "MongoDB": (("*",), "tea"),
+        }[type(shelf).__name__]
+        SealedStore(elsewhere := InMemoryStore(), keys).put(*name, {"n": 1})
+        shelf.plant(*name, elsewhere.get(*name).value)
+        store = shelf.sealed(keys)
+        assert store.get(*name).value == {"n": 1}
+        (found,) = store.search(() if name[0] == ("*",) else name[0])
+        assert (found.namespace, found.key) == name
+        with pytest.raises(InvalidNamespaceError, match="by that same name"):
+            store.put(*name, {"n": 2})
+        store.delete(*name)
+        assert store.get(*name) is None
+
+    @on("dynamodb", "sqlite")
+    def test_namespaces_are_cut_to_a_depth_as_the_store_cuts_them(self, shelf, keys):
+        (store := shelf.sealed(keys)).put(("a", "b"), "k", {})
+        assert store.list_namespaces(max_depth=1) == shelf.plain.list_namespaces(max_depth=1)
+
+    @pytest.mark.parametrize("limit", [0, -1])
+    @on("sqlite", "mongodb")
+    def test_a_limit_means_what_it_does_to_the_store(self, shelf, keys, limit):
+        (store := shelf.sealed(keys)).batch([PutOp(("a",), key, {}) for key in MORE_THAN_A_PAGE])
+        if (type(shelf).__name__, limit) == ("MongoDB", -1):
+            with pytest.raises(ValueError, match="negative"):
+                store.search(("a",), limit=limit)
+        else:
+            assert names(store.search(("a",), limit=limit)) == names(
+                shelf.plain.search(("a",), limit=limit)
+            )
 
     @on(*WITH_A_CONNECTION)
     def test_an_outage_is_the_stores_own_and_no_alarm(self, shelf, keys, caplog):

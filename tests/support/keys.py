@@ -5,6 +5,7 @@ import os
 import re
 import threading
 import time
+import traceback
 from contextlib import contextmanager
 from types import SimpleNamespace
 from typing import ClassVar
@@ -102,3 +103,25 @@ def eventually(condition):
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.01)
+
+
+def locals_that_show(error, *secrets):
+    """Return the local variables that show a secret, in the frames of an error and its causes.
+
+    The frames of the test itself and of `with_environment` are left out.
+    """
+    raw = list(map(bytes, secrets))
+    spellings = [
+        form for s in raw for form in (base64.b64encode(s).decode(), s.hex(), repr(s)[2:-1])
+    ]
+    found = []
+    while error is not None:
+        for frame, _ in traceback.walk_tb(error.__traceback__):
+            if not frame.f_code.co_name.startswith(("test_", "with_environment")):
+                found += [
+                    f"{frame.f_code.co_name}: {name}"
+                    for name, value in frame.f_locals.items()
+                    if any(spelling in repr(value) for spelling in spellings)
+                ]
+        error = error.__cause__ or error.__context__
+    return found

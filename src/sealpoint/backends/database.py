@@ -239,6 +239,10 @@ class Database(ABC):
         """Return the long-term store in the same database. Use it outside any `transaction`."""
         return None
 
+    def other_items(self) -> Sequence[ItemRows]:
+        """Return the long-term stores in the database's other schemas or collections."""
+        return []
+
     def has_node_cache(self) -> bool:
         return False
 

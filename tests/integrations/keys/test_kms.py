@@ -13,13 +13,14 @@ import hvac
 import pytest
 
 from sealpoint import ConfigError, KeyFile, Keyring, protect
+from sealpoint.errors import UnavailableError
 from sealpoint.keys import kms
 
 import refund_app
 from tests.support import servers
 from tests.support.cli import sealpoint, start, succeeds
 from tests.support.graphs import DATA
-from tests.support.keys import eventually
+from tests.support.keys import eventually, locals_that_show
 from tests.support.stores import thread
 
 
@@ -117,6 +118,10 @@ def test_an_unreachable_service(service, variable, request, keys, path, closed_u
     monkeypatch.setenv(variable, closed_url)
     status, _, err = sealpoint("keys", "list", path)
     assert (status, "unreachable" in err) == (2, True)
+    for attempt in lambda: Keyring.load(path), lambda: keys.wrap(uri).save(path):
+        with pytest.raises(UnavailableError) as caught:
+            attempt()
+        assert not locals_that_show(caught.value, keys.writing._secret)
 
 
 @pytest.mark.parametrize(
@@ -124,7 +129,7 @@ def test_an_unreachable_service(service, variable, request, keys, path, closed_u
     [("aws_key", "boto3", "[aws]"), ("vault_key", "hvac", "[vault]")],
 )
 def test_a_missing_extra(service, module, extra, request, keys, path, monkeypatch):
-    wrapped = keys.wrap(request.getfixturevalue(service)())
+    wrapped = keys.wrap(uri := request.getfixturevalue(service)())
     monkeypatch.setitem(sys.modules, module, None)
     assert extra in refused(wrapped.save, path)
 

@@ -21,7 +21,11 @@ from sealpoint.backends.database import (
     key_of,
 )
 from sealpoint.backends.mongodb import database_metadata as metadata_form
-from sealpoint.backends.mongodb.items import DEFAULT_COLLECTION, ItemDocuments
+from sealpoint.backends.mongodb.items import (
+    DEFAULT_COLLECTION,
+    ItemDocuments,
+    other_item_collections,
+)
 from sealpoint.backends.mongodb.saver import MONGODB
 from sealpoint.backends.urls import ESCAPING, has_stray_at
 from sealpoint.errors import ConfigError, LimitError
@@ -105,6 +109,10 @@ class MongoDatabase(Database):
         with self.transaction():
             found = database.list_collection_names(authorizedCollections=True, nameOnly=True)
         return ItemDocuments(database[DEFAULT_COLLECTION]) if DEFAULT_COLLECTION in found else None
+
+    def other_items(self) -> list[ItemDocuments]:
+        with self.transaction():
+            return other_item_collections(self._collections[CheckpointRow].database)
 
     def threads(self) -> list[str]:
         # `distinct` would put them all in one document, which has a limit.

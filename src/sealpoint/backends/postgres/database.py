@@ -21,7 +21,7 @@ from sealpoint.backends.database import (
     ValueRow,
     WriteRow,
 )
-from sealpoint.backends.postgres.items import PostgresItemTable
+from sealpoint.backends.postgres.items import PostgresItemTable, other_item_tables
 from sealpoint.backends.postgres.saver import POSTGRES
 from sealpoint.backends.sql import SqlDatabase, Table
 from sealpoint.backends.urls import ESCAPING, has_stray_at
@@ -251,6 +251,9 @@ class PostgresDatabase(SqlDatabase):
             is_there = self._columns("store") >= item_table.COLUMNS
         execute = item_table.through_database(self.transaction, self._query)
         return PostgresItemTable(execute) if is_there else None
+
+    def other_items(self) -> list[PostgresItemTable]:
+        return other_item_tables(item_table.through_database(self.transaction, self._query))
 
     def close(self) -> None:
         if self._writer is not None:
