@@ -24,6 +24,8 @@ lint: $(VENV)/.installed-dev
 
 bench: $(VENV)/.installed-dev
 	$(BIN)/python -m benchmarks.speed $(CHART)
+	$(BIN)/python -m benchmarks.disk
+	$(BIN)/python -m benchmarks.runs
 	$(BIN)/python -m benchmarks.threads
 	$(BIN)/python -m benchmarks.shares
 

@@ -13,7 +13,8 @@ from sealpoint.seal.record import Sealer
 from sealpoint.wrappers.saver import SaverWrapper
 from sealpoint.wrappers.serializers import Serializers
 
-from benchmarks import threads, workloads
+from benchmarks import runs, workloads
+from benchmarks.databases import Sqlite
 from benchmarks.measure import print_table
 
 CALLS = ("get_tuple", "put", "put_writes")
@@ -40,14 +41,17 @@ def timed(function, spent, part):
 def shares(turns):
     spent, parts = Counter(), {**PARTS, "wrapper": [(SaverWrapper, name) for name in CALLS]}
     with ExitStack() as stack:
-        for part, places in parts.items():
-            for owner, name in places:
+        for part, functions in parts.items():
+            for owner, name in functions:
                 stack.enter_context(
                     patch.object(owner, name, timed(vars(owner)[name], spent, part))
                 )
-        saver, _ = stack.enter_context(threads.Sqlite().empty())
+        saver, _ = stack.enter_context(Sqlite().empty())
+        script = [workloads.turn(n) for n in range(turns)]
+        graph = runs.contender("compact", saver, None, script)
         start = time.process_time()
-        workloads.converse(threads.chat("compact", saver, None), threads.TURNS[:turns], "t")
+        for n in range(max(1, 150 // turns)):
+            workloads.converse(graph, script, f"thread-{n}")
         whole = time.process_time() - start
     inside = [spent[part] for part in PARTS]
     seconds = whole - spent["wrapper"], *inside, spent["wrapper"] - sum(inside)
@@ -56,4 +60,4 @@ def shares(turns):
 
 if __name__ == "__main__":
     header = ["turns", "LangGraph", *PARTS, "the rest of sealpoint"]
-    print_table("Shares of a compact run's CPU time", header, map(shares, (50, 200)))
+    print_table("Shares of a compact run's CPU time", header, map(shares, (3, 50, 200)))

@@ -1,93 +1,22 @@
-"""Long threads, beside stock and stock's `DeltaChannel`: size, saving, first loads and listing."""
+"""Reading long threads, beside stock: first loads, `DeltaChannel` and listing."""
 
-import itertools
-import tempfile
 import time
-from contextlib import ExitStack, contextmanager
 from functools import partial
 from statistics import median
 from typing import Annotated, TypedDict
 
 from langgraph.channels import DeltaChannel
-from langgraph.checkpoint.postgres import PostgresSaver
-from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import END, START, StateGraph
-from langgraph.store.memory import InMemoryStore
-from langgraph.store.postgres import PostgresStore
-from langgraph.store.sqlite import SqliteStore
 
 import sealpoint
 
 from benchmarks import workloads
+from benchmarks.databases import KEYS, databases
 from benchmarks.measure import cpu_times, peak_bytes, print_machine, print_table, speedup
-from tests.support import servers
 from tests.support.stores import thread
 
-KEYS = sealpoint.Keyring.generate()
 TURNS = [workloads.turn(n) for n in range(200)]
 sealed = partial(sealpoint.protect, keys=KEYS)
-
-
-class Sqlite:
-    name = "SQLite"
-    size = """SELECT (SELECT sum(length(checkpoint) + length(metadata)) FROM checkpoints)
-        + (SELECT sum(length(value)) FROM writes)"""
-
-    @contextmanager
-    def empty(self):
-        """A saver, and a witness in a database of its own."""
-        with (
-            tempfile.TemporaryDirectory() as folder,
-            SqliteSaver.from_conn_string(f"{folder}/store.sqlite") as saver,
-            SqliteStore.from_conn_string(f"{folder}/witness.sqlite") as witness,
-        ):
-            witness.setup()
-            yield saver, witness
-
-    def stored_bytes(self, saver):
-        return saver.conn.execute(self.size).fetchone()[0]
-
-
-class Postgres:
-    name = "Postgres (the client's CPU)"
-    size = """SELECT
-        (SELECT sum(length(checkpoint::text) + length(metadata::text)) FROM checkpoints)
-        + (SELECT coalesce(sum(length(blob)), 0) FROM checkpoint_blobs)
-        + (SELECT sum(length(blob)) FROM checkpoint_writes) AS n"""
-
-    def __init__(self, server):
-        self.server = server
-
-    @contextmanager
-    def empty(self):
-        url = servers.new_postgres_store(self.server)
-        with (
-            PostgresSaver.from_conn_string(url) as saver,
-            PostgresStore.from_conn_string(url) as witness,
-        ):
-            witness.setup()
-            yield saver, witness
-            saver.conn.execute("TRUNCATE checkpoints, checkpoint_blobs, checkpoint_writes")
-
-    def stored_bytes(self, saver):
-        return saver.conn.execute(self.size).fetchone()["n"]
-
-
-def chat(name, saver, witness):
-    state = workloads.DeltaChat if "DeltaChannel" in name else workloads.Chat
-    graph = workloads.agent(saver, TURNS, state)
-    if name.startswith("stock"):
-        return graph
-    options = {"compact": "compact" in name, "compress": "compress" in name}
-    if "witness" in name:
-        options["witness"] = InMemoryStore() if "in memory" in name else witness
-    return sealed(graph, **options)
-
-
-CHATS = (
-    *("stock", "stock, DeltaChannel", "sealed, DeltaChannel"),
-    *("compact", "compact, compress", "compact, witness", "compact, witness in memory"),
-)
 
 
 def first_loads(makers, config, rounds=21):
@@ -102,29 +31,14 @@ def first_loads(makers, config, rounds=21):
     return {name: times[1:] for name, times in samples.items()}
 
 
-def agent_runs(database, turns, rounds):
-    times, sizes, loads = {name: [] for name in CHATS}, {}, {}
-    for n, name in itertools.product(range(rounds), CHATS):
-        with database.empty() as (saver, witness):
-            start = time.process_time()
-            workloads.converse(chat(name, saver, witness), TURNS[:turns], "t")
-            times[name].append(time.process_time() - start)
-            if n == 0:
-                sizes[name] = database.stored_bytes(saver)
-                make = partial(chat, name, saver, witness)
-                loads |= first_loads({name: make}, lambda _: thread())
-    rows = [
-        [
-            *(name, f"{median(times[name]) * 1e3:,.0f}", speedup(times["stock"], times[name])),
-            *(f"{sizes[name] / 1e6:.2f}", f"{sizes['stock'] / sizes[name]:.1f}"),
-            f"{median(loads[name]) * 1e3:.1f}",
-        ]
-        for name in CHATS
-    ]
-    header = ["", "CPU ms", "times faster", "MB", "times smaller", "first load, ms"]
-    print_table(f"{turns} turns on {database.name}", header, rows)
-    for name in CHATS[-2:]:
-        print(f"\nCPU of {name}, as a multiple:", speedup(times[name], times["compact"]))
+def chat_loads(database):
+    with database.empty() as (saver, _):
+        graph = workloads.agent(saver, TURNS)
+        makers = {"stock": graph.copy, "compact": partial(sealed, graph, compact=True)}
+        for name, make in makers.items():
+            workloads.converse(make(), TURNS, name)
+        millis = [f"{median(each) * 1e3:.1f}" for each in first_loads(makers, thread).values()]
+    print_table(f"A first load of 200 turns on {database.name}, ms", list(makers), [millis])
 
 
 class Log(TypedDict, total=False):
@@ -201,18 +115,9 @@ def first(listed, *arguments, **options):
     return next(listed(*arguments, **options))
 
 
-def measure(database):
-    agent_runs(database, 50, rounds=9)
-    agent_runs(database, 200, rounds=3)
-    delta_loads(database)
-    listings(database)
-
-
 if __name__ == "__main__":
     print_machine()
-    measure(Sqlite())
-    with ExitStack() as stack:
-        if servers.find_postgres():
-            measure(Postgres(stack.enter_context(servers.postgres_server())))
-        else:
-            print(f"\nPostgres's figures: this {servers.GET_POSTGRES}")
+    for each in databases():
+        chat_loads(each)
+        delta_loads(each)
+        listings(each)

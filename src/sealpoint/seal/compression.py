@@ -5,7 +5,6 @@ only the names and versions of channels and nodes. So they become compressed blo
 and all before them stays in raw blocks of the same zstd frame.
 """
 
-import threading
 from contextlib import suppress
 
 import msgpack
@@ -19,6 +18,7 @@ from sealpoint.seal.rows import Encoded
 
 # Below this, zstd's frame costs more than it saves.
 _WORTH_COMPRESSING = 200
+_LEVEL = 3
 _TABLES = ["channel_versions", "versions_seen", "updated_channels"]
 _JSON_START, _MSGPACK_START = b'"channel_versions":{', msgpack.packb(_TABLES[0])
 
@@ -28,24 +28,25 @@ _FIRST_BLOCK = len(_FRAME_START) + 4
 _BLOCK_TYPE_BITS = 0b110
 
 
-class _Contexts(threading.local):
-    """They are slow to make, and not safe to share between threads."""
-
-    def __init__(self) -> None:
-        self.compressor, self.decompressor = (
-            zstandard.ZstdCompressor(3),
-            zstandard.ZstdDecompressor(),
-        )
+# They are slow to make and not safe to share, and LangGraph starts new threads for each run.
+_idle_compressors: list[zstandard.ZstdCompressor] = []
 
 
-_contexts = _Contexts()
+def _compress(data: bytes) -> bytes:
+    try:
+        compressor = _idle_compressors.pop()
+    except IndexError:
+        compressor = zstandard.ZstdCompressor(_LEVEL)
+    frame = compressor.compress(data)
+    _idle_compressors.append(compressor)
+    return frame
 
 
 def whole(plain: bytes) -> bytes | None:
     """Return a frame with all of the plain text compressed, or None if that saves nothing."""
     if len(plain) <= _WORTH_COMPRESSING:
         return None
-    frame = _contexts.compressor.compress(plain)
+    frame = _compress(plain)
     return frame if len(frame) < len(plain) else None
 
 
@@ -59,7 +60,7 @@ def version_tables(plain: bytes, body: Encoded) -> bytes | None:
     for start in range(0, len(raw), zstandard.BLOCKSIZE_MAX):
         block = raw[start : start + zstandard.BLOCKSIZE_MAX]
         parts += (len(block) << 3).to_bytes(3, "little"), block
-    compressed = _contexts.compressor.compress(tables)
+    compressed = _compress(tables)
     frame = b"".join([*parts, compressed[zstandard.frame_header_size(compressed) :]])
     return frame if len(frame) < len(plain) else None
 
@@ -96,4 +97,4 @@ def expanded(frame: bytes, limits: Limits) -> bytes:
     limit = limits.max_decompressed_bytes
     if zstandard.frame_content_size(frame) > limit:
         raise limits.exceeded("max_decompressed_bytes", "A compressed record")
-    return _contexts.decompressor.decompress(frame, max_output_size=limit)
+    return zstandard.decompress(frame, max_output_size=limit)

@@ -1,7 +1,6 @@
 """Where a record belongs. A record opens only at the location that it was sealed for."""
 
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import ormsgpack
@@ -15,24 +14,20 @@ class Location(NamedTuple):
     address: bytes
 
 
-def _prefixed(part: bytes) -> bytes:
-    return len(part).to_bytes(4) + part
-
-
-def _text(part: str) -> bytes:
-    return _prefixed(part.encode("utf-8", "surrogatepass"))
-
-
-# Only for short texts: these come from the store, and are not yet authenticated.
-_remembered = lru_cache(maxsize=4096)(_text)
-
-
 def _joined(*parts: object) -> bytes:
-    return b"".join([(_remembered if len(p) < 256 else _text)(p) for p in map(str, parts)])
+    """Put each part's length before it, so that no two locations have the same bytes."""
+    joined = b""
+    for part in parts:
+        data = str(part).encode("utf-8", "surrogatepass")
+        joined += len(data).to_bytes(4) + data
+    return joined
 
 
-def _in_thread(kind: str, thread_id: object, *rest: object, tail: bytes = b"") -> Location:
-    return Location(_joined("thread", thread_id), _joined(kind, thread_id, *rest) + tail)
+def _in_thread(kind: str, thread_id: object, *rest: object, tail: bytes | None = None) -> Location:
+    address = _joined(kind, thread_id, *rest)
+    if tail is not None:
+        address += len(tail).to_bytes(4) + tail
+    return Location(_joined("thread", thread_id), address)
 
 
 def of_checkpoint(
@@ -43,7 +38,7 @@ def of_checkpoint(
         packed = ormsgpack.packb([metadata, cleartext], option=ormsgpack.OPT_SORT_KEYS)
     except TypeError:
         raise changed_metadata() from None
-    return _in_thread("checkpoint", thread_id, namespace, checkpoint_id, tail=_prefixed(packed))
+    return _in_thread("checkpoint", thread_id, namespace, checkpoint_id, tail=packed)
 
 
 def of_value(thread_id: object, namespace: str, channel: str, version: object) -> Location:
@@ -62,4 +57,4 @@ def of_cache_entry(namespace: Sequence[str], key: str) -> Location:
 
 
 def of_witness_entry(thread_id: object, namespace: str, text: bytes) -> Location:
-    return _in_thread("witness", thread_id, namespace, tail=_prefixed(text))
+    return _in_thread("witness", thread_id, namespace, tail=text)
