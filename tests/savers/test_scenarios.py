@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Annotated, TypedDict
 
 import pytest
-from langgraph.channels import DeltaChannel, EphemeralValue, Topic, UntrackedValue
+from langgraph.channels import EphemeralValue, Topic, UntrackedValue
 from langgraph.func import entrypoint, task
 from langgraph.graph import END, START, StateGraph
 from langgraph.store.memory import InMemoryStore
@@ -15,6 +15,7 @@ from langgraph.types import Command, Overwrite, RetryPolicy, Send, interrupt
 from sealpoint import protect
 from sealpoint.seal import compaction
 
+from tests.support.releases import DeltaChannel
 from tests.support.stores import Driver, thread
 
 SAVERS = (

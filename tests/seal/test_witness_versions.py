@@ -5,7 +5,6 @@ from datetime import timedelta
 from typing import Annotated, TypedDict
 
 import pytest
-from langgraph.channels import DeltaChannel
 from langgraph.graph import START, StateGraph
 from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command, interrupt
@@ -14,6 +13,7 @@ from sealpoint import ConfigError, RollbackError, TamperError, protect, prune, r
 from sealpoint.admin.thread import witness as commands_witness
 
 from tests.support.chats import idle, trimming
+from tests.support.releases import DeltaChannel
 from tests.support.shop import extend
 from tests.support.stores import thread
 

@@ -30,6 +30,7 @@ from langgraph.types import Command, Interrupt, Overwrite, Send
 
 import round_trips
 from round_trips import Crate, Dog, Home, Hue, Lamp, Pet, Point, Price
+from tests.support.releases import HAS
 
 T = TypeVar("T")
 PARIS = zoneinfo.ZoneInfo("Europe/Paris")
@@ -291,7 +292,7 @@ def cases():
             pydantic.PostgresDsn("postgres://a@b,c/d"),
         ],
         "framework": [
-            Send("node", (1,), timeout=2),
+            Send("node", (1,), **({"timeout": 2} if HAS["TimeoutPolicy"] else {})),
             Command(update={"a": 1}, goto=Send("node", 1)),
             Interrupt((1,), "id"),
             Overwrite([1]),
