@@ -255,16 +255,16 @@ def test_scan_is_clean_only_if_the_thread_loads(saver):
     chance, graph = random.Random(18), sealpoint.protect(pausing(saver))
     graph.invoke({"value": [AIMessage("a"), dt.date(2024, 1, 2)], "other": {(1, 2)}}, thread())
     columns = [("checkpoints", "checkpoint"), ("writes", "value")]
-    cells = [
+    rows = [
         (table, column, *row)
         for table, column in columns
         for row in saver.conn.execute(f"SELECT rowid, {column} FROM {table} WHERE type = 'msgpack'")
     ]
     refused, disagreements = 0, []
     for _ in range(200):
-        table, column, rowid, honest = chance.choice(cells)
+        table, column, rowid, honest = chance.choice(rows)
         update = f"UPDATE {table} SET {column} = ? WHERE rowid = {rowid}"
-        data = edited(honest, [cell[3] for cell in cells], chance)
+        data = edited(honest, [row[3] for row in rows], chance)
         with saver.conn:
             saver.conn.execute(update, [data])
         try:

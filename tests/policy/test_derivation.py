@@ -157,7 +157,7 @@ def derived(graph):
         (NotValues, "NotValues"),
         (Shape, "Circle Leaf"),
         (round_trips.Pet, "Pet Dog ForeignPet"),
-        (Annotated[list[Leaf], DeltaChannel(lambda held, new: held)], "Leaf"),
+        (Annotated[list[Leaf], DeltaChannel(lambda old, new: old)], "Leaf"),
         (Annotated[list, Topic(Leaf)], "Leaf"),
         *((broad, "") for broad in (Any, object, pydantic.BaseModel, pydantic.v1.BaseModel)),
         *((broad, "") for broad in (enum.Enum, enum.IntEnum, Serializable, Runnable)),
@@ -178,8 +178,8 @@ def test_includes_what_langgraph_derives():
 def test_every_schema_node_branch_and_reducer():
     a, b, c, d, e, f, g, h = (dataclasses.make_dataclass(name, []) for name in "ABCDEFGH")
 
-    def merge(held: list, new: h) -> list:
-        return held
+    def merge(old: list, new: h) -> list:
+        return old
 
     class State(TypedDict):
         plain: a

@@ -19,7 +19,7 @@ from sealpoint.policy.names import TypeName, without_arguments
 
 
 def contains(value: Any, ids: Container[int]) -> bool:
-    """Whether a value has one of these in its containers, and so not in an object of its own."""
+    """Return whether one of these ids is in a value's containers, outside any object."""
     pending = [value]
     while pending:
         if id(item := pending.pop()) in ids:
@@ -46,6 +46,7 @@ class CarefulLoad:
         self._paths_left = 10
 
     def run(self) -> Any:
+        """Return the value, or raise the error with all that is blocked and where it is."""
         self._survey()
         value = inert.unpack_tagged(self._tag, self._data, self._registry.limits, self._build)
         for gone in self._gone:
@@ -75,6 +76,7 @@ class CarefulLoad:
             self._log_once(self._registry.allowlist.refusal([name]))
 
     def _blocked_in(self, node: inert.Node) -> tuple[list[TypeName], Call | None]:
+        """Return the names in a record that are not allowed, and any method that it asks for."""
         code, record, is_flat = self._gate.unwrapped(node.code, node.record)
         if is_flat:
             self._flat.add(id(node))
@@ -94,7 +96,7 @@ class CarefulLoad:
         return unlisted, None
 
     def _flattened_fields(self, kind: ObjectKind, node: inert.Node) -> list[str]:
-        """The fields that hold a flattened object, other than inside an object of their own."""
+        """Return the fields with a flattened object that is inside no other object."""
         record = self._gate.unwrapped(node.code, node.record)[1]
         fields = kind.named_fields(exact_payload(record))
         return [name for name, value in fields.items() if contains(value, self._flat)]
@@ -106,6 +108,7 @@ class CarefulLoad:
         ]
 
     def _build_one(self, code: int, record: Any, node: inert.Node) -> Any:
+        """Build one record, mending what earlier records have left unbuilt inside it."""
         try:
             outer = record
             code, record, _ = self._gate.unwrapped(code, record)

@@ -26,25 +26,25 @@ class Carrier(NamedTuple):
 
 
 def around(plain: Record, name: TypeName | None, label: str = "") -> Record:
-    """For an object that its class and its plain value determine, or one that has no class."""
+    """Return the carrier of an object that its class and plain value determine, or of none."""
     carried = ":".join(name or ()) + (label and f"={label}")
     return [plain[0], f"{plain[1]}[={carried}]", *plain[2:]]
 
 
 def around_dict(plain: dict[Any, Any], code: int, whole: Record, *, is_payload: bool) -> Record:
-    """A dict's record has room for the object's own, whose payload need not be said twice."""
+    """Return a dict's carrier, which has the object's own record without a repeated payload."""
     notes = {"keys": list(plain), "code": code, "rest": whole[3:]}
     notes |= {} if is_payload else {"payload": whole[2]}
     return around([*_DICT, plain, notes], (whole[0], whole[1]))
 
 
 def marked(whole: Record) -> Record:
-    """For a record that stock does not build anyway, and whose payload is the plain value."""
+    """Return a record marked as a carrier: stock builds none, and its payload is plain."""
     return around(whole, None)
 
 
 def opened(code: int, record: Any) -> Carrier | None:
-    """What a record carries; None if it is no carrier."""
+    """Return what a record carries; None if it is no carrier."""
     if code > wire.METHOD or type(record) is not list or len(record) < 3:
         return None
     if type(record[1]) is not str or "[=" not in record[1]:

@@ -20,7 +20,7 @@ _ARRAYS = {*range(0x90, 0xA0), 0xDC, 0xDD}
 
 
 def spread(keys: Collection[Any]) -> Any:
-    """The keys, unless too many of them collide."""
+    """Return the keys, unless too many of them collide."""
     if (
         len(keys) > _MOST_COLLISIONS
         and max(collections.Counter(map(hash, keys)).values()) > _MOST_COLLISIONS
@@ -33,7 +33,7 @@ def spread(keys: Collection[Any]) -> Any:
 
 
 def check_tuple_keys(data: bytes) -> None:
-    """ormsgpack builds a map's dict by itself, so its keys have to be looked at beforehand."""
+    """Refuse a map whose tuple keys collide, before ormsgpack builds its dict."""
     if _LARGE_MAP.search(data):
         for keys, _ in _containers(data):
             if len(keys) > _MOST_COLLISIONS:
@@ -46,12 +46,12 @@ def _as_key(data: bytes) -> Any:
 
 
 def nesting_of(data: bytes) -> int:
-    """How deep the arrays and maps go in what may be damaged."""
+    """Return how deep the arrays and maps go in what may be damaged."""
     return max((depth for _, depth in _containers(data)), default=0)
 
 
 def _containers(data: bytes) -> Iterator[tuple[list[bytes], int]]:
-    """A map's encoded array keys, and the depth, of each container as far as the data goes."""
+    """Yield each container's array keys and its depth, as far as the data goes."""
     # For each open container: the items left, a map's array keys, and where it starts.
     stack: list[list[Any]] = [[1, None, 0]]
     at = 0

@@ -29,6 +29,7 @@ class Decoder:
         self._readers = self._gate.readers
 
     def decode(self, tag: str, data: bytes) -> Any:
+        """Return a stored value. Raises a `SealpointError` if it is blocked or damaged."""
         try:
             try:
                 return inert.unpack_tagged(tag, data, self._limits, self._build)
@@ -49,6 +50,7 @@ class Decoder:
         )
 
     def _build(self, codes: list[int], records: list[Any]) -> list[Any]:
+        """Build one level of records, each with the reader that the gate gives for it."""
         readers = self._readers
         built = []
         at = 0  # Counted by hand, which is quicker than `zip` for one record and for many.
@@ -68,7 +70,7 @@ class Decoder:
     def _build_flattening(
         self, flat: dict[int, Any], codes: list[int], records: list[Any]
     ) -> list[Any]:
-        """Serves unless an object of the application's may have to validate a plain value."""
+        """Build records, unless the application's object may have to validate a plain value."""
         built = []
         for code, outer in zip(codes, records, strict=True):
             code, record, is_flat = self._gate.unwrapped(code, outer)

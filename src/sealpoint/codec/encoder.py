@@ -37,7 +37,7 @@ class Encoder:
             self._unchecked_quick_size = limits.max_bytes
 
     def encode(self, value: object) -> bytes:
-        """Raises `Inexact` if there are bytes, but not for the whole of the value."""
+        """Return a value's bytes. Raises `Inexact` if they are not the whole of the value."""
         try:
             data = packb(value, self._hook, EXACT)
             if len(data) <= self._unchecked_quick_size:
@@ -65,7 +65,7 @@ class Encoder:
             raise LimitError(problem, error.fix) from None
 
     def warn_of(self, loss: Loss, channel: str | None) -> None:
-        """Once for each type, though a write that the warning has refused does not count."""
+        """Warn of a loss once for each type. A write that the warning refused does not count."""
         name = name_of(loss.cls)
         if name in self._warned:
             return

@@ -22,6 +22,8 @@ _MOST_READERS = 10_000
 
 
 class Gate:
+    """Decides, from a record's code and name alone, whether and how it is built."""
+
     def __init__(self, registry: Registry, *, logs: bool = True) -> None:
         self.registry = registry
         self._logs = logs
@@ -101,6 +103,7 @@ class Gate:
             self.readers[code, name[0], name[1]] = read
 
     def kind(self, name: TypeName, record: Any) -> Kind | None:
+        """Return the plan for the class that an allowed name stands for."""
         target = self._target(name, record)[0]
         return self.registry.kind_of(target) if isinstance(target, type) else None
 

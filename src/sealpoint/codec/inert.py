@@ -31,7 +31,7 @@ class Node:
 
     @property
     def payload(self) -> Any:
-        """The data that the object would be built from."""
+        """Return the data that the object would be built from."""
         if self.code not in _NAMED_CODES:
             return self.record
         payload = self.record[2]
@@ -45,7 +45,9 @@ class Node:
 
 
 def name_in(code: int, record: Any) -> TypeName | None:
-    """The type that a record names; None for LangGraph's own markers. Raises if it is neither."""
+    """Return the type that a record names; None for LangGraph's own markers. Raises if it is
+    neither.
+    """
     if code in _NAMED_CODES:
         if type(record) is list and len(record) > 2 and type(record[0]) is type(record[1]) is str:
             return record[0], record[1]
@@ -58,7 +60,7 @@ def name_in(code: int, record: Any) -> TypeName | None:
 
 
 def sort_of(code: int, record: Any) -> tuple[Any, ...] | None:
-    """All that the verdict on a record depends on, as a key; None if it is not that simple."""
+    """Return all that the gate's answer depends on, as a key; None if it is not that simple."""
     if code > wire.PYDANTIC_V2 or type(record) is not list or len(record) < 3:
         return None
     if type(record[0]) is not str or type(record[1]) is not str:
@@ -74,7 +76,7 @@ def sort_of(code: int, record: Any) -> tuple[Any, ...] | None:
 
 
 def other_names_in(code: int, record: Any) -> tuple[TypeName, ...]:
-    """Types that a record names besides its own: inlined children, type arguments, a factory."""
+    """Return the other types that a record names: children, type arguments, a factory."""
     if code in wire.FIELD_CODES and is_stamped(record):
         return names_in_stamp(record[3])
     if code == wire.METHOD:
@@ -85,7 +87,7 @@ def other_names_in(code: int, record: Any) -> tuple[TypeName, ...]:
 
 
 def foreign_method(code: int, record: Any) -> str | None:
-    """The method that a record asks for, if it is not one that an encoder writes."""
+    """Return the method that a record asks for, if it is not one that an encoder writes."""
     if code == wire.METHOD:
         if len(record) < 4 or type(record[3]) is not str:
             raise CorruptDataError("A stored method record does not name a method")
@@ -99,7 +101,7 @@ def foreign_method(code: int, record: Any) -> str | None:
 
 
 def parse(tag: str, data: bytes, limits: Limits) -> tuple[Any, list[Node]]:
-    """The inert value, and its nodes in the order in which a load would build them."""
+    """Return the inert value, and its nodes in the order in which a load would build them."""
     nodes: list[Node] = []
 
     def build(codes: list[int], records: list[Any]) -> list[Any]:
@@ -111,12 +113,15 @@ def parse(tag: str, data: bytes, limits: Limits) -> tuple[Any, list[Node]]:
 
 
 def parse_tagged(tag: str, data: bytes, limits: Limits) -> Any:
-    """The inert value of a record under any tag. Raises what a load would, if it has none."""
+    """Return the inert value of a record under any tag.
+
+    Raises what a load would, if it has none.
+    """
     return parse(tag, data, limits)[0]
 
 
 def unpack_tagged(tag: str, data: bytes, limits: Limits, build: wire.Build) -> Any:
-    """The one dispatch on tags."""
+    """Decode a record by its type tag, with `build` for each object. A pickle is refused."""
     if tag == "msgpack":
         return wire.unpack(data, limits, build)
     if tag == "null" and not data:
@@ -135,6 +140,7 @@ def unpack_tagged(tag: str, data: bytes, limits: Limits, build: wire.Build) -> A
 
 
 def path_to(root: Any, target: Node) -> tuple[object, ...]:
+    """Return the keys and indexes that lead to a node, as the application knows them."""
     stack: list[tuple[Any, Any]] = [(root, None)]
     seen: dict[int, Any] = {}
     while stack:

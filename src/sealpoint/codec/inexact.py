@@ -24,7 +24,7 @@ _AS_IN_A_MODEL = SchemaSerializer(core_schema.any_schema())
 
 
 def plain_value(value: Any) -> Any:
-    """An equal value of a safe type, or else the value's data; `NONE` if it has neither."""
+    """Return an equal value of a safe type, or else the value's data; `NONE` if it has neither."""
     if not isinstance(value, type | types.ModuleType):
         with tolerating():
             return next(convert for applies, convert in _WAYS if applies(value))(value)
@@ -32,7 +32,7 @@ def plain_value(value: Any) -> Any:
 
 
 def dump(obj: Any) -> Any:
-    """A model or dataclass as the dump of a model around it has it."""
+    """Return a model or dataclass as the dump of a model around it has it."""
     if shapes.is_model_v1(type(obj)):
         return obj.dict()
     return _AS_IN_A_MODEL.to_python(obj, warnings=False)
@@ -51,7 +51,7 @@ def _dict(mapping: Any) -> Any:
 
 
 def _moment(moment: dt.datetime) -> Any:
-    """A subclass keeps its zone. If the zone is what cannot be stored, its offset stands in."""
+    """Return a subclass as a datetime, or a datetime with an offset for its zone."""
     if type(moment) is not dt.datetime:
         return _base_value(moment)
     return dt.datetime.fromisoformat(moment.isoformat())
@@ -65,13 +65,13 @@ def _array(array: Any) -> Any:
 
 
 def _secret(secret: Any) -> Any:
-    held = secret.get_secret_value()
+    content = secret.get_secret_value()
     classes: dict[type, Any] = {str: pydantic.SecretStr, bytes: pydantic.SecretBytes}
-    return classes.get(type(held), pydantic.Secret)(held)
+    return classes.get(type(content), pydantic.Secret)(content)
 
 
 def _has(method: str) -> Callable[[Any], bool]:
-    """Asks the class, since a parsed page's tag takes any attribute's name for a search."""
+    """Return a test for a method. It asks the class, as an instance may make up any name."""
     return lambda value: callable(getattr(value.__class__, method, None))
 
 

@@ -37,7 +37,7 @@ class _Raised(threading.local):
 
 
 class QuickWay:
-    """Has a hook for each position and level, so that knowing them costs nothing at each object."""
+    """Packs planned classes. A hook for each position and level spares passing those along."""
 
     def __init__(self, registry: Registry) -> None:
         self.registry = registry
@@ -81,7 +81,7 @@ class QuickWay:
         return None
 
     def raise_interrupt(self) -> None:
-        """After a failed `packb`: raise what was no fault of the value's."""
+        """Raise what a failed `packb` has dropped, if that was no fault of the value's."""
         errors, self._raised.errors = self._raised.errors, ()
         for error in errors:
             pass_on(error)

@@ -36,7 +36,10 @@ class NotFound(RestoreError):
 
 
 class Registry:
-    """Makes each plan once. Threads may race to make one; either result serves."""
+    """The plans and the allowlist of one serializer. Each plan is made once.
+
+    Threads may race to make one; either result serves.
+    """
 
     def __init__(
         self,
@@ -70,16 +73,20 @@ class Registry:
         }
 
     def first_time(self, event: object) -> bool:
-        """Whether to log an event. A flood of them ends the logging."""
+        """Return whether to log an event. A flood of them ends the logging."""
         return len(self._logged) <= _MOST_EVENTS and _is_new(event, self._logged)
 
     def first_warning(self, event: object) -> bool:
-        """Whether to warn of an event. A flood of them repeats warnings, and silences none."""
+        """Return whether to warn of an event.
+
+        A flood of them repeats warnings, and silences none.
+        """
         if len(self._warned) > _MOST_EVENTS:
             self._warned.clear()
         return _is_new(event, self._warned)
 
     def kind_of(self, cls: type) -> Kind | None:
+        """Return the plan for a class; None if it cannot be stored without a Codec."""
         if cls not in self.kinds:
             self.kinds[cls] = self._plan(cls)
         return self.kinds[cls]
@@ -102,7 +109,7 @@ class Registry:
         return self.allowlist.stored_name(cls) or name_of(cls)
 
     def _with_arguments(self, cls: type, name: TypeName) -> TypeName:
-        """Stock finds a parametrized model by its whole title, so that is used where it can be."""
+        """Return a parametrized model's name: the whole title, which stock finds it by."""
         stocks = cls.__module__, cls.__name__
         origin = shapes.generic_parts(cls)[0]
         if find_loaded(stocks) is cls and self.allowlist.stands_for(stocks, origin):
@@ -110,6 +117,7 @@ class Registry:
         return name[0], name[1] + "".join(cls.__name__.partition("[")[1:])
 
     def _natural_kind(self, cls: type, name: TypeName) -> Kind | None:
+        """Return the plan that a class has without a Codec."""
         if form := self._forms.get(cls):
             return ValueKind(cls, name, form)
         if (library := shapes.package_of(cls)) in _LIBRARY_MODULES:
@@ -157,9 +165,9 @@ class Registry:
         """Return whether a stored name may be built."""
         if self.builds_everything or self.allowlist.lists(name):
             return True
-        held = find_loaded(without_arguments(name)) if self.trusts else False
+        loaded = find_loaded(without_arguments(name)) if self.trusts else False
         # A module that is not imported makes a load fail, but is no sign of a forgery.
-        return held is None or (isinstance(held, type) and shapes.needs_listing(held))
+        return loaded is None or (isinstance(loaded, type) and shapes.needs_listing(loaded))
 
     def is_allowed(self, cls: type) -> bool:
         origin = shapes.generic_parts(cls)[0]
@@ -173,13 +181,13 @@ class Registry:
         return self._name(shapes.generic_parts(cls)[0])
 
     def unlisted_in(self, kind: Kind) -> list[TypeName]:
-        """The classes that this kind's records name and an enforcing load does not allow."""
+        """Return the classes that this kind's records name and an enforcing load does not allow."""
         is_fixed = kind in libraries.MARKERS or kind.name in OPTIONAL_NAMES
         own = [] if is_fixed or kind.is_codec else [kind.cls]
         return list(filter(None, map(self._unlisted_name, (*own, *kind.mentions()))))
 
     def _unlisted_name(self, cls: type) -> TypeName | None:
-        """Raises if a load could not find the class at all."""
+        """Return a class's name if it is not allowed. Raises if a load could not find it."""
         cls = shapes.generic_parts(cls)[0]
         name = name_of(cls)
         if self.allowlist.stored_name(cls) or name in OPTIONAL_NAMES:
@@ -199,13 +207,17 @@ class Registry:
                 self.unlisted.append((name, is_carried))
 
     def resolve(self, name: TypeName) -> type:
+        """Return the one class for a stored name. Raises unless it is allowed."""
         found = self.candidates(name)
         if isinstance(cls := preferred(found, without_arguments(name)), type):
             return cls
         raise self.ambiguous(name)
 
     def candidates(self, name: TypeName) -> list[Any]:
-        """What a stored name may stand for. Only `builds_everything` imports what it names."""
+        """Return what a stored name may stand for.
+
+        Only `builds_everything` imports what it names.
+        """
         found: list[Any] = []
         if self.builds_everything and name in OPTIONAL_NAMES:
             _import(OPTIONAL_NAMES[name])
@@ -213,8 +225,8 @@ class Registry:
             found = self.allowlist.find(name)
         elif not self.admits(name):
             raise self.allowlist.refusal([name])
-        elif self.trusts and (held := find_loaded(without_arguments(name))) is not None:
-            found = [held]
+        elif self.trusts and (loaded := find_loaded(without_arguments(name))) is not None:
+            found = [loaded]
         if not found and self.builds_everything:
             found = _import(without_arguments(name))
         if not found:
@@ -233,7 +245,7 @@ class Registry:
 
 
 def _is_new(event: object, seen: set[int]) -> bool:
-    """Only its hash is kept, since a stored name may be of any length."""
+    """Return whether an event is new. Only its hash is kept, as a stored name may be long."""
     is_new = hash(event) not in seen
     seen.add(hash(event))
     return is_new
@@ -244,7 +256,7 @@ def _support_for(library: str) -> Any:
 
 
 def _import(name: TypeName) -> list[Any]:
-    """What stock does with a stored name, and the reason that strict mode exists."""
+    """Import a stored name as stock does. Only `builds_everything` comes here."""
     try:
         found: Any = importlib.import_module(name[0])
         for part in name[1].split("."):

@@ -100,7 +100,7 @@ class JsonPlusSerializer(jsonplus.JsonPlusSerializer):
         return serde
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Its plans are closures, which a copy makes anew."""
+        """Copy the settings only, since the plans are closures."""
         return self.from_settings, (self.settings,)
 
     def _configure(self, settings: Settings) -> None:
@@ -120,7 +120,7 @@ class JsonPlusSerializer(jsonplus.JsonPlusSerializer):
         return Decoder(settings.registry(for_json=True), returns_data=settings.on_blocked == "data")
 
     def with_msgpack_allowlist(self, extra_allowlist: Iterable[TypeSpec]) -> Self:
-        """A serializer that also allows these types; this one, if that changes nothing."""
+        """Return a serializer that also allows these types; this one, if that changes nothing."""
         extra = parse.parse_entries(extra_allowlist, "with_msgpack_allowlist")
         if self.settings.builds_everything or extra <= self.settings.allowed:
             return self
@@ -141,7 +141,7 @@ class JsonPlusSerializer(jsonplus.JsonPlusSerializer):
         return stored
 
     def dumps_quietly(self, obj: Any) -> tuple[str, bytes]:
-        """For a saver that calls `warn_of_unlisted` once the value is safely stored."""
+        """Encode a value, for a saver that calls `warn_of_unlisted` once it is stored."""
         cls = type(obj)
         if obj is None:
             return "null", b""
@@ -171,7 +171,7 @@ class JsonPlusSerializer(jsonplus.JsonPlusSerializer):
     @staticmethod
     @contextmanager
     def storing(values: Iterable[tuple[str, Any]]) -> Iterator[None]:
-        """Around a saver's write of these channels' values, so that a warning can name one."""
+        """Note the channels' values that a saver is writing, so that a warning can name one."""
         token = _being_stored.set(list(values))
         try:
             yield
@@ -220,7 +220,7 @@ class JsonPlusSerializer(jsonplus.JsonPlusSerializer):
         return None
 
     def warn_of_unlisted(self, stacklevel: int = 1) -> None:
-        """A saver runs in the background, with no frame of the application's to point at."""
+        """Warn of the classes that were written since the last call, and are not allowed."""
         names: dict[bool, list[TypeName]] = {}
         with suppress(IndexError):  # Another thread has taken the last one.
             while self._unlisted:
@@ -238,6 +238,7 @@ class JsonPlusSerializer(jsonplus.JsonPlusSerializer):
             )
 
     def loads_typed(self, data: tuple[str, bytes]) -> Any:
+        """Return a stored value. Only a hook or `pickle_fallback` leads around the gate."""
         tag, stored = data
         if tag == "msgpack" and type(stored) is bytes and not self.settings.hook:
             return self._decode(tag, stored)
@@ -267,7 +268,9 @@ class JsonPlusSerializer(jsonplus.JsonPlusSerializer):
 
 
 def settings_of(serde: object) -> Settings | None:
-    """The settings of our serializer or LangGraph's; None for any other, subclasses included."""
+    """Return the settings of our serializer or LangGraph's; None for any other, subclasses
+    included.
+    """
     if type(serde) is JsonPlusSerializer:
         return serde.settings
     if type(serde) is not jsonplus.JsonPlusSerializer:

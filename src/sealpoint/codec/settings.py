@@ -52,6 +52,7 @@ class Settings:
             raise ConfigError("limits must be a sealpoint.Limits")
 
     def registry(self, *, for_json: bool = False) -> Registry:
+        """Return the registry that enforces these settings, on msgpack or on the older JSON."""
         is_limited = for_json and self.json_is_limited
         entries = [*(() if is_limited else self.allowed), *(codec.cls for codec in self.codecs)]
         entries += self.json_allowed if for_json else ()
@@ -67,7 +68,7 @@ class Settings:
         )
 
     def including(self, other: "Settings") -> Self:
-        """These settings, plus what another serializer was explicitly told."""
+        """Return these settings, plus what another serializer was explicitly told."""
         return replace(
             self,
             allowed=self.allowed | other.allowed,
@@ -88,7 +89,7 @@ class Settings:
         return self
 
     def strict(self) -> Self:
-        """Without any of the ways around the allowlist."""
+        """Return these settings without any of the ways around the allowlist."""
         return replace(
             self,
             builds_everything=False,
@@ -100,7 +101,7 @@ class Settings:
 
 
 def strict_by_environment() -> tuple[bool, bool]:
-    """Whether LANGGRAPH_STRICT_MSGPACK is on, and whether it came too late for LangGraph."""
+    """Return whether LANGGRAPH_STRICT_MSGPACK is on, and whether it came too late for LangGraph."""
     if _langgraph.read_strict_at_import():
         return True, False
     if os.environ.get("LANGGRAPH_STRICT_MSGPACK", "").lower() not in ("1", "true", "yes"):
@@ -123,7 +124,7 @@ def parse_entries(specs: object, argument: str) -> frozenset[Entry]:
 
 
 def parse_json_entries(specs: Any) -> frozenset[Entry]:
-    """LangGraph spells these with one element for each part of the dotted path."""
+    """Parse `allowed_json_modules`, which has an element for each part of a dotted path."""
 
     def joined(spec: Any) -> Any:
         is_path = isinstance(spec, tuple | list) and all(isinstance(part, str) for part in spec)

@@ -27,7 +27,7 @@ def unsignalled(hook: Hook) -> Hook:
 
 
 def is_from_signal(error: BaseException) -> bool:
-    """A handler is the one sort of function that is given the frame that it interrupts."""
+    """Return whether a signal handler raised it: only one is given the frame it interrupts."""
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
     return any(
         argument is outer or (type(argument) is tuple and any(a is outer for a in argument[:4]))
@@ -44,7 +44,7 @@ def pass_on(error: BaseException) -> None:
 
 @contextmanager
 def tolerating() -> Iterator[None]:
-    """`suppress(Exception)`, for an attempt with the application's code that may well fail."""
+    """Ignore a failure of the application's code, but not what a signal handler raises."""
     try:
         yield
     except Exception as error:

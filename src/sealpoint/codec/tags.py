@@ -8,7 +8,7 @@ PLAIN_JSON = "plain"
 
 
 def unreadable(tag: object) -> SealpointError:
-    """Why a record with this tag cannot be loaded. An unknown tag is not quoted: it is data."""
+    """Return the error for a tag that cannot be loaded. An unknown tag is not quoted."""
     if tag == "pickle":
         return BlockedTypeError(
             "The store holds a pickle, which can name any type and is not loaded",

@@ -202,7 +202,7 @@ def _check_depth(data: bytes, limits: Limits) -> None:
 
 
 def depth_of(value: object) -> int:
-    """How many lists and dicts are inside one another."""
+    """Return how many lists and dicts are inside one another."""
     depth = deepest = 0
     layer = [value]
     while layer:

@@ -76,7 +76,7 @@ class Allowlist:
                 known.append(cls)
 
     def origin(self, name: TypeName) -> TypeName:
-        """pydantic files `Crate[Pet]` under the module that first wrote it, not under `Crate`'s."""
+        """Return a name without type arguments. pydantic files `Crate[Pet]` under any module."""
         bare = without_arguments(name)
         if bare == name or bare in self._classes or bare in self._renames:
             return bare
@@ -86,7 +86,7 @@ class Allowlist:
         return next(iter(generics)) if len(generics) == 1 else bare
 
     def knows_module(self, module: str) -> bool:
-        """Whether the application has imported a module, or lists a class of it."""
+        """Return whether the application has imported a module, or lists a class of it."""
         listed = (*self._unresolved, *self._renames)
         return module in sys.modules or any(name[0] == module for name in listed)
 
@@ -94,7 +94,7 @@ class Allowlist:
         return self.origin(name) == name_of(cls)
 
     def lists(self, name: TypeName) -> bool:
-        """Whether a stored name is allowed. It imports nothing."""
+        """Return whether a stored name is allowed. It imports nothing."""
         name = self.origin(name)
         if name in SAFE_NAMES or name in self._renames or name in self._unresolved:
             return True
@@ -105,7 +105,7 @@ class Allowlist:
         return name in self._classes
 
     def find(self, name: TypeName) -> list[type]:
-        """The classes that an allowed name may stand for: one, unless the name is ambiguous."""
+        """Return the classes that an allowed name may stand for: one, unless the name is ambiguous."""
         name = self.origin(name)
         if found := self._renames.get(name) or SAFE_CLASSES.get(name):
             return [found]
@@ -128,7 +128,7 @@ class Allowlist:
         return name in self._classes
 
     def stored_name(self, cls: type) -> TypeName | None:
-        """The name under which a load finds this very class, or None if the list has none."""
+        """Return the name under which a load finds this very class, or None if the list has none."""
         if cls in NAME_OF_SAFE:
             return NAME_OF_SAFE[cls]
         names = (name_of(cls), (cls.__module__, cls.__qualname__))
@@ -141,7 +141,7 @@ class Allowlist:
         return None
 
     def refusal(self, names: Iterable[TypeName], calls: Iterable[Call] = ()) -> BlockedTypeError:
-        """One error for all that is blocked, with the line that allows the plausible names."""
+        """Return one error for all that is blocked, with the line that allows the plausible names."""
         types, asked = sorted(set(map(without_arguments, names))), sorted(set(calls))
         plausible = [name for name in types if not is_suspicious(name)][:_MOST_LISTED]
         planted = [spell(name) for name in types if is_suspicious(name)]
@@ -173,7 +173,7 @@ class Allowlist:
 
 
 def langchain_name(path: tuple[str, ...]) -> TypeName:
-    """LangChain's envelopes keep the import paths of its first releases."""
+    """Return today's name for a path of LangChain's first releases, which envelopes keep."""
     *module, name = ALL_SERIALIZABLE_MAPPINGS.get(path, path)
     return ".".join(module), name
 
@@ -183,18 +183,18 @@ def allow_line(names: Iterable[TypeName]) -> str:
 
 
 def preferred(classes: list[type], name: TypeName) -> type | None:
-    """The one class that a name means: the only candidate, or the one that its module holds."""
+    """Return the one class that a name means: the only candidate, or the one that its module holds."""
     if len(classes) == 1:
         return classes[0]
-    held = find_loaded(name)
-    return next((cls for cls in classes if cls is held), None)
+    loaded = find_loaded(name)
+    return next((cls for cls in classes if cls is loaded), None)
 
 
 def classes_named(name: TypeName) -> list[type]:
-    """The loaded classes that a name from the application's own list stands for."""
-    held = find_loaded(name)
-    if isinstance(held, type):
-        return [held]
+    """Return the loaded classes that a name from the application's own list stands for."""
+    loaded = find_loaded(name)
+    if isinstance(loaded, type):
+        return [loaded]
     newest = {
         cls.__qualname__: cls
         for cls in loaded_classes(name[0], name[1].rpartition(".")[2])

@@ -135,7 +135,7 @@ class Declared:
 
 
 def _parts(hint: Any, origin: Any) -> list[Any]:
-    """The hints inside a hint that is not a class."""
+    """Return the hints inside a hint that is not a class."""
     if isinstance(hint, typing.TypeVar):
         return hints.bounds_of(hint)
     if isinstance(hint, dataclasses.InitVar):
@@ -153,7 +153,7 @@ def _parts(hint: Any, origin: Any) -> list[Any]:
 
 
 def _is_broad(cls: type) -> bool:
-    """A base that says nothing about which classes the application means."""
+    """Return whether a base says nothing about which classes the application means."""
     package = package_of(cls)
     if package in _BROAD_PACKAGES:
         is_value = issubclass(cls, enum.Enum) and bool(cls.__members__)
@@ -162,20 +162,20 @@ def _is_broad(cls: type) -> bool:
 
 
 def _is_machinery(cls: type) -> bool:
-    """A `Runnable` other than a prompt or its parser, such as a model with a URL and a key."""
+    """Return whether it is a `Runnable` that is not data, such as a model with a URL and a key."""
     bases = {name_of(base) for base in cls.__mro__}
     return Runnable in cls.__mro__ and not bases & _DATA_RUNNABLES
 
 
 def _is_made_here(cls: type) -> bool:
-    """`make_dataclass` and `create_model` may leave their own module's name on a class."""
+    """Return whether a class has a library's module only because that made it at run time."""
     if cls.__name__ == "ByteSize" or cls.__module__ == "pydantic.v1.networks":
         return cls.__name__.endswith(("Size", "Url", "Dsn"))
     return needs_listing(cls) and find_loaded(name_of(cls)) is not cls
 
 
 def _heirs(cls: type, why: str) -> list[tuple[Any, str, Any]]:
-    """The imported subclasses that hold data. Of two definitions, the newer counts."""
+    """Return the imported subclasses that hold data. Of two definitions, the newer counts."""
     if is_typed_dict(cls) or _is_machinery(cls):
         return []
     newest = {

@@ -118,6 +118,7 @@ class Derivation:
 
 
 def derive(graph: object) -> Derivation:
+    """Return the classes that a graph declares, and the graphs that it can reach."""
     derivation = Derivation()
     if isinstance(graph, StateGraph):
         derivation.add_builder(graph)
@@ -132,14 +133,14 @@ def derive(graph: object) -> Derivation:
 
 
 def unbound(runnable: object) -> object:
-    """What `with_retry`, `bind` and their like have wrapped."""
+    """Return what `with_retry`, `bind` and their like have wrapped."""
     while isinstance(runnable, RunnableBindingBase):
         runnable = runnable.bound
     return runnable
 
 
 def _unwrapped(function: Any) -> Any:
-    """The function whose annotations describe a callable."""
+    """Return the function whose annotations describe a callable."""
     for _ in range(20):
         if isinstance(function, functools.partial):
             function = function.func

@@ -142,7 +142,7 @@ def unwrap(hint: Any, owner: Any) -> tuple[Any, Any, list[Any]]:
 
 
 def _is_column(origin: Any) -> bool:
-    """SQLAlchemy's `Mapped[int]` is an `int` on an instance."""
+    """Return whether it is SQLAlchemy's `Mapped`, whose `Mapped[int]` is an `int`."""
     return package_of(origin) == "sqlalchemy" and getattr(origin, "__name__", "") == "Mapped"
 
 
@@ -172,7 +172,7 @@ def own_annotations(owner: Any) -> dict[str, Any]:
 
 
 def field_hints(cls: type) -> Iterator[tuple[str, Any, type]]:
-    """Each annotated attribute of a class: its name, its hint, and the class that declares it."""
+    """Yield the name, hint and declaring class of each annotated attribute of a class."""
     # pydantic has resolved its fields already, and filled in their type variables.
     resolved = getattr(cls, "__pydantic_fields__", {}) if is_model(cls) else {}
     seen = set()

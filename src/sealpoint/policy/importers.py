@@ -18,7 +18,7 @@ _FUNCTIONS = (importlib.import_module, pkgutil.resolve_name, __import__)
 
 
 def imports_by_name(cls: type) -> bool:
-    """Whether any field of a class does, or of a class inside it."""
+    """Return whether validating a class, or one inside it, imports what a string names."""
     seen: dict[object, Any] = {}
     pending: list[tuple[Any, Any]] = [(cls, cls)]
     while pending:

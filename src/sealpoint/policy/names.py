@@ -22,12 +22,12 @@ _SPELLING = (
 
 
 def name_of(cls: type) -> TypeName:
-    """The name that a class is stored under. It leaves out any enclosing function."""
+    """Return the name that a class is stored under. It leaves out any enclosing function."""
     return cls.__module__, cls.__qualname__.partition("[")[0].rpartition("<locals>.")[2]
 
 
 def stored_spellings(cls: type) -> set[TypeName]:
-    """Every name that a class may be stored under.
+    """Return every name that a class may be stored under.
 
     LangGraph stores `__name__` alone, the full name tells two local classes apart, and the JSON
     of the 1.0 releases has LangChain's own path for a message's subclass.
@@ -44,7 +44,7 @@ def spell(name: TypeName) -> str:
 
 
 def without_arguments(name: TypeName) -> TypeName:
-    """`Crate[Pet]` is allowed as `Crate`."""
+    """Return the name that has to be allowed: `Crate` for `Crate[Pet]`."""
     return name[0], name[1].partition("[")[0]
 
 
@@ -69,7 +69,7 @@ def parse_name(spec: object) -> TypeName:
 
 
 def each_spec(specs: object, argument: str) -> list[TypeSpec]:
-    """The entries of a list argument. One bare entry would be read letter by letter."""
+    """Return the entries of a list argument. One bare entry would be read letter by letter."""
     if isinstance(specs, str | bytes | type) or not isinstance(specs, Iterable):
         raise ConfigError(f"{argument} takes a list of types", f"Write {argument}=[...].")
     return list(specs)
@@ -97,7 +97,10 @@ def read_allowlist(path: str | os.PathLike[str]) -> frozenset[TypeName]:
 
 
 def find_loaded(name: TypeName) -> object:
-    """What an already imported module holds under a name, or None. It runs no module hook."""
+    """Return what an already imported module holds under a name, or None.
+
+    It runs no module hook.
+    """
     found: object = sys.modules.get(name[0])
     for part in [name[1]] if "[" in name[1] else name[1].split("."):
         found = getattr(found, "__dict__", {}).get(part)
@@ -105,7 +108,7 @@ def find_loaded(name: TypeName) -> object:
 
 
 def descendants(base: type) -> Iterator[type]:
-    """Every loaded subclass of a class; siblings come oldest first."""
+    """Yield every loaded subclass of a class; siblings come oldest first."""
     seen: set[int] = set()
     queue = [base]
     for cls in queue:
@@ -118,7 +121,7 @@ def descendants(base: type) -> Iterator[type]:
 
 
 def loaded_classes(module: str, name: str) -> list[type]:
-    """The classes with this `__name__`, wherever in the module they were defined."""
+    """Return the classes with this `__name__`, wherever in the module they were defined."""
     return [
         cls
         for cls in descendants(object)

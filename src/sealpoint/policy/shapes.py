@@ -54,12 +54,12 @@ def has_fields(cls: type) -> bool:
 
 
 def value_base(cls: type) -> type | None:
-    """The nearest safe value type that a class extends."""
+    """Return the nearest safe value type that a class extends."""
     return next((base for base in cls.__mro__ if base in _VALUE_TYPES), None)
 
 
 def generic_parts(cls: type) -> tuple[type, tuple[Any, ...]]:
-    """`(Crate, (Pet,))` for the pydantic model `Crate[Pet]`; `(cls, ())` for any other class."""
+    """Return `(Crate, (Pet,))` for the model `Crate[Pet]`, and `(cls, ())` for any other."""
     parts = vars(cls).get("__pydantic_generic_metadata__")
     if parts and parts["origin"]:
         return parts["origin"], tuple(parts["args"])
@@ -79,7 +79,7 @@ def is_generic_model(cls: type) -> bool:
 
 
 def needs_listing(cls: type) -> bool:
-    """Whether instances can be stored without a codec, under a name outside the safe set."""
+    """Return whether instances can be stored without a codec, under a name outside the safe set."""
     if cls in NAME_OF_SAFE or cls is bool or package_of(cls) in OPTIONAL_LIBRARIES:
         return False
     if is_typed_dict(cls) or cls in (pydantic.BaseModel, pydantic.v1.BaseModel):

@@ -30,16 +30,18 @@ _RUNTIME = (sys.stdlib_module_names | OPTIONAL_LIBRARIES) - {"__main__"}
 
 
 def is_suspicious(name: TypeName) -> bool:
-    """Whether a name is that of a function, of a class that holds no data, or no name at all."""
+    """Return whether a name is that of a function, of a class that holds no data, or no name at
+    all.
+    """
     module, title = name = without_arguments(name)
     if name in SAFE_NAMES or name in _ROWS or title in _KNOWN_VALUES.get(module, "").split():
         return False
-    held, is_runtime = find_loaded(name), module.partition(".")[0] in _RUNTIME
-    if isinstance(held, type):
-        holds_data = needs_listing(held) or issubclass(held, BaseException | tuple)
+    loaded, is_runtime = find_loaded(name), module.partition(".")[0] in _RUNTIME
+    if isinstance(loaded, type):
+        holds_data = needs_listing(loaded) or issubclass(loaded, BaseException | tuple)
         return is_runtime and not holds_data
-    if held is not None:
-        return callable(held)
+    if loaded is not None:
+        return callable(loaded)
     is_made = module in _MAKERS and (module in sys.modules or title[:1].isupper())
     if title.isprintable() and "." not in title and (is_made or (not is_runtime and _lacks(*name))):
         return False
@@ -51,14 +53,16 @@ def is_suspicious(name: TypeName) -> bool:
 
 
 def is_never_rebuilt(name: TypeName) -> bool:
-    """Whether stock stores a class under this name, but can only ever load its fields."""
+    """Return whether stock stores a class under this name, but can only ever load its fields."""
     if name in _ROWS:
         return True
     return name[0] in _MAKERS and name[1].isidentifier() and _lacks(*name)
 
 
 def _lacks(module: str, title: str) -> bool:
-    """Whether a module is imported, has nothing of this name, and makes nothing up on demand."""
+    """Return whether a module is imported, has nothing of this name, and makes nothing up on
+    demand.
+    """
     members = getattr(sys.modules.get(module), "__dict__", None)
     if members is None or title in members:
         return False

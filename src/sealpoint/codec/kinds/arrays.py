@@ -19,7 +19,7 @@ _ARRAY: TypeName = ("numpy", "ndarray")
 
 
 def _describe(dtype: Any) -> Any:
-    """A dtype as data that `numpy.dtype` also accepts, so that stock reads it too."""
+    """Return a dtype as data that `numpy.dtype` also accepts, so that stock reads it too."""
     if dtype.metadata or not (dtype.kind in "OT" or _PLAIN_DTYPE.fullmatch(dtype.str)):
         raise EncodeError("A numpy dtype is user-defined or has metadata", "Convert the array.")
     if dtype.subdtype:

@@ -41,15 +41,15 @@ class Context(Protocol):
     upgrades: dict[type, Upgrade]
 
     def kind_of(self, cls: type) -> "Kind | None":
-        """The plan for a class that the application itself declares."""
+        """Return the plan for a class that the application itself declares."""
 
     def resolve(self, name: TypeName) -> type:
-        """The class for a stored name. Raises unless it is allowed."""
+        """Return the class for a stored name. Raises unless it is allowed."""
 
     def is_allowed(self, cls: type) -> bool: ...
 
     def name_for_writing(self, cls: type) -> TypeName:
-        """The name to store a class under. Raises if a load could not find it."""
+        """Return the name to store a class under. Raises if a load could not find it."""
 
     def first_warning(self, event: object) -> bool: ...
 
@@ -69,7 +69,9 @@ class Kind:
         self.name = name
 
     def reader(self, code: int) -> Callable[[Any], Any] | None:
-        """The function that reads this class's records under a code; None if none is written."""
+        """Return the function that reads this class's records under a code; None if none is
+        written.
+        """
         if code == wire.JSON_ENVELOPE:
             return self.read_envelope
         if code == wire.CARRIED:
@@ -77,7 +79,7 @@ class Kind:
         return self.read if code == self.code else None
 
     def for_value(self, obj: Any) -> "Kind":
-        """The kind for an instance that `write` has refused, where the class has two."""
+        """Return the kind for an instance that `write` has refused, where the class has two."""
         return self
 
     def position_inside(self, position: Position) -> Position:
@@ -90,7 +92,9 @@ class Kind:
         raise Malformed
 
     def label(self, obj: Any) -> str:
-        """The names that give an instance's plain value its meaning, should the class change."""
+        """Return the names that give an instance's plain value its meaning, should the class
+        change.
+        """
         return ""
 
     def read_carried(self, record: Record) -> Any:
@@ -98,11 +102,11 @@ class Kind:
         raise Malformed
 
     def recognises(self, payload: Any) -> bool:
-        """Whether a payload could be this class's, when two classes share a stored name."""
+        """Return whether a payload could be this class's, when two classes share a stored name."""
         return True
 
     def mentions(self) -> Collection[type]:
-        """Other classes that every record of this one names."""
+        """Return the other classes that every record of this one names."""
         return ()
 
 
@@ -221,7 +225,7 @@ def envelope_arguments(record: Record) -> tuple[list[Any], dict[str, Any]]:
 
 
 def initialised(base: Any, cls: type, *args: Any, **kwargs: Any) -> Any:
-    """An instance of `cls`, made by its base's `__new__` and `__init__` and none of its own."""
+    """Return an instance of `cls`, made by its base's `__new__` and `__init__` and none of its own."""
     obj = base.__new__(cls)
     base.__init__(obj, *args, **kwargs)
     return obj

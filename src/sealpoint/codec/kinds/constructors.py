@@ -35,7 +35,7 @@ _STOCK_BASES: list[tuple[tuple[type, ...], int]] = [
 
 
 def stock_code(cls: type) -> int | None:
-    """The code under which stock stores a class that has no kind; None if it cannot."""
+    """Return the code under which stock stores a class that has no kind; None if it cannot."""
     for method, code in _STOCK_METHODS.items():
         if callable(getattr(cls, method, None)):
             return code
@@ -58,6 +58,7 @@ def constructor_reader(target: Any, code: int, *, strict: bool) -> Callable[[Any
 
 
 def construct(target: Any, code: int, record: Record) -> Any:
+    """Call an allowed class with a record's arguments."""
     if code == wire.METHOD:  # A datetime's subclass. No method of its own is called.
         return dt.datetime.fromisoformat(record[2])
     args, kwargs = arguments_in(code, record)

@@ -23,7 +23,7 @@ _BOOL = ["builtins", "bool"]
 
 
 def is_native_key(key: object) -> bool:
-    """Whether msgpack gives a dict key back as it is."""
+    """Return whether msgpack gives a dict key back as it is."""
     if type(key) is str:
         return is_utf8(key)
     if type(key) is int:
@@ -32,7 +32,7 @@ def is_native_key(key: object) -> bool:
 
 
 def _dump_dict(mapping: dict[Any, Any]) -> tuple[Any, ...]:
-    """The map that stock would store, then the exact keys, or the pairs if stock's has fewer."""
+    """Return stock's map, then the exact keys, or the pairs if stock's has fewer."""
     plain = dict(dict.items(mapping))
     if all(map(is_native_key, plain)):
         return (plain,)
@@ -108,7 +108,7 @@ def _load_array(cls: Any, parts: list[Any]) -> Any:
 
 
 def _holding(attribute: str, shape: type) -> Form:
-    """A container whose content is one attribute."""
+    """Return the form of a container whose content is one attribute."""
 
     def load(cls: type, content: Any) -> Any:
         if attribute == "maps" and any(map(is_lazy, content)):  # Even `len` iterates each map.
@@ -127,7 +127,7 @@ def _load_namespace(cls: type, attributes: dict[str, Any]) -> Any:
 
 
 def default_dict_form(context: Context) -> Form:
-    """The factory is stored by name, so it has to be a class that is safe or allowed."""
+    """Return the form of a `defaultdict`, whose factory has to be a safe or allowed class."""
 
     def dump(mapping: collections.defaultdict[Any, Any]) -> tuple[Any, ...]:
         factory = mapping.default_factory
@@ -219,7 +219,7 @@ def as_tuples(value: Any) -> Any:
 
 
 def _hashable(items: list[Any]) -> Any:
-    """A set's members were hashable, so each list in them was a tuple that stock flattened."""
+    """Return a set's members made hashable: each list was a tuple that stock flattened."""
     for index, item in enumerate(items):
         try:
             hash(item)

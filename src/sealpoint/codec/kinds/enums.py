@@ -42,7 +42,7 @@ class EnumKind(Kind):
         self.read = self._read_flag if self._is_flag else read
 
     def write_name_only(self, member: enum.Enum) -> Record:
-        """For a member whose value cannot be stored."""
+        """Return the record of a member whose value cannot be stored."""
         return [*self.name, None, member._name_]
 
     def _write_flag(self, flags: Any) -> Record:
@@ -50,7 +50,7 @@ class EnumKind(Kind):
         return [*self.name, flags.value, named]
 
     def _read_flag(self, record: Record) -> Any:
-        """Bits follow their names, so that reordering `auto()` members changes no meaning."""
+        """Read flags by their names, so that reordering `auto()` members changes no meaning."""
         _, _, value, *rest = record
         (named,) = rest or [{}]
         if type(value) is not int or type(named) is not dict:

@@ -34,7 +34,7 @@ def check_expansion(value: Any) -> None:
 
 
 def _is_long(chain: Any) -> bool:
-    """Reading a chain's items searches its maps once for each key."""
+    """Return whether a chain has so many maps that searching them for each key is slow."""
     maps = list(chain.maps)
     for inner in maps:
         maps += inner.maps if isinstance(inner, collections.ChainMap) else ()

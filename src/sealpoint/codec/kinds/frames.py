@@ -24,7 +24,7 @@ _TEXT_OR_NONE = (str, type(None))
 
 
 def _values(holder: Any) -> Any:
-    """The content of a series or index: a numpy array, or one of pandas' own arrays."""
+    """Return the content of a series or index: a numpy array, or one of pandas' own arrays."""
     return holder.to_numpy() if isinstance(holder.dtype, np.dtype) else holder.array
 
 

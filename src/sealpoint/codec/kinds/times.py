@@ -27,7 +27,7 @@ def _dump_datetime(moment: dt.datetime) -> tuple[Any, ...]:
 
 
 def _is_bare_offset(zone: Any) -> bool:
-    """Whether ISO 8601 text says all there is to say about a zone."""
+    """Return whether ISO 8601 text says all there is to say about a zone."""
     if type(zone) is not dt.timezone:
         return False
     offset, *name = zone.__getinitargs__()  # type: ignore[attr-defined]
@@ -80,7 +80,7 @@ def _load_zone(cls: type[zoneinfo.ZoneInfo], key: str) -> zoneinfo.ZoneInfo:
 
 
 def check_zone_key(key: str) -> str:
-    """ZoneInfo imports a `tzdata` package named by any key that it does not find on disk."""
+    """Return a key that is on disk. ZoneInfo would import a package named by any other."""
     if not _ZONE_KEY.fullmatch(key):
         raise Malformed
     if not _zone_exists(key):

@@ -40,19 +40,26 @@ class ObjectKind(DescribedKind):
         self.read = self.restore
 
     def write_fully(self, obj: Any, awkward: Collection[str] = ()) -> Record:
-        """The record of any instance. `awkward` attributes have values that cannot be stored."""
+        """Return the record of any instance.
+
+        `awkward` attributes have values that cannot be stored.
+        """
         raise NotImplementedError
 
     def can_do_without(self, obj: Any, name: str) -> bool:
-        """Whether `write_fully` has another way with an attribute whose value cannot be stored."""
+        """Return whether `write_fully` has another way with an attribute whose value cannot be
+        stored.
+        """
         return False
 
     def can_spare(self, obj: Any, name: str) -> bool:
-        """Whether stock would store the object all the same, and `write_fully` can do as much."""
+        """Return whether stock would store the object all the same, and `write_fully` can do as
+        much.
+        """
         return False
 
     def slots(self, record: Record) -> Iterator[tuple[Any, Any, str]]:
-        """Where each value sits in a record from `write_fully`: holder, key and attribute name."""
+        """Yield the holder, key and attribute name of each value in a `write_fully` record."""
         for holder in (
             exact_payload(record),
             record[4].get("attributes", {}) if len(record) > 4 else {},
@@ -223,23 +230,23 @@ class ObjectKind(DescribedKind):
         return construct(upgraded)
 
     def retrying_construct(self) -> Callable[[dict[str, Any]], Any]:
-        """`construct` for several tries at one record, which together build each child once."""
+        """Return a `construct` for several tries at one record, which builds each child once."""
         return self.construct
 
     def revived(self, fields: dict[str, Any], flattened: Collection[str]) -> dict[str, Any]:
-        """What stock's validation would make of the fields that hold flattened objects."""
+        """Return what stock's validation would make of the fields that hold flattened objects."""
         return self.conformed({name: fields[name] for name in flattened}, builds_unlisted=True)
 
     @property
     def literal_fields(self) -> Collection[str]:
-        """The fields whose dumped form is the value itself, with any children as dicts."""
+        """Return the fields whose dumped form is the value itself, with any children as dicts."""
         return self.fields
 
     def holds_exactly(self, fields: dict[str, Any]) -> bool:
         return fields.keys() == self.fields.keys()
 
     def looks_current(self, fields: dict[str, Any]) -> bool:
-        """Whether stock's record needs no upgrade, as far as can be told before building it."""
+        """Return whether stock's record needs no upgrade, as far as can be told before building it."""
         return self.first_misfit(self.conformed(fields)) is None
 
 

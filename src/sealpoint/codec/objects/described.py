@@ -23,7 +23,7 @@ class DescribedKind(Kind):
         self.fields = {field.name: field for field in self.declared_fields()}
 
     def declared_fields(self) -> list[Field]:
-        """The fields that are stored."""
+        """Return the fields that are stored."""
         raise NotImplementedError
 
     @cached_property
@@ -32,7 +32,7 @@ class DescribedKind(Kind):
 
     @cached_property
     def may_validate(self) -> bool:
-        """Whether validation may run: not if it would let stored text choose an import."""
+        """Return whether validation may run: not if stored text could choose an import."""
         from sealpoint.policy.importers import imports_by_name
 
         return not imports_by_name(self.cls)
@@ -58,13 +58,13 @@ class DescribedKind(Kind):
         return None
 
     def likeness(self, fields: dict[Any, Any]) -> tuple[int, int]:
-        """How well a dump matches this class, to choose among the members of a union."""
+        """Return how well a dump matches this class, to choose among the members of a union."""
         tags = [name for name, today in self.fields.items() if today.is_tag and name in fields]
         wrong_tags = sum(not self.fields[name].accepts(fields[name]) for name in tags)
         return -wrong_tags, -len(fields.keys() ^ self.fields.keys())
 
     def is_known(self, name: str) -> bool:
-        """Whether the class has a place for a value of this name."""
+        """Return whether the class has a field of this name, stored or not."""
         return name in self.fields
 
     def conformed(self, fields: dict[str, Any], *, builds_unlisted: bool = False) -> dict[str, Any]:

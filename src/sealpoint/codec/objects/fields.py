@@ -39,7 +39,10 @@ class Field:
         return hints.is_literal(typing.get_origin(hints.unwrap(self.hint, self.owner)[0]))
 
     def accepts(self, value: Any) -> bool:
-        """Whether a value has this field's type. No validator runs, and nothing is converted."""
+        """Return whether a value has this field's type.
+
+        No validator runs, and nothing is converted.
+        """
         return self._checker.fits(value, self.hint, self.owner)
 
     @cached_property
@@ -60,7 +63,7 @@ def _members(hint: Any, owner: Any, depth: int) -> list[str]:
 
 
 def _describe(hint: Any, owner: Any, depth: int) -> str:
-    """A hint as text that is the same on every Python, and wherever its classes move."""
+    """Return a hint as text that is the same on every Python, and wherever its classes move."""
     if depth > 6:
         return "..."
     if isinstance(hint, list | tuple):

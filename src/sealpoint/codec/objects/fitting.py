@@ -44,15 +44,15 @@ class TypeChecker:
                 return False
         except TypeError:  # A protocol that cannot be checked at run time.
             return True
-        declared, held = generic_parts(cls)[1], generic_parts(type(value))[1]
-        if declared and held and Any not in declared and declared != held:
-            return all(self._is_within(*pair) for pair in zip(held, declared, strict=False))
+        declared, actual = generic_parts(cls)[1], generic_parts(type(value))[1]
+        if declared and actual and Any not in declared and declared != actual:
+            return all(self._is_within(*pair) for pair in zip(actual, declared, strict=False))
         return not arguments or self._items_fit(value, cls, arguments, owner)
 
-    def _is_within(self, held: Any, declared: Any) -> bool:
-        """Whether one type argument is covered by another, as far as two classes can tell."""
-        are_classes = isinstance(held, type) and isinstance(declared, type)
-        return not are_classes or issubclass(held, _PROMOTIONS.get(declared, declared))
+    def _is_within(self, actual: Any, declared: Any) -> bool:
+        """Return whether one type argument is covered by another, as far as two classes can tell."""
+        are_classes = isinstance(actual, type) and isinstance(declared, type)
+        return not are_classes or issubclass(actual, _PROMOTIONS.get(declared, declared))
 
     def _is_literally(self, value: Any, option: Any) -> bool:
         if self.stores_enum_values and isinstance(option, enum.Enum) and value is not option:
@@ -87,7 +87,7 @@ class TypeChecker:
 
 
 def _value_class(cls: type) -> type:
-    """pydantic's `EmailStr`, `AwareDatetime` and the like annotate values of some other class."""
+    """Return the class of the values that pydantic's `EmailStr` and its like annotate."""
     if not (cls.__module__.startswith("pydantic.") or cls.__name__.startswith("Constrained")):
         return cls
     if cls.__name__.startswith(("Constrained", "Strict", "Positive", "Negative", "Non")):

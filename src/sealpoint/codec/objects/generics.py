@@ -32,7 +32,7 @@ def arguments_of(cls: type) -> list[Any]:
 
 
 def has_objects(hint: Any) -> bool:
-    """Whether a hint declares objects that a dump turns into dicts."""
+    """Return whether a hint declares objects that a dump turns into dicts."""
     origin, arguments = _split(hint)
     return (isinstance(origin, type) and has_fields(origin)) or any(map(has_objects, arguments))
 
@@ -50,7 +50,7 @@ def express(hint: Any) -> list[Any]:
 
 
 def listed_classes(hint: Any) -> Iterator[type]:
-    """The classes in a hint that have to be allowed."""
+    """Yield the classes in a hint that have to be allowed."""
     origin, arguments = _split(hint)
     if isinstance(origin, type) and needs_listing(origin):
         yield origin

@@ -7,7 +7,7 @@ _INPUT_HOOKS = ("function-before", "function-wrap", "function-plain")
 
 
 def hooked_fields(model: Any) -> tuple[set[str], set[str]]:
-    """The fields that are dumped in a form of their own, and those whose validators read input."""
+    """Return the fields that have a serializer, and those whose validators read input."""
     serialized, parsed = set(), set()
     for name, schema in _field_schemas(model).items():
         for node in _nodes(schema):
@@ -48,7 +48,7 @@ def _nodes(schema: Any, *, into_models: bool = False) -> Iterator[dict[str, Any]
 
 
 def _is_custom(node: Any) -> bool:
-    """pydantic's own functions leave a Python value as it is, except those that encode it."""
+    """Return whether a schema's function may change a value. Of pydantic's, only encoders do."""
     function = node.get("function") if type(node) is dict else None
     function = function.get("function") if type(function) is dict else function
     if function is None:

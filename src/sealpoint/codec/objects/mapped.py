@@ -22,7 +22,7 @@ def relationships(cls: type) -> Any:
 
 
 def loaded_values(obj: Any, names: Any) -> dict[str, Any]:
-    """Columns that a commit has expired are read again, as by stock. Nothing else is fetched."""
+    """Return an object's loaded values. Only expired columns are fetched, as by stock."""
     state, links = vars(obj).get(STATE), relationships(type(obj))
     expired = state.expired_attributes if state and state.session else ()
     values = {
@@ -36,7 +36,7 @@ def loaded_values(obj: Any, names: Any) -> dict[str, Any]:
 
 
 def notes_on(obj: Any) -> dict[str, Any]:
-    """If the object has a row: its primary key, and the changes that are not yet flushed."""
+    """Return the primary key and the unflushed changes of an object that has a row."""
     state, links = vars(obj).get(STATE), relationships(type(obj))
     if state is None or state.identity is None or state.was_deleted:
         return {}
@@ -52,16 +52,16 @@ def notes_on(obj: Any) -> dict[str, Any]:
 
 def attach_state(obj: Any, notes: dict[str, Any]) -> None:
     """Hand the values in an object's `__dict__` over to SQLAlchemy, which validates no column."""
-    orm, held = sys.modules["sqlalchemy.orm"], vars(obj)
+    orm, attributes = sys.modules["sqlalchemy.orm"], vars(obj)
     mapper = orm.class_mapper(type(obj))
-    values = {name: held.pop(name) for name in list(held) if name in mapper.attrs}
+    values = {name: attributes.pop(name) for name in list(attributes) if name in mapper.attrs}
     check_expansion([notes.get("row"), *(values[n] for n in values if n in mapper.relationships)])
-    held.pop(STATE, None)
+    attributes.pop(STATE, None)
     mapper.class_manager.setup_instance(obj)
     identity, changes = notes.get("row") or (None, dict.fromkeys(values))
     if identity is not None:
         for column, value in zip(mapper.primary_key, expect(identity, list), strict=True):
-            held[mapper.get_property_by_column(column).key] = value
+            attributes[mapper.get_property_by_column(column).key] = value
         orm.make_transient_to_detached(obj)
     for name, value in values.items():
         if name not in mapper.relationships:

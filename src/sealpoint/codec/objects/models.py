@@ -80,12 +80,12 @@ class ModelKind(BaseModelKind):
         return [self._field(name) for name in self._infos if name not in self.transient]
 
     def write_fully(self, obj: Any, awkward: Collection[str] = ()) -> Record:
-        held, notes = obj.__dict__, {}
+        attributes, notes = obj.__dict__, {}
         if self._is_mapped:
             from sealpoint.codec.objects import mapped
 
-            held, notes = mapped.loaded_values(obj, self.fields), mapped.notes_on(obj)
-        fields = {name: held[name] for name in self.fields if name in held}
+            attributes, notes = mapped.loaded_values(obj, self.fields), mapped.notes_on(obj)
+        fields = {name: attributes[name] for name in self.fields if name in attributes}
         fields |= {name: self._dumped(obj, name) for name in awkward if name in fields}
         extra = getattr(obj, "__pydantic_extra__", None) or {}
         extra = {k: self._dumped(obj, k) if k in awkward else v for k, v in extra.items()}
@@ -96,7 +96,7 @@ class ModelKind(BaseModelKind):
         return self._with_dump(obj, record) if self._stock_needs_dump else record
 
     def _with_dump(self, obj: Any, record: Record) -> Record:
-        """Stock validates the payload, so this class has to give it the dump that it expects."""
+        """Return the record with the model's dump as its payload, which stock validates."""
         dump = record[2]
         with tolerating():
             dump = obj.model_dump(warnings=False)
@@ -111,7 +111,7 @@ class ModelKind(BaseModelKind):
         return obj.model_dump(include={name}, by_alias=False, warnings=False)[name]
 
     def can_do_without(self, obj: Any, name: str) -> bool:
-        """A field may have a serializer and a validator that carry its value between them."""
+        """Return whether a field's serializer and validator carry its value between them."""
         with tolerating():
             value, dumped = obj.__dict__[name], self._dumped(obj, name)
             twin = copy.copy(obj)
@@ -187,8 +187,8 @@ class ModelKind(BaseModelKind):
         unset = [n for n in self.transient if not obj.__dict__.get(n)] if self._parsed else []
         if (unset or (empty and self.model.__pydantic_custom_init__)) and self.may_validate:
             with tolerating():
-                held = {n: v for n, v in obj.__dict__.items() if n not in unset}
-                given = {self._infos[n].alias or n: v for n, v in held.items()}
+                attributes = {n: v for n, v in obj.__dict__.items() if n not in unset}
+                given = {self._infos[n].alias or n: v for n, v in attributes.items()}
                 twin = self.model(**copy.deepcopy(given))
                 made = twin.__pydantic_private__ or {}
                 private.update({name: made[name] for name in empty if name in made})

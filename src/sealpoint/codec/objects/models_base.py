@@ -104,8 +104,10 @@ class BaseModelKind(ObjectKind):
         with tolerating():
             # The other fields are exact, and validators may change what they are given.
             twin = self.validated(copy.deepcopy(fields))
-            held = vars(twin) | (getattr(twin, "__pydantic_extra__", None) or {})
-            return {name: held[name] for name in flattened if not _is_hollow(held[name])}
+            attributes = vars(twin) | (getattr(twin, "__pydantic_extra__", None) or {})
+            return {
+                name: attributes[name] for name in flattened if not _is_hollow(attributes[name])
+            }
         return super().revived(fields, flattened)
 
     def carried_state(self, record: Record) -> ObjectState:

@@ -44,9 +44,9 @@ class ModelV1Kind(BaseModelKind):
         return [self._field(name) for name in self.model.__fields__ if name not in self.transient]
 
     def write_fully(self, obj: Any, awkward: Collection[str] = ()) -> Record:
-        held = obj.__dict__
-        fields = {name: held[name] for name in self.fields if name in held}
-        extra = {k: v for k, v in held.items() if self.allows_extra and not self.is_known(k)}
+        attributes = obj.__dict__
+        fields = {name: attributes[name] for name in self.fields if name in attributes}
+        extra = {k: v for k, v in attributes.items() if self.allows_extra and not self.is_known(k)}
         return self.model_record(fields, extra, obj.__fields_set__)
 
     def checked(self, stored: ObjectState) -> ObjectState:

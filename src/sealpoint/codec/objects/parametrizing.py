@@ -17,7 +17,10 @@ _MOST_MADE = 1000
 
 
 def parametrized(origin: Any, title: str, arguments: list[Any] | None, context: Context) -> type:
-    """The class that a record means. Stock's records have the title alone, and no arguments."""
+    """Return the class that a record means.
+
+    Stock's records have the title alone, and no arguments.
+    """
     made: list[type] = origin.__subclasses__()
     for cls in made:
         own = generic_parts(cls)[1]

@@ -67,7 +67,7 @@ class DataclassKind(_RecordKind):
         return [self.field(field.name, _dataclass_default(field)) for field in fields]
 
     def _add_shortcuts(self) -> None:
-        """For an instance whose `__dict__` is exactly its fields."""
+        """Add a quick writer and reader for an instance whose `__dict__` is exactly its fields."""
         cls, (module, title), stamp = self.cls, self.name, self.stamp
         names, new = self.fields.keys(), self._new
 
@@ -107,7 +107,7 @@ class DataclassKind(_RecordKind):
         return name not in self.fields
 
     def can_do_without(self, obj: Any, name: str) -> bool:
-        """A private lock or client is left out if `__post_init__` can make another."""
+        """Return whether it is a private lock or client that `__post_init__` can make again."""
         if name in self.fields or not name.startswith("_"):
             return False
         return self.context.kind_of(type(getattr(obj, name))) is None and self._can_set_up(obj)

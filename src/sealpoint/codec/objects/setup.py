@@ -24,7 +24,7 @@ def keeping(fields: dict[str, Any], run: Callable[[], object]) -> dict[str, Any]
 
 
 def is_same(left: Any, right: Any) -> bool:
-    """Equal, and of the same types through lists, tuples and dicts. False if it cannot be told."""
+    """Return whether two values are surely equal, with the same types inside containers."""
     if left is right:
         return True
     if type(left) is not type(right):
@@ -41,7 +41,7 @@ def is_same(left: Any, right: Any) -> bool:
 
 
 def is_alike(left: Any, right: Any) -> bool:
-    """Of the same types through containers and fields, and equal wherever there is an `__eq__`."""
+    """Return whether two values have the same types throughout, and pass any `__eq__`."""
     cls: Any = type(left)
     if cls is not type(right):
         return False

@@ -78,10 +78,10 @@ def _inlining_writer(
                 for child in value:
                     if type(child) is not cls:
                         return write_nested(obj)
-                    held = child.__dict__
-                    if not len(held) == len(child.__pydantic_fields_set__) == size:
+                    attributes = child.__dict__
+                    if not len(attributes) == len(child.__pydantic_fields_set__) == size:
                         return write_nested(obj)
-                    bare.append(held)
+                    bare.append(attributes)
             elif type(value) is cls and (
                 len(value.__dict__) == len(value.__pydantic_fields_set__) == size
             ):
@@ -100,7 +100,7 @@ def _inlining_writer(
 
 
 def _inlinable_children(kind: BaseModelKind) -> dict[str, BaseModelKind]:
-    """Only where stock, reading the bare dicts, is sure to rebuild them by validation."""
+    """Return the children to store as bare dicts: those that stock is sure to rebuild."""
     if not _is_simple(kind.cls):
         return {}
     children: dict[str, Any] = {}
@@ -118,7 +118,7 @@ def _inlinable_children(kind: BaseModelKind) -> dict[str, BaseModelKind]:
 
 
 def _declared_model(hint: Any) -> Any:
-    """The `Child` of `Child`, `list[Child]`, or either of them with `None`."""
+    """Return the `Child` of `Child`, `list[Child]`, or either of them with `None`."""
     origin, arguments = typing.get_origin(hint), typing.get_args(hint)
     if hints.is_union(origin) and len(arguments) == 2 and type(None) in arguments:
         return _declared_model(arguments[arguments[0] is type(None)])
@@ -191,11 +191,11 @@ def _expand(fields: dict[str, Any], inlined: list[_Inlined]) -> None:
         if value is None:
             continue
         children = []
-        for held in value if type(value) is list else (value,):
-            if held.keys() != names:
+        for attributes in value if type(value) is list else (value,):
+            if attributes.keys() != names:
                 raise Malformed
             child: Any = _new(cls)
-            _set_fields(child, held)
+            _set_fields(child, attributes)
             _set_given(child, given())
             _set_extra(child, None)
             _set_private(child, None)

@@ -50,7 +50,7 @@ class Stamp:
 
 
 def is_stamped(record: list[Any]) -> bool:
-    """A record of named fields that has no stamp was written by stock."""
+    """Return whether a record of named fields has a stamp. One without is stock's."""
     return len(record) > 3 and type(record[3]) is bytes
 
 
