@@ -45,9 +45,7 @@ class Node:
 
 
 def name_in(code: int, record: Any) -> TypeName | None:
-    """Return the type that a record names; None for LangGraph's own markers. Raises if it is
-    neither.
-    """
+    """Return the type that a record names, or None for a marker. Raises if it is neither."""
     if code in _NAMED_CODES:
         if type(record) is list and len(record) > 2 and type(record[0]) is type(record[1]) is str:
             return record[0], record[1]

@@ -192,8 +192,10 @@ class JsonPlusSerializer(jsonplus.JsonPlusSerializer):
                 channel_values = {**channel_values, channel: snapshot}
         return channel_values
 
-    def writes_as_declared(self, writes: Sequence[tuple[str, Any]]) -> list[tuple[str, Any]]:
+    def writes_as_declared(self, writes: Sequence[tuple[str, Any]]) -> Sequence[tuple[str, Any]]:
         """Return a task's writes, with a list for a tuple that is to be such a channel's value."""
+        if not self._takes_lists:
+            return writes
         return [(channel, self._write_as_declared(channel, value)) for channel, value in writes]
 
     def _write_as_declared(self, channel: str, value: Any) -> Any:
@@ -268,9 +270,7 @@ class JsonPlusSerializer(jsonplus.JsonPlusSerializer):
 
 
 def settings_of(serde: object) -> Settings | None:
-    """Return the settings of our serializer or LangGraph's; None for any other, subclasses
-    included.
-    """
+    """Return the settings of our serializer or LangGraph's; None even for a subclass."""
     if type(serde) is JsonPlusSerializer:
         return serde.settings
     if type(serde) is not jsonplus.JsonPlusSerializer:

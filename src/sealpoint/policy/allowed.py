@@ -105,7 +105,7 @@ class Allowlist:
         return name in self._classes
 
     def find(self, name: TypeName) -> list[type]:
-        """Return the classes that an allowed name may stand for: one, unless the name is ambiguous."""
+        """Return the classes that an allowed name stands for: one, unless it is ambiguous."""
         name = self.origin(name)
         if found := self._renames.get(name) or SAFE_CLASSES.get(name):
             return [found]
@@ -128,7 +128,7 @@ class Allowlist:
         return name in self._classes
 
     def stored_name(self, cls: type) -> TypeName | None:
-        """Return the name under which a load finds this very class, or None if the list has none."""
+        """Return the name under which a load finds this very class; None if there is none."""
         if cls in NAME_OF_SAFE:
             return NAME_OF_SAFE[cls]
         names = (name_of(cls), (cls.__module__, cls.__qualname__))
@@ -141,7 +141,7 @@ class Allowlist:
         return None
 
     def refusal(self, names: Iterable[TypeName], calls: Iterable[Call] = ()) -> BlockedTypeError:
-        """Return one error for all that is blocked, with the line that allows the plausible names."""
+        """Return one error for all that is blocked, with a line to allow the plausible names."""
         types, asked = sorted(set(map(without_arguments, names))), sorted(set(calls))
         plausible = [name for name in types if not is_suspicious(name)][:_MOST_LISTED]
         planted = [spell(name) for name in types if is_suspicious(name)]
@@ -183,7 +183,7 @@ def allow_line(names: Iterable[TypeName]) -> str:
 
 
 def preferred(classes: list[type], name: TypeName) -> type | None:
-    """Return the one class that a name means: the only candidate, or the one that its module holds."""
+    """Return the one class that a name means: the only candidate, or the one in its module."""
     if len(classes) == 1:
         return classes[0]
     loaded = find_loaded(name)

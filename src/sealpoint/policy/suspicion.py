@@ -30,9 +30,7 @@ _RUNTIME = (sys.stdlib_module_names | OPTIONAL_LIBRARIES) - {"__main__"}
 
 
 def is_suspicious(name: TypeName) -> bool:
-    """Return whether a name is that of a function, of a class that holds no data, or no name at
-    all.
-    """
+    """Return whether a name is a function's, a class's that holds no data, or malformed."""
     module, title = name = without_arguments(name)
     if name in SAFE_NAMES or name in _ROWS or title in _KNOWN_VALUES.get(module, "").split():
         return False
@@ -60,9 +58,7 @@ def is_never_rebuilt(name: TypeName) -> bool:
 
 
 def _lacks(module: str, title: str) -> bool:
-    """Return whether a module is imported, has nothing of this name, and makes nothing up on
-    demand.
-    """
+    """Return whether an imported module has nothing of this name, and makes nothing up."""
     members = getattr(sys.modules.get(module), "__dict__", None)
     if members is None or title in members:
         return False

@@ -161,6 +161,12 @@ class SaverWrapper(BaseCheckpointSaver[Any], Wrapper):
         except SealpointError as error:
             raise error.locate(checkpoint_id=checkpoint["id"]) from None
 
+    def _put_writes(
+        self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, path: str
+    ) -> Steps[None]:
+        writes = self._operations.writing.writes_as_declared(writes)
+        yield from self._operations.put_writes(config, writes, task_id, path)
+
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         return run(self._get_tuple(config))
 
@@ -220,7 +226,7 @@ class SaverWrapper(BaseCheckpointSaver[Any], Wrapper):
         task_id: str,
         task_path: str = "",
     ) -> None:
-        steps = self._operations.put_writes(config, writes, task_id, task_path)
+        steps = self._put_writes(config, writes, task_id, task_path)
         run(self._saving(config, steps, writes, task_id))
 
     async def aput_writes(
@@ -230,7 +236,7 @@ class SaverWrapper(BaseCheckpointSaver[Any], Wrapper):
         task_id: str,
         task_path: str = "",
     ) -> None:
-        steps = self._operations.put_writes(config, writes, task_id, task_path)
+        steps = self._put_writes(config, writes, task_id, task_path)
         await arun(self._saving(config, steps, writes, task_id))
 
     def delete_thread(self, thread_id: str) -> None:

@@ -69,9 +69,7 @@ class Kind:
         self.name = name
 
     def reader(self, code: int) -> Callable[[Any], Any] | None:
-        """Return the function that reads this class's records under a code; None if none is
-        written.
-        """
+        """Return the function that reads this class's records under a code, if there is one."""
         if code == wire.JSON_ENVELOPE:
             return self.read_envelope
         if code == wire.CARRIED:
@@ -92,9 +90,7 @@ class Kind:
         raise Malformed
 
     def label(self, obj: Any) -> str:
-        """Return the names that give an instance's plain value its meaning, should the class
-        change.
-        """
+        """Return the names that give an instance's plain value its meaning."""
         return ""
 
     def read_carried(self, record: Record) -> Any:
@@ -225,7 +221,7 @@ def envelope_arguments(record: Record) -> tuple[list[Any], dict[str, Any]]:
 
 
 def initialised(base: Any, cls: type, *args: Any, **kwargs: Any) -> Any:
-    """Return an instance of `cls`, made by its base's `__new__` and `__init__` and none of its own."""
+    """Return an instance made by its base's `__new__` and `__init__`, and none of its own."""
     obj = base.__new__(cls)
     base.__init__(obj, *args, **kwargs)
     return obj

@@ -47,15 +47,11 @@ class ObjectKind(DescribedKind):
         raise NotImplementedError
 
     def can_do_without(self, obj: Any, name: str) -> bool:
-        """Return whether `write_fully` has another way with an attribute whose value cannot be
-        stored.
-        """
+        """Return whether `write_fully` has another way with an attribute that cannot be stored."""
         return False
 
     def can_spare(self, obj: Any, name: str) -> bool:
-        """Return whether stock would store the object all the same, and `write_fully` can do as
-        much.
-        """
+        """Return whether stock would store the object without an attribute's exact value."""
         return False
 
     def slots(self, record: Record) -> Iterator[tuple[Any, Any, str]]:
@@ -246,7 +242,7 @@ class ObjectKind(DescribedKind):
         return fields.keys() == self.fields.keys()
 
     def looks_current(self, fields: dict[str, Any]) -> bool:
-        """Return whether stock's record needs no upgrade, as far as can be told before building it."""
+        """Return whether stock's record needs no upgrade, as far as can be told unbuilt."""
         return self.first_misfit(self.conformed(fields)) is None
 
 

@@ -50,7 +50,7 @@ class TypeChecker:
         return not arguments or self._items_fit(value, cls, arguments, owner)
 
     def _is_within(self, actual: Any, declared: Any) -> bool:
-        """Return whether one type argument is covered by another, as far as two classes can tell."""
+        """Return whether one type argument covers another, as far as two classes can tell."""
         are_classes = isinstance(actual, type) and isinstance(declared, type)
         return not are_classes or issubclass(actual, _PROMOTIONS.get(declared, declared))
 

@@ -156,6 +156,7 @@ class Routing:
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, path: str
     ) -> Steps[None]:
         operations = yield from self._chosen(config)
+        writes = operations.writing.writes_as_declared(writes)
         yield from operations.put_writes(config, writes, task_id, path)
         operations.writing.warn_of_unlisted()
 
