@@ -224,6 +224,8 @@ class PostgresDatabase(SqlDatabase):
 
     def _flush(self) -> None:
         """Send the pending changes together: a round trip for each costs more than the work."""
+        if not self._pending:
+            return
         pending, self._pending, self._pending_bytes = self._pending, [], 0
         updated = {statement: self.tables[kind] for kind, statement in self._updates.items()}
         try:
