@@ -147,6 +147,21 @@ class TestWitness:
         assert asked[1:] == [("GetItem", True), ("Scan", True), ("Query", True)]
         assert not words.seen
 
+    @on("valkey")
+    def test_a_subclass_of_valkeys_store_is_called_through_its_own_batch(self, shelf):
+        class Traced(type(shelf.plain)):
+            def batch(self, operations):
+                seen.extend(operations)
+                return super().batch(operations)
+
+        seen = []
+        client = StoreClient(Traced(shelf.plain.client), "witness")
+        shelf.run(client.put({(WITNESS, "a"): {"n": "1"}}))
+        assert PutOp(WITNESS, "a", {"n": "1"}, index=False) in seen
+        shelf.go_down()
+        with pytest.raises(UnavailableError):
+            shelf.run(client.get([(WITNESS, "a")]))
+
     @on("mongodb")
     def test_mongodb_is_read_at_its_primary_and_its_vector_index_is_left_out(self, shelf):
         from langgraph.store.mongodb import create_vector_index_config

@@ -72,6 +72,14 @@ class EndsAtAMegabyte(Own):
         return found[op.offset : sum(size <= 2**20 for size in sizes)]
 
 
+class FiltersAfterItsLimit(Own):
+    def make(self, op):
+        if not isinstance(op, SearchOp):
+            return super().make(op)
+        found = super().make(op._replace(filter=None))
+        return [item for item in found if (op.filter or {}).items() <= item.value.items()]
+
+
 class NeverDeletes(Own):
     def make(self, op):
         return None if isinstance(op, PutOp) and op.value is None else super().make(op)
@@ -110,7 +118,7 @@ def test_an_unfit_witness_is_refused_before_a_checkpoint_is_stored(kind, keys):
     assert kind is NeverDeletes or not witness.items.search(())
 
 
-@pytest.mark.parametrize("kind", [Caching, EndsAtAMegabyte, NeverDeletes])
+@pytest.mark.parametrize("kind", [Caching, EndsAtAMegabyte, FiltersAfterItsLimit, NeverDeletes])
 def test_an_unfit_key_store_gets_no_key_and_still_opens_those_that_it_has(kind, keys):
     key = TenantKeys(keys, items := InMemoryStore(), tenant_of).writing_key("old")
     tenants = TenantKeys(keys, kind(items), tenant_of)

@@ -12,7 +12,7 @@ from sealpoint.errors import ConfigError, UnknownKeyError
 from sealpoint.keys.budget import Budget
 from sealpoint.keys.files import quotable, read_file
 from sealpoint.keys.keyring import Key, Keyring
-from sealpoint.keys.secret import hides_locals
+from sealpoint.keys.secret import Secret, hides_locals
 
 LOOK_EVERY_SECONDS = 1.0
 RETRY_SECONDS = 10.0
@@ -33,7 +33,7 @@ class KeyFile:
         self._lock = threading.Lock()
         self._next_look = time.monotonic() + LOOK_EVERY_SECONDS
         self._extra_looks = Budget(burst=20, per_second=10)
-        self._failed_data: bytes | None = None
+        self._failed_data: Secret | None = None
         self._retry_at = 0.0
         self._logged = ""
 
@@ -86,7 +86,7 @@ class KeyFile:
         finally:
             self._next_look = time.monotonic() + LOOK_EVERY_SECONDS
 
-    def _take(self, data: bytes) -> None:
+    def _take(self, data: Secret) -> None:
         try:
             self._keyring = Keyring._parse(data, self._source, self._keyring)
         except ConfigError:

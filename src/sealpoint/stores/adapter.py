@@ -16,6 +16,9 @@ _GROWTH = 8
 
 
 class Adapter:
+    goes_round_batch = False
+    """It does not call the store's `batch`, so it cannot serve a subclass that overrides that."""
+
     def __init__(self, store: BaseStore) -> None:
         self.store: Any = store
 

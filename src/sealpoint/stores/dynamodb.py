@@ -46,7 +46,7 @@ class DynamoDBAdapter(Adapter):
     def send(self, operations: Sequence[Op]) -> Steps[list[Any]]:
         view = copy.copy(self.store)
         view.client = _ConsistentClient(self.store.client)
-        view._embeddings = view._index_config = None  # It embeds even a put with `index=False`.
+        view._embeddings = None  # It embeds even a put with `index=False`.
         results: list[Any] = yield Batch(view, operations)
         return results
 

@@ -22,7 +22,7 @@ def adapter_for(store: BaseStore) -> Adapter:
     packages = filter(None, (_package_of(cls.__module__) for cls in type(store).__mro__))
     module, name = _ADAPTERS.get(next(packages, ""), "adapter.Adapter").split(".")
     adapter: Adapter = getattr(import_module(f"{__package__}.{module}"), name)(store)
-    return adapter
+    return Adapter(store) if adapter.goes_round_batch and not is_known(store) else adapter
 
 
 def is_known(store: BaseStore) -> bool:

@@ -31,7 +31,7 @@ def probe(adapter: Adapter, *, nested: bool) -> Steps[None]:
     `nested` also asks for a listing by prefix.
     """
     namespace = (*PROBE, secrets.token_hex(16))
-    keys = [secrets.token_hex(32) for _ in range(_ITEMS)]
+    keys = sorted(secrets.token_hex(32) for _ in range(_ITEMS))
     deletions = [PutOp(namespace, key, None) for key in keys]
     try:
         yield from _probe_reads(adapter, namespace, keys[0])
@@ -58,13 +58,13 @@ def _probe_reads(adapter: Adapter, namespace: Namespace, key: str) -> Steps[None
 def _probe_listing(
     adapter: Adapter, namespace: Namespace, keys: Sequence[str], nested: bool
 ) -> Steps[None]:
-    padding = {"text": secrets.token_hex(_ITEM_BYTES // 2), "half": "first"}
-    values = dict.fromkeys(keys, padding) | {keys[-1]: {**padding, "half": "last"}}
+    middle, padding = keys[len(keys) // 2], secrets.token_hex(_ITEM_BYTES // 2)
+    values = {key: {"text": padding, "name": key} for key in keys}
     puts: list[Op] = [PutOp(namespace, key, value, index=False) for key, value in values.items()]
     yield from adapter.send(puts)
     searches: list[tuple[Namespace, dict[str, str] | None, Sequence[str]]] = [
         (PROBE if nested else namespace, None, keys),
-        (namespace, {"half": "last"}, keys[-1:]),
+        (namespace, {"name": middle}, [middle]),
     ]
     for prefix, where, expected in searches:
         found = yield from careful_listing(adapter, prefix, where, prefix != namespace)
@@ -72,6 +72,12 @@ def _probe_listing(
             if (yield from _value(adapter, namespace, keys[0])) is None:
                 raise NoAnswer("it does not give back an item that was just stored")
             raise Unfit("a search does not give every item under its prefix, by its own name")
+    if type(adapter).listing is Adapter.listing:
+        (found,) = yield from adapter.send(
+            [SearchOp(namespace, {"name": middle}, 2, refresh_ttl=False)]
+        )
+        if not found:
+            raise Unfit("a search applies its filter after its limit")
 
 
 def _value(adapter: Adapter, namespace: Namespace, key: str) -> Steps[Any]:

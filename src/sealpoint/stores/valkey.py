@@ -18,6 +18,8 @@ _PAGE = 1000
 
 
 class ValkeyAdapter(Adapter):
+    goes_round_batch = True
+
     def send(self, operations: Sequence[Op]) -> Steps[list[Any]]:
         answers = yield _Request(self.store.client, lambda: self._pipeline(operations).execute())
         return [
