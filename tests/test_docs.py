@@ -4,9 +4,11 @@ import re
 import shlex
 import sys
 import types
+from contextlib import contextmanager
 
 import pytest
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.checkpoint.sqlite import SqliteSaver
 
 import sealpoint
 from sealpoint import Keyring, Limits, protect
@@ -41,6 +43,14 @@ def test_examples_run(page, application, tmp_path, monkeypatch):
         graph = protect(graph, keys=Keyring.load("keys.json"))
     refund_app.ask(graph, "order-17")
     store.close()
+
+    @contextmanager
+    def open_graph():
+        with SqliteSaver.from_conn_string(store.location) as saver:
+            keys = Keyring.load("keys.json") if (tmp_path / "keys.json").exists() else None
+            yield protect(refund_app.build(saver), keys=keys)
+
+    application.open_graph = open_graph
     for language, source in blocks(page):
         if (tmp_path / "keys.json").exists():
             monkeypatch.setenv("SEALPOINT_KEYS", "keys.json")

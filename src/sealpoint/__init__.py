@@ -27,6 +27,8 @@ from sealpoint.limits import Limits
 from sealpoint.policy.names import read_allowlist
 
 if TYPE_CHECKING:
+    from sealpoint.admin.commands.check.command import check
+    from sealpoint.admin.commands.check.report import CheckReport
     from sealpoint.admin.commands.prune.command import PruneReport, prune
     from sealpoint.admin.commands.repair.command import RepairReport, repair
     from sealpoint.admin.commands.scan import scan
@@ -47,6 +49,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "BlockedTypeError",
+    "CheckReport",
     "Codec",
     "ConfigError",
     "CorruptDataError",
@@ -78,6 +81,7 @@ __all__ = [
     "UnsealedError",
     "VerifyReport",
     "allowlist",
+    "check",
     "protect",
     "protect_saver",
     "prune",
@@ -89,6 +93,7 @@ __all__ = [
 
 # Imported on first use: LangGraph takes a second to load, and `sealpoint --help` needs none of it.
 _LAZY = {
+    "CheckReport": "admin.commands.check.report",
     "Codec": "codec.kinds.custom",
     "JsonPlusSerializer": "codec.serializer",
     "KeyFile": "keys.keyfile",
@@ -102,6 +107,7 @@ _LAZY = {
     "TenantKeys": "keys.tenants.provider",
     "VerifyReport": "admin.reports",
     "allowlist": "protection.graphs",
+    "check": "admin.commands.check.command",
     "protect": "protection.graphs",
     "protect_saver": "protection.server.saver",
     "prune": "admin.commands.prune.command",

@@ -19,6 +19,7 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.store.memory import InMemoryStore
 
+from sealpoint.admin.commands.check.command import check
 from sealpoint.errors import SealpointError
 from sealpoint.keys.keyring import Keyring
 from sealpoint.protection.graphs import protect
@@ -63,19 +64,19 @@ def _pay(state: State) -> State:
 
 
 @contextmanager
-def _graph(path: Path) -> Iterator[Any]:
-    """Stock LangGraph as it comes, on a connection of its own."""
-    builder = StateGraph(State).add_node("pay", _pay).add_edge(START, "pay")
+def _graph(path: Path, node: str = "pay") -> Iterator[Any]:
+    """Open a graph of stock LangGraph, as it comes, on a connection of its own."""
+    builder = StateGraph(State).add_node(node, _pay).add_edge(START, node)
     with SqliteSaver.from_conn_string(str(path)) as saver:
         saver.serde = StockSerializer(allowed_msgpack_modules=True)
-        yield builder.compile(checkpointer=saver, interrupt_before=["pay"])
+        yield builder.compile(checkpointer=saver, interrupt_before=[node])
 
 
 def run() -> Iterator[str]:
     for name in "langgraph", "sealpoint":
         logging.getLogger(name).setLevel(logging.CRITICAL)
     with tempfile.TemporaryDirectory() as folder:
-        for number, part in enumerate((_allowlist, _sealing, _rollback, _compacting)):
+        for number, part in enumerate((_allowlist, _sealing, _rollback, _checking, _compacting)):
             yield from part(Path(folder, f"{number}.sqlite"))
 
 
@@ -124,8 +125,20 @@ def _rollback(path: Path) -> Iterator[str]:
         yield from refusal
 
 
+def _checking(path: Path) -> Iterator[str]:
+    yield "5. A deploy renames the node that a paused thread waits at"
+    with _graph(path) as graph:
+        protect(graph).invoke(_request(), _THREAD)
+    with _graph(path, node="send_money") as renamed:
+        findings = check(protect(renamed)).findings
+        result = renamed.invoke(None, _THREAD).get("result", "ends the thread, unpaid, in silence")
+    yield f"   stock LangGraph:   {result}"
+    for finding in findings:
+        yield f"   sealpoint check:   {finding.kind}: {finding.detail.partition(',')[0]}"
+
+
 def _compacting(path: Path) -> Iterator[str]:
-    yield f"5. With compact=True, a chat of {_TURNS} turns stores each message about once"
+    yield f"6. With compact=True, a chat of {_TURNS} turns stores each message about once"
     builder = StateGraph(MessagesState).add_node("answer", _answer).add_edge(START, "answer")
     sizes = []
     with SqliteSaver.from_conn_string(str(path)) as saver:

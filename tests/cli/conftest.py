@@ -1,4 +1,14 @@
+import sys
+import types
+
 import pytest
+
+
+@pytest.fixture
+def app(monkeypatch):
+    """An empty module `app`, for commands to import from."""
+    monkeypatch.setitem(sys.modules, "app", module := types.ModuleType("app"))
+    return module
 
 
 @pytest.fixture

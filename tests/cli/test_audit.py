@@ -443,4 +443,5 @@ def test_demo_fits_one_screen():
     for claim in ("paid 49.90", "stock LangGraph: built it", "did not build it", "TamperError"):
         assert claim in words
     assert "backup put back: refused RollbackError" in words
+    assert "in silence sealpoint check: missing-node: A step waits for the node 'pay'" in words
     assert int(words.removesuffix(" times smaller").split()[-1]) >= 10

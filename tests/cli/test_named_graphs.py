@@ -4,8 +4,6 @@ import asyncio
 import importlib.metadata
 import json
 import sqlite3
-import sys
-import types
 from contextlib import closing
 
 import psycopg
@@ -33,12 +31,6 @@ EVERY_SAVER = pytest.mark.stores(
     *("sqlite", "sqlite-async", "mongodb"),
     *("postgres", "postgres-async", "postgres-pool", "postgres-async-pool"),
 )
-
-
-@pytest.fixture
-def app(monkeypatch):
-    monkeypatch.setitem(sys.modules, "app", module := types.ModuleType("app"))
-    return module
 
 
 def stored(graph, store, thread_id="t"):

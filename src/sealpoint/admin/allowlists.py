@@ -40,8 +40,8 @@ def has_allowlist(store: object) -> bool:
     """Say whether a store brings an allowlist: it is a graph, or a saver that `protect` made."""
     if graph_of(store) is not None:
         return True
-    protected = Application.of(store).protected
-    return protected is not None and protected.protection.is_protected
+    protection = Application.of(store).protection
+    return protection is not None and protection.is_protected
 
 
 def beyond_own(store: object, graph: object, allow: Iterable[TypeSpec]) -> set[TypeName]:
@@ -58,10 +58,10 @@ def _enforced_by(source: object) -> Settings:
     if not isinstance(source, BaseCheckpointSaver):
         return enforced_settings(graph_of(source) or source)
     application = Application.of(source)
-    if not has_allowlist(source):
+    if application.protection is None or not application.protection.is_protected:
         raise ConfigError(
             f"This {type(source).__name__} is not protected, so it has no allowlist",
             "Name the graph, or a saver from protect_saver(saver, graphs).",
         )
     trusts = bool(application.seal and application.seal.trust_sealed)
-    return replace(application.protected.protection.allowlist, trusts=trusts)
+    return replace(application.protection.allowlist, trusts=trusts)

@@ -10,18 +10,16 @@ from langgraph.pregel import Pregel
 from langgraph.store.base import BaseStore
 
 from sealpoint.errors import ConfigError
+from sealpoint.keys.comparing import key_weaknesses
 from sealpoint.keys.provider import (
     KeyProvider,
     checked_provider,
-    listed_keys,
-    root_of,
-    tenant_finder,
 )
 from sealpoint.limits import DEFAULT_LIMITS, Limits
 from sealpoint.text import printable
-from sealpoint.wrappers.options import SealOptions
+from sealpoint.wrappers.options import Protection, SealOptions
+from sealpoint.wrappers.policy import protection_of
 from sealpoint.wrappers.store import SealedStore
-from sealpoint.wrappers.takeover import holdings_of
 
 
 class CommandSettings(NamedTuple):
@@ -38,23 +36,15 @@ class Application:
     `ConfigError` if the option contradicts it.
     """
 
-    protected: Any = None
-    """sealpoint's wrapper of the saver."""
+    protection: Protection | None = None
 
     @classmethod
     def of(cls, store: object) -> "Application":
-        saver = saver_of(store)
-        if not isinstance(saver, BaseCheckpointSaver):
-            return cls()
-        wrappers = holdings_of(saver).wrappers
-        # A seal may be inside the application's own wrapper, with the allowlist around that.
-        inside = [each for outer in wrappers for each in holdings_of(outer.original).wrappers]
-        sealed = [each for each in (*wrappers, *inside) if each.protection.seal]
-        return cls(next(iter(sealed or wrappers), None))
+        return cls(protection_of(saver_of(store)))
 
     @property
     def seal(self) -> SealOptions | None:
-        return self.protected.protection.seal if self.protected else None
+        return self.protection.seal if self.protection else None
 
     @property
     def reads_unsealed(self) -> bool:
@@ -68,12 +58,13 @@ class Application:
     def keys(self, given: KeyProvider | None) -> KeyProvider | None:
         if self.seal is None:
             return given
-        if given is not None and not are_same_keys(checked_provider(given), self.seal.keys):
+        own, named = self.seal.keys, self.seal.keys if given is None else checked_provider(given)
+        if key_weaknesses(named, own) or key_weaknesses(own, named):
             raise ConfigError(
                 "The keys that were given are not those of the protected graph or saver",
                 "Leave out --keys, or name the store by its file or URL.",
             )
-        return self.seal.keys
+        return own
 
     def witness(self, given: BaseStore | None) -> BaseStore | None:
         own = self.seal.witness if self.seal else None
@@ -85,9 +76,9 @@ class Application:
         return given if own is None else own
 
     def limits(self, given: Limits) -> Limits:
-        if self.protected is None:
+        if self.protection is None:
             return given
-        own: Limits = self.protected.protection.allowlist.limits
+        own = self.protection.allowlist.limits
         changed = dict(asdict(given).items() - asdict(DEFAULT_LIMITS).items())
         for name, figure in changed.items():
             if figure > getattr(own, name):
@@ -111,7 +102,7 @@ class Application:
 
     def check_reads_sealed(self) -> None:
         """Refuse to seal the rows of an application that could no longer load them."""
-        if self.protected is not None and self.seal is None:
+        if self.protection is not None and self.seal is None:
             raise ConfigError(
                 "The protected graph or saver has no keys, so it could not load sealed rows",
                 "Give it keys= and accept_unsealed=True first, or name the store by its file or "
@@ -169,15 +160,3 @@ def saver_of(store: Any) -> Any:
             "or the database's file or URL.",
         )
     return graph.checkpointer
-
-
-def are_same_keys(one: KeyProvider, other: KeyProvider) -> bool:
-    """Say whether two providers seal alike, as two that are made from one key file do."""
-    return one is other or _key_ids(one) == _key_ids(other)
-
-
-def _key_ids(keys: KeyProvider) -> object:
-    has_tenants = tenant_finder(keys) is not None
-    if (root := root_of(keys)) is None:
-        return keys
-    return has_tenants, root.writing_key().id, {key.id for key in listed_keys(root) or ()}

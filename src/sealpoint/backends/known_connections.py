@@ -24,10 +24,9 @@ _CLIENT_ATTRIBUTES = ("conn", "client", "_redis")
 
 def connection_of(owner: Any, wait: Wait) -> Connection:
     """Return where a saver or a store leads. Raises `ConfigError` if it cannot be asked."""
-    names = [f"{cls.__module__}.{cls.__name__}" for cls in type(owner).__mro__]
-    if not _IN_MEMORY.isdisjoint(names):
+    if is_dict_in_memory(owner):
         return Connection(id(owner), is_in_memory=True)
-    if (backend := next(filter(None, map(_BACKENDS.get, names)), None)) is None:
+    if (backend := _backend_of(owner)) is None:
         return Connection(_client_of(owner))
     module = import_module(f"sealpoint.backends.{backend}.connection")
     try:
@@ -43,17 +42,35 @@ def connection_of(owner: Any, wait: Wait) -> Connection:
     return found
 
 
+def is_dict_in_memory(owner: object) -> bool:
+    """Say whether it is LangGraph's own in-memory part, which keeps a key for each lookup."""
+    return not _IN_MEMORY.isdisjoint(_class_names(owner))
+
+
+def makes_its_tables(saver: object) -> bool:
+    """Say whether a saver runs its `setup` by itself, at its first use."""
+    return _backend_of(saver) == "sqlite"
+
+
 def can_use_any_loop(saver: Any) -> bool:
     """Say whether an async saver works on another event loop while its own is blocked.
 
     aiosqlite and psycopg wait on whichever loop calls them, unless a blocked task holds a lock.
     """
-    if f"{type(saver).__module__}.{type(saver).__name__}" not in _BACKENDS or saver.lock.locked():
+    if _class_names(saver)[0] not in _BACKENDS or saver.lock.locked():
         return False
     connection = saver.conn
     if hasattr(connection, "get_stats"):  # A pool fills and resets connections on its own loop.
         return bool(connection.get_stats()["pool_available"]) and not connection._reset
     return not (hasattr(connection, "lock") and connection.lock.locked())
+
+
+def _class_names(owner: object) -> list[str]:
+    return [f"{cls.__module__}.{cls.__name__}" for cls in type(owner).__mro__]
+
+
+def _backend_of(owner: object) -> str | None:
+    return next(filter(None, map(_BACKENDS.get, _class_names(owner))), None)
 
 
 def _client_of(owner: Any) -> object:

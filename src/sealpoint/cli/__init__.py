@@ -9,16 +9,16 @@ from typing import Any
 import typer
 
 import sealpoint
-from sealpoint.cli import audit, keys, rewrite, upkeep
+from sealpoint.cli import audit, check, keys, rewrite, upkeep
 from sealpoint.cli.importing import close_imported
 from sealpoint.cli.repeats import refuse_repeats
 from sealpoint.cli.terminal import ERROR, prepare_streams, tell, tell_error
 from sealpoint.errors import SealpointError
 
 app = typer.Typer(
-    help="Audit, seal and rotate the keys of a LangGraph checkpoint store.\n\n"
+    help="Check a LangGraph application, and audit, seal and maintain its checkpoint store.\n\n"
     "Exit status: 0 when clean, 1 on findings, 2 on an error.",
-    epilog="\b\nExamples:\n  sealpoint demo\n"
+    epilog="\b\nExamples:\n  sealpoint demo\n  sealpoint check app:graph\n"
     "  sealpoint scan checkpoints.sqlite --graph app:graph\n"
     "  sealpoint keys new keys.json\n  sealpoint seal checkpoints.sqlite --keys keys.json",
     no_args_is_help=True,
@@ -28,6 +28,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 for _command in (
+    *(check.check, check.threads),
     *(audit.scan, audit.allowlist, audit.show, audit.verify),
     *(rewrite.seal, rewrite.rotate, rewrite.unseal),
     *(upkeep.repair, upkeep.prune, upkeep.copy),

@@ -121,6 +121,7 @@ def show(
     graph: options.Graphs = None,
     allow_file: options.AllowFiles = None,
     keys: options.Keys = None,
+    format: options.ReportFormat = options.Format.TEXT,
     full: Annotated[bool, typer.Option("--full", help="Do not shorten long values.")] = False,
     last: Annotated[
         int | None, typer.Option(metavar="N", min=1, help="List only the last N checkpoints.")
@@ -130,13 +131,15 @@ def show(
     """Print a thread's history and state, without building any of it.
 
     \b
-    Example:
+    Examples:
+      sealpoint show app:graph --thread order-17 --format json
       sealpoint show checkpoints.sqlite --thread order-17 --graph app:graph
     """
     from sealpoint.admin import allowlists
     from sealpoint.admin.commands.show.command import read_history
     from sealpoint.admin.commands.show.marks import Marker
     from sealpoint.cli import reports
+    from sealpoint.cli.thread_json import ThreadJson
     from sealpoint.cli.tree import ThreadView
 
     location = options.store_location(store)
@@ -148,7 +151,8 @@ def show(
     for line in reports.widening_advice(allowlists.beyond_own(found, graphs, allowed)):
         tell(line)
     has_list = bool(graph or allow_file) or allowlists.has_allowlist(found)
-    view = ThreadView(Marker(settings, has_allowlist=has_list), full=full)
+    marker = Marker(settings, has_allowlist=has_list)
+    view = ThreadJson(marker) if format is options.Format.JSON else ThreadView(marker, full=full)
     for line in view.lines(thread, history):
         print(line)
     raise typer.Exit(FINDINGS if view.has_findings else CLEAN)

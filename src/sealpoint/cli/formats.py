@@ -79,7 +79,7 @@ def as_json(report: Report) -> str:
     if isinstance(report, VerifyReport):
         document["witnessed_threads"] = report.witnessed_threads
         document["items"], document["notes"] = report.items, report.notes
-    return _dump(
+    return as_ascii_json(
         {
             **document,
             "findings": [asdict(finding) for finding in report.findings],
@@ -127,7 +127,7 @@ def as_sarif(report: ScanReport, location: str) -> str:
         "properties": {"resultsLeftOut": unlisted + max(0, len(results) - _MOST_RESULTS)},
     }
     schema = "https://json.schemastore.org/sarif-2.1.0.json"
-    return _dump({"$schema": schema, "version": "2.1.0", "runs": [run]})
+    return as_ascii_json({"$schema": schema, "version": "2.1.0", "runs": [run]})
 
 
 def _uri(label: str) -> str:
@@ -156,5 +156,5 @@ def _result(
     }
 
 
-def _dump(document: object) -> str:
+def as_ascii_json(document: object) -> str:
     return json.dumps(document, indent=2).replace("\x7f", "\\u007f")

@@ -8,16 +8,14 @@ from itertools import compress
 from typing import Any
 
 from sealpoint.admin.commands.show.command import Delta, History, Summary, Unreadable
-from sealpoint.admin.commands.show.marks import Marker
+from sealpoint.admin.commands.show.marks import Mark, Marker
 from sealpoint.cli.reports import finding_lines
 from sealpoint.cli.terminal import plural
-from sealpoint.codec import inert, wire
+from sealpoint.codec import inert
 from sealpoint.errors import SealpointError
-from sealpoint.policy.names import TypeName, spell
+from sealpoint.policy.names import spell
 from sealpoint.text import printable
 
-_MARKERS = {wire.DELTA_SNAPSHOT: "delta snapshot", wire.TRANSCRIPT_REF: "transcript reference"}
-_METHODS = (wire.OWN_METHOD, wire.ISO_METHOD, "model_validate_json")
 _DEEPEST_INDENT = 40
 
 
@@ -31,13 +29,13 @@ class ThreadView:
         left_out = f", without {plural(history.left_out, 'checkpoint')}" if history.left_out else ""
         yield f"History of thread '{printable(thread_id)}'{left_out}"
         for step in history.steps:
-            mark = "*" if step.at == history.chosen else " "
+            mark = "*" if step.at == history.chosen.at else " "
             namespace = f"  in {printable(step.at.namespace)}" if step.at.namespace else ""
             summary = self._describe(step.summary)[0]
             yield f"{mark} {printable(step.at.checkpoint_id)}  {summary}{namespace}"
         yield ""
-        yield from self._tree("State at *", history.state)
-        for task_id, channel, value in history.writes:
+        yield from self._tree("State at *", history.chosen.values)
+        for task_id, channel, value in history.chosen.writes:
             label = f"Write to {printable(channel)} by task {printable(task_id)}"
             yield from self._tree(label, value)
         self.has_findings |= not history.report.clean
@@ -58,7 +56,8 @@ class ThreadView:
         if isinstance(value, Summary):
             return _summary_text(value), []
         if isinstance(value, Delta):
-            return "DeltaChannel, rebuilt from", value.parts
+            writes = [(f"write {n}", write) for n, write in enumerate(value.writes, start=1)]
+            return "DeltaChannel, rebuilt from", [*value.start.items(), *writes]
         if isinstance(value, inert.Node):
             return self._describe_node(value)
         if isinstance(value, dict) and value:
@@ -72,35 +71,29 @@ class ThreadView:
 
     def _describe_node(self, node: inert.Node) -> tuple[str, list[tuple[str, Any]]]:
         try:
-            name = node.name
-            if name is None:
-                return _MARKERS[node.code], [("value", node.record)]
-            title = self._marked(name)
-            if method := inert.foreign_method(node.code, node.record):
-                self.has_findings = True
-                title += f" [BLOCKED: calls {printable(method, 60)}]"
-            for other in inert.other_names_in(node.code, node.record):
-                title += f", with {self._marked(other)}"
+            stored = self._marker.describe(node)
         except SealpointError as error:
             return self._describe(Unreadable(error.problem))[0], [("record", node.record)]
-        payload = node.payload
-        is_nested = isinstance(payload, inert.Node)
-        text, children = ("", [("value", payload)]) if is_nested else self._describe(payload)
-        if node.code == wire.JSON_ENVELOPE and node.has_fields and node.record[2].get("args"):
-            children.append(("(arguments)", node.record[2]["args"]))
-        elif node.code < wire.NUMPY_ARRAY:
-            # These can change what the payload means, and records could hide in them.
-            details = [
-                e for e in node.record[3:] if e and type(e) is not bytes and e not in _METHODS
-            ]
-            children += [("(detail)", detail) for detail in details]
+        if isinstance(stored, str):
+            return stored, [("value", node.record)]
+        self.has_findings |= stored.is_finding
+        title, *others = map(_marked, stored.types)
+        if stored.method:
+            title += f" [BLOCKED: calls {printable(stored.method, 60)}]"
+        title += "".join(f", with {other}" for other in others)
+        is_nested = isinstance(stored.value, inert.Node)
+        text, children = (
+            ("", [("value", stored.value)]) if is_nested else self._describe(stored.value)
+        )
+        children += [(f"({label})", extra) for label, extra in stored.extras]
         return f"{title} {text}".rstrip(), children
 
-    def _marked(self, name: TypeName) -> str:
-        mark = self._marker.of(name)
-        self.has_findings |= any(mark)
-        notes = compress(("BLOCKED", "no encoder writes this name"), mark)
-        return f"{spell(name)} [{': '.join(notes)}]" if any(mark) else spell(name)
+
+def _marked(mark: Mark) -> str:
+    notes = compress(
+        ("BLOCKED", "no encoder writes this name"), (mark.is_blocked, mark.is_suspicious)
+    )
+    return f"{spell(mark.name)} [{': '.join(notes)}]" if mark.is_finding else spell(mark.name)
 
 
 def _summary_text(summary: Summary) -> str:

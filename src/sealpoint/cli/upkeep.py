@@ -195,7 +195,7 @@ def copy(
             witness=reading.witness(options.witness(witness)),
             selection=options.selection(thread, tenant, where),
             dry_run=dry_run,
-            limits=(writing if writing.protected else reading).limits(options.limits(limit)),
+            limits=(writing if writing.protection else reading).limits(options.limits(limit)),
             progress=progress,
         ).copy(found, destination)
     finish(

@@ -45,7 +45,7 @@ def guarded(graph: G, wiring: Wiring, *, is_hosted: bool) -> G:
 
 def _rewired(graph: G, wiring: Wiring, of_subgraphs: list[Requirement]) -> G:
     """Return a copy with wrappers, and add what its subgraphs were given to `of_subgraphs`."""
-    protected = _bare(graph)
+    protected = without_hooks(graph)
     if isinstance(graph.checkpointer, BaseCheckpointSaver):
         protected.checkpointer = wiring.saver(graph.checkpointer)
     if graph.cache is not None:
@@ -81,7 +81,8 @@ def _subgraph(graph: G, wiring: Wiring, of_subgraphs: list[Requirement]) -> G:
     return protected
 
 
-def _bare(graph: G) -> G:
+def without_hooks(graph: G) -> G:
+    """Return a copy of a graph that no longer guards its saver, its copies or its runs."""
     bare = copy.copy(graph)  # `graph.copy()` would drop the output mappers.
     for name in _HOOKS:
         vars(bare).pop(name, None)
@@ -117,7 +118,7 @@ class _Guard:
         vars(graph).update(hooks)
 
     def _copy(self, graph: AnyGraph, update: dict[str, Any] | None = None) -> AnyGraph:
-        twin, guard = _bare(graph).copy(update), self
+        twin, guard = without_hooks(graph).copy(update), self
         # A host may answer an error here by running without its saver. Each use raises it again.
         for name in ("checkpointer", "cache", "store"):
             with suppress(Exception):

@@ -48,7 +48,7 @@ def scan(
     """
     settings = allowlist_for(store, graph, allow, limits)
     applications = [Application.of(store), *map(_application_of, sources_of(store, graph))]
-    protected = [each for each in applications if each.protected is not None]
+    protected = [each for each in applications if each.protection is not None]
     sealing = [each for each in protected if each.seal]
     keys = sealing[0].keys(keys) if sealing else keys
     accept_unsealed = accept_unsealed or any(each.reads_unsealed for each in sealing)

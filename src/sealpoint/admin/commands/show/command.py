@@ -1,4 +1,4 @@
-"""One thread's checkpoints, and the state at one of them, as inert trees."""
+"""Reading one thread's checkpoints, and the state at one of them, without building anything."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -6,9 +6,11 @@ from typing import Any, TypeVar
 
 from langgraph.checkpoint.serde.types import TASKS
 
+from sealpoint.admin.application import Application
 from sealpoint.admin.opening import Location, open_database
 from sealpoint.admin.reports import Report, Unopened
 from sealpoint.admin.selection import Selection
+from sealpoint.admin.thread.namespaces import newest_by_namespace, still_in_use
 from sealpoint.admin.thread.reading import Opened, RowReader, not_a_checkpoint
 from sealpoint.admin.thread.values import ValueFinder
 from sealpoint.admin.thread.verification import (
@@ -17,6 +19,7 @@ from sealpoint.admin.thread.verification import (
     verify_thread,
     versions_and_values,
 )
+from sealpoint.admin.thread.witness import WitnessSnapshot
 from sealpoint.backends.database import Row, key_of
 from sealpoint.codec.inert import Node
 from sealpoint.errors import ConfigError, SealpointError
@@ -56,19 +59,32 @@ class Step:
 class Delta:
     """A `DeltaChannel`'s value: what its reducer, which is the application's, would be given."""
 
-    parts: list[tuple[str, Any]]
-    """Its last snapshot if it has one, and then the writes since, each with a label."""
+    start: dict[str, Any]
+    """Its last "snapshot" if it has one, or an `Unreadable` as its "start" if that is gone."""
+    writes: list[Any]
+
+
+@dataclass
+class State:
+    """The values and the pending writes at one checkpoint."""
+
+    at: Address
+    is_authenticated: bool
+    values: Any
+    metadata: Any
+    writes: list[tuple[str, str, Any]]
+    """Each has a task's id, a channel and a value."""
 
 
 @dataclass
 class History:
-    steps: list[Step] = field(default_factory=list)
-    left_out: int = 0
-    chosen: Address | None = None
-    state: Any = None
-    writes: list[tuple[str, str, Any]] = field(default_factory=list)
+    steps: list[Step]
+    left_out: int
+    chosen: State
+    subgraphs: list[State]
+    """Those that a resume may load, unless an older checkpoint was chosen."""
     report: Report = field(default_factory=Report)
-    """What `verify` finds in the thread, if it is sealed."""
+    """What `verify` finds in the thread, if it is sealed or should be."""
 
 
 def read_history(
@@ -79,19 +95,27 @@ def read_history(
     limits: Limits = DEFAULT_LIMITS,
     last: int | None = None,
 ) -> History:
-    """The state is that of the given checkpoint, or else of the newest in the root namespace.
+    """Return a thread's steps, and its state at `checkpoint_id` or else at its newest.
 
-    With `last`, only so many steps are listed, which end at the given checkpoint.
+    With `last`, only so many steps are listed, which end at the given checkpoint. Rows without a
+    seal are read too, since an operator has to see what was planted.
     """
-    with open_database(location) as database, database.transaction():
-        reader = RowReader(database, keys, limits)
-        Selection([thread_id]).chosen(reader)
-        history = _ThreadReader(reader, thread_id).read(checkpoint_id, last)
-        if reader.sealed_rows:
-            if keys is None:
+    application = Application.of(location)
+    must_be_sealed = application.seal is not None and not application.reads_unsealed
+    with open_database(location) as database:
+        reader = RowReader(database, application.keys(keys), limits)
+        witnessed = WitnessSnapshot(application.witness(None), reader, [thread_id])
+        with database.transaction():
+            Selection([thread_id]).chosen(reader)
+            history = _ThreadReader(reader, thread_id).read(checkpoint_id, last)
+            if reader.sealed_rows and reader.keys is None:
                 raise Unopened("The thread is sealed", "Pass --keys, or set SEALPOINT_KEYS.")
-            verify_thread(reader, thread_id, history.report)
-            reader.check_keys(history.report)
+            if reader.sealed_rows or must_be_sealed:
+                report, accepts = history.report, application.reads_unsealed
+                verified = verify_thread(reader, thread_id, report, accept_unsealed=accepts)
+                for alarm in witnessed.alarms(thread_id, verified):
+                    report.add_thread_error(alarm.error, thread_id, alarm.graph_namespace)
+                reader.check_keys(report)
     return history
 
 
@@ -107,10 +131,10 @@ def _attempt(read: Callable[..., T], *arguments: Any) -> T | Unreadable:
 class _ThreadReader:
     def __init__(self, reader: RowReader, thread_id: str) -> None:
         self._reader, self._thread_id, self._finder = reader, thread_id, ValueFinder(reader)
-        self._judged = verify_thread(reader, thread_id, Report(), accept_unsealed=True)
+        self._verified = verify_thread(reader, thread_id, Report(), accept_unsealed=True)
 
     def read(self, checkpoint_id: str | None, last: int | None) -> History:
-        order = sorted(self._judged.checkpoints, key=lambda at: str(at.checkpoint_id))
+        order = sorted(self._verified.checkpoints, key=lambda at: str(at.checkpoint_id))
         candidates = [at for at in order if checkpoint_id in (None, at.checkpoint_id)]
         if not candidates:
             what = f"checkpoint {printable(checkpoint_id)}" if checkpoint_id else "checkpoint"
@@ -118,15 +142,25 @@ class _ThreadReader:
         chosen = ([at for at in candidates if not at.namespace] or candidates)[-1]
         end = order.index(chosen) + 1 if checkpoint_id and last else len(order)
         listed = order[max(0, end - last) if last else 0 : end]
-        writes = self._judged.writes.get(chosen, VerifiedWrites())
-        pending = [w for w in writes.complete if w.row_id not in writes.failed]
-        pending += [w for w in writes.stored if w.row_id in writes.failed]
-        values = self._values_of({key_of(write.content) for write in pending})
+        in_use = [] if checkpoint_id else still_in_use(newest_by_namespace(order))
         return History(
             [Step(at, _attempt(self._summary, at)) for at in listed],
             len(order) - len(listed),
-            chosen,
-            _attempt(self._state, chosen),
+            self._state_at(chosen),
+            [self._state_at(at) for at in in_use if at != chosen],
+        )
+
+    def _state_at(self, at: Address) -> State:
+        writes = self._verified.writes.get(at, VerifiedWrites())
+        pending = [w for w in writes.complete if w.row_id not in writes.failed]
+        pending += [w for w in writes.stored if w.row_id in writes.failed]
+        values = self._values_of({key_of(write.content) for write in pending})
+        headers = [self._verified.checkpoints[at].header, *(write.header for write in pending)]
+        return State(
+            at,
+            all(headers) and self._verified.loads(at),
+            _attempt(self._state, at),
+            _attempt(lambda: self._reader.mapping(self._open(at)[0].metadata)),
             [(w.task_id, w.channel, values[key_of(w.content)]) for w in pending],
         )
 
@@ -139,14 +173,14 @@ class _ThreadReader:
     def _summary(self, at: Address) -> Summary:
         opened, checkpoint = self._open(at)
         metadata = self._reader.mapping(opened.metadata)
-        parent, nodes = self._judged.checkpoints[at].parent, []
-        if parent in self._judged.checkpoints and metadata.get("source") == "loop":
+        parent, nodes = self._verified.checkpoints[at].parent, []
+        if parent in self._verified.checkpoints and metadata.get("source") == "loop":
             found = _attempt(self._nodes, parent, checkpoint)
             nodes = [] if isinstance(found, Unreadable) else found
         return Summary(checkpoint.get("ts"), metadata.get("step"), metadata.get("source"), nodes)
 
     def _nodes(self, parent: Address, checkpoint: dict[Any, Any]) -> list[str]:
-        """Those that have seen new versions since the parent, and those that it had sends for."""
+        """Return the nodes that have seen new versions since the parent, or that it sent to."""
         opened, earlier = self._open(parent)
         now, before = checkpoint.get("versions_seen"), earlier.get("versions_seen")
         names = []
@@ -162,13 +196,13 @@ class _ThreadReader:
     def _channels(
         self, at: Address, opened: Opened, checkpoint: dict[Any, Any], only: str | None = None
     ) -> dict[Any, Any]:
-        """Every value that a checkpoint has itself, in its body or elsewhere."""
+        """Return every value that a checkpoint has itself, in its body or elsewhere."""
         versions, state = versions_and_values(checkpoint)
         header = opened.record.header if opened.record else None
         for name in header.compact if header else ():
             if only in (None, name):
                 state[name] = self._parsed(self._finder.assembled, at, header, name)
-        for row in self._judged.checkpoints[at].values:
+        for row in self._verified.checkpoints[at].values:
             if row.channel in versions and only in (None, row.channel):
                 state[row.channel] = self._parsed(self._value_in_row, at, *row[2:4])
         return state
@@ -176,7 +210,7 @@ class _ThreadReader:
     def _state(self, at: Address) -> dict[Any, Any]:
         opened, checkpoint = self._open(at)
         state = self._channels(at, opened, checkpoint)
-        for channel in self._judged.checkpoints[at].replays:
+        for channel in self._verified.checkpoints[at].replays:
             state[channel] = self._delta(at, channel)
         if checkpoint.get("pending_sends"):
             state["(pending sends)"] = checkpoint["pending_sends"]
@@ -184,17 +218,15 @@ class _ThreadReader:
 
     def _delta(self, at: Address, channel: str) -> Delta:
         line = list(self._ancestors(at, channel))[::-1]
-        parts = []
+        first: dict[str, Any] = {}
         if line and channel not in line[0].replays:
             start = line[0].row.at
             found = _attempt(lambda: self._channels(start, *self._open(start), channel))
             if isinstance(found, Unreadable) or channel in found:
-                parts.append(
-                    ("snapshot", found if isinstance(found, Unreadable) else found[channel])
-                )
+                first["snapshot"] = found if isinstance(found, Unreadable) else found[channel]
         else:
-            parts.append(("start", Unreadable("The checkpoints before these writes are gone")))
-        made = (self._judged.writes.get(each.row.at) for each in line)
+            first["start"] = Unreadable("The checkpoints before these writes are gone")
+        made = (self._verified.writes.get(each.row.at) for each in line)
         keys = [
             key_of(write.content)
             for writes in filter(None, made)
@@ -202,10 +234,10 @@ class _ThreadReader:
             if write.channel == channel
         ]
         values = self._values_of(set(keys))
-        return Delta(parts + [(f"write {n}", values[key]) for n, key in enumerate(keys, start=1)])
+        return Delta(first, [values[key] for key in keys])
 
     def _ancestors(self, at: Address, channel: str) -> Iterator[VerifiedCheckpoint]:
-        unseen = dict(self._judged.checkpoints)
+        unseen = dict(self._verified.checkpoints)
         verified = unseen.pop(at)
         while channel in verified.replays and verified.parent in unseen:
             yield (verified := unseen.pop(verified.parent))

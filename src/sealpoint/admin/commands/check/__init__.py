@@ -1,0 +1,1 @@
+"""`check`: whether an application is protected, and whether its threads will resume."""

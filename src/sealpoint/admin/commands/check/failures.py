@@ -1,0 +1,63 @@
+"""Saying why a thread does not load, in the same words for every thread with that cause."""
+
+from pydantic import ValidationError
+
+from sealpoint.admin.commands.check.report import Kind, Problem
+from sealpoint.errors import (
+    BlockedTypeError,
+    ConfigError,
+    CorruptDataError,
+    RestoreError,
+    RollbackError,
+    SealpointError,
+    TamperError,
+    UnknownKeyError,
+    UnsealedError,
+    is_field_like,
+)
+from sealpoint.text import describe, printable
+
+UNSEALED = Problem(
+    "unsealed",
+    "The thread has rows that are not sealed",
+    "If they are from before the keys, run `sealpoint scan` and then `sealpoint seal`. If they are "
+    "new, a worker runs without the keys, or they were planted.",
+)
+_KINDS: list[tuple[type[SealpointError], Kind]] = [
+    (BlockedTypeError, "blocked-type"),
+    (RestoreError, "changed-class"),
+    (UnknownKeyError, "unopened"),
+    (ConfigError, "unopened"),
+    (RollbackError, "rollback"),
+    (TamperError, "tampered"),
+    (CorruptDataError, "damaged"),
+]
+
+
+def problem_of(error: Exception) -> Problem:
+    """Describe a failed load. Only our own errors are quoted, since others may hold values."""
+    if isinstance(error, UnsealedError):
+        return UNSEALED
+    if isinstance(error, SealpointError):
+        kind: Kind = next((kind for cls, kind in _KINDS if isinstance(error, cls)), "load-failed")
+        return Problem(kind, error.problem, " ".join(error.fix.split()))
+    if isinstance(error, ValidationError):
+        return _invalid_input(error)
+    return Problem(
+        "load-failed",
+        f"Rebuilding the state raised {describe(error)}",
+        "Call graph.get_state(config) on such a thread to see why. A reducer, a channel's kind "
+        "or the state's schema may have changed.",
+    )
+
+
+def _invalid_input(error: ValidationError) -> Problem:
+    names = {str(each["loc"][0]) for each in error.errors() if each["loc"]}
+    fields = ", ".join(f"'{name}'" for name in sorted(names) if is_field_like(name))
+    return Problem(
+        "changed-class",
+        f"The stored state does not pass as today's {printable(error.title)}"
+        + (f", because of {fields}" if fields else ""),
+        "Give a new field a default, and let a changed one take its old values, until these "
+        "threads have finished.",
+    )

@@ -1,0 +1,155 @@
+"""Loading each thread's newest state, and finding what would keep it from going on."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import groupby
+from operator import attrgetter
+
+from sealpoint.admin.commands.check import failures, steps
+from sealpoint.admin.commands.check.graphs import Graphs, path_of
+from sealpoint.admin.commands.check.loading import Loader
+from sealpoint.admin.commands.check.report import CheckReport, Problem
+from sealpoint.admin.commands.check.subject import Subject
+from sealpoint.admin.commands.threads import is_paused
+from sealpoint.admin.thread.namespaces import is_running, newest_by_namespace, still_in_use
+from sealpoint.admin.thread.reading import RowReader, claims_seal
+from sealpoint.admin.thread.upcoming import UNNAMED, Upcoming
+from sealpoint.backends.database import Database
+from sealpoint.errors import SealpointError, UnavailableError, is_erased
+from sealpoint.seal.rows import Address
+from sealpoint.wrappers.takeover import holdings_of
+
+_BAD_NAME = Problem(
+    "damaged",
+    "A row's thread, namespace or checkpoint id is not text",
+    "`sealpoint scan` lists such rows.",
+)
+_NOT_FOUND = Problem(
+    "load-failed",
+    "The database has the thread, and its saver does not find it",
+    "The saver may need more of a config than a thread's id. `sealpoint verify` reads its rows.",
+)
+
+
+def each_thread(database: Database, thread_ids: list[str] | None) -> Iterator[list[Address]]:
+    """Yield the newest checkpoint of each namespace, for some threads or for all."""
+    streams: Iterable[Iterator[Address]] = (
+        [database.newest()] if thread_ids is None else map(database.newest, thread_ids)
+    )
+    for stream in streams:
+        for _, addresses in groupby(stream, attrgetter("thread_id")):
+            yield list(addresses)
+
+
+@dataclass
+class _Outcome:
+    problems: dict[Problem, str] = field(default_factory=dict)
+    """Each with the first namespace that has it."""
+    is_paused: bool | None = None
+    """None if the outer graph's state did not load."""
+    is_erased: bool = False
+    unmatched: set[str] = field(default_factory=set)
+
+
+class ThreadChecker:
+    def __init__(
+        self, subject: Subject, reader: RowReader, loader: Loader, report: CheckReport
+    ) -> None:
+        self._subject, self._reader, self._loader, self._report = subject, reader, loader, report
+        self._graphs = Graphs(subject.graphs)
+        savers = holdings_of(subject.saver, through_wrappers=True).stores
+        self._has_own_wrapper = len(savers) > 1
+        self._unmatched = Counter[str]()
+
+    def check(self, addresses: list[Address]) -> None:
+        """Check one thread, given the newest checkpoint in each of its namespaces."""
+        thread_id, outcome, report = addresses[0].thread_id, _Outcome(), self._report
+        newest = newest_by_namespace(addresses)
+        if len(newest) < len(addresses):
+            outcome.problems[_BAD_NAME] = ""
+        pending = [at for at in still_in_use(newest) if self._is_reachable(at)]
+        for at in pending:
+            resumed = self._check_namespace(at, outcome, may_wait=is_running(at, newest))
+            if self._subject.seal and self._subject.seal.witness is not None:
+                # It may know of a subgraph whose rows have all been removed.
+                pending += [Address(thread_id, name, "") for name in resumed if name not in newest]
+        report.threads = (report.threads or 0) + 1
+        if outcome.is_erased and not outcome.problems:
+            report.erased += 1
+            return
+        if self._accepts_plain_rows(thread_id):
+            outcome.problems[failures.UNSEALED] = ""
+        if outcome.is_paused is None:
+            outcome.is_paused = is_paused(self._reader, thread_id)
+        report.paused += outcome.is_paused
+        self._unmatched.update(outcome.unmatched)
+        for problem, namespace in outcome.problems.items():
+            report.add(problem, str(thread_id), namespace, paused=outcome.is_paused)
+
+    def notes(self) -> Iterator[str]:
+        if not self._subject.graphs:
+            yield "A saver does not know its graph's nodes. Name the graph to have steps checked."
+            return
+        for what, count in self._unmatched.items():
+            yield f"In {count:,} of the threads, the steps of {what} were not checked."
+
+    def _is_reachable(self, at: Address) -> bool:
+        """The lasting state of a subgraph that is gone is never loaded again."""
+        return ":" in at.namespace or self._graphs.has_path(at.namespace)
+
+    def _check_namespace(self, at: Address, outcome: _Outcome, *, may_wait: bool) -> list[str]:
+        """Load one namespace. Returns those of the subgraphs that it would resume."""
+        try:
+            return self._load(at, outcome, may_wait)
+        except UnavailableError:
+            raise
+        except Exception as error:
+            if not isinstance(error, SealpointError):
+                self._loader.try_saver()  # A lost connection is no finding about a thread.
+            if isinstance(error, SealpointError) and is_erased(error) and not at.namespace:
+                outcome.is_erased = True
+            elif not outcome.is_erased:
+                outcome.problems.setdefault(failures.problem_of(error), at.namespace)
+            return []
+
+    def _load(self, at: Address, outcome: _Outcome, may_wait: bool) -> list[str]:
+        if (row := self._loader.newest(at)) is None:
+            # Otherwise it was deleted since it was listed.
+            if at.checkpoint_id and self._has_own_wrapper:
+                outcome.problems[_NOT_FOUND] = at.namespace
+            return []
+        waiting = steps.waiting_steps(row) if may_wait else []
+        is_waiting = bool(waiting) or (may_wait and steps.is_interrupted(row))
+        if not at.namespace:
+            outcome.is_paused = is_waiting
+        elif outcome.is_paused is False:  # A run that has ended resumes no subgraph.
+            waiting, is_waiting = [], False
+        if (graph := self._graphs.owner(at.namespace, row.checkpoint, waiting)) is None:
+            if is_waiting and not outcome.problems:
+                outcome.unmatched.add(
+                    "a subgraph that its node's code does not show"
+                    if at.namespace
+                    else "another graph than this one"
+                )
+            return []
+        for problem in steps.lost_steps(waiting, graph, path_of(at.namespace)):
+            outcome.problems.setdefault(problem, at.namespace)
+        state = self._loader.restore(graph, row)
+        if waiting and steps.has_lost_entrypoint(row, graph, state):
+            outcome.problems.setdefault(steps.lost_entrypoint(self._node_at(at)), at.namespace)
+        subgraphs = (task.state for task in state.tasks if isinstance(task.state, dict))
+        return [Address.of(config).namespace for config in subgraphs]
+
+    def _node_at(self, at: Address) -> str | None:
+        """Return the node that stored writes at a checkpoint, if the database says which."""
+        rows = self._reader.database.writes(at.thread_id)
+        names = [Upcoming([], []).name_at(str(row.task_path)) for row in rows if row.at == at]
+        return next((name for name in names if name != UNNAMED), None)
+
+    def _accepts_plain_rows(self, thread_id: str) -> bool:
+        """Say whether a thread has plain rows that its loads let pass, as in a rollout."""
+        seal, database = self._subject.seal, self._reader.database
+        if seal is None or not seal.reads_unsealed:
+            return False
+        return not all(claims_seal(database, row) for row in database.rows(thread_id))

@@ -1,0 +1,480 @@
+"""`check`: each thread that would not go on is found, and none that would."""
+
+import asyncio
+import dataclasses
+import gc
+import json
+import logging
+import operator
+import tracemalloc
+from typing import Annotated, TypedDict
+
+import pydantic
+import pytest
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
+from langgraph.func import entrypoint, task
+from langgraph.graph import START, StateGraph
+from langgraph.store.memory import InMemoryStore
+from langgraph.store.sqlite import SqliteStore
+from langgraph.types import Command, Send, interrupt
+
+from sealpoint import Keyring, TenantKeys, check, protect, protect_saver
+from sealpoint.admin.commands.check import witness as witness_check
+
+from tests.support import apps
+from tests.support.cli import sealpoint
+from tests.support.graphs import Canary, holding, pausing
+from tests.support.own_savers import Forwarding, Homemade
+from tests.support.releases import DeltaChannel
+from tests.support.shop import pause, shop
+from tests.support.stores import Driver, thread
+
+LAYOUTS = pytest.mark.stores("memory", "sqlite")
+EVERY_SAVER = pytest.mark.stores(
+    *("memory", "sqlite", "sqlite-async", "mongodb", "postgres", "postgres-async-pool")
+)
+RAN = []
+
+
+class Log(TypedDict, total=False):
+    log: Annotated[list, operator.add]
+
+
+def working(state):
+    RAN.append("node")
+    return {"log": ["worked"]}
+
+
+def asking(state):
+    RAN.append("node")
+    return {"log": [interrupt("?")]}
+
+
+def graph_of(nodes, edges, schema=Log, deferred=()):
+    builder = StateGraph(schema)
+    for name, action in nodes.items():
+        builder.add_node(name, action, defer=name in deferred)
+    for source, target in edges:
+        if callable(target):
+            builder.add_conditional_edges(source, target)
+        else:
+            builder.add_edge(source, target)
+    return builder
+
+
+def plain_edge(name):
+    return graph_of({"a": working, name: asking}, [(START, "a"), ("a", name)])
+
+
+def conditional_edge(name):
+    def route(state):
+        RAN.append("edge")
+        return name
+
+    return graph_of({name: asking}, [(START, route)])
+
+
+def sent(name):
+    return graph_of({name: asking}, [(START, lambda _: [Send(name, {}), Send(name, {})])])
+
+
+def after_a_finished_sibling(name):
+    nodes = {"ask": asking, "a": working, name: working}
+    return graph_of(nodes, [(START, "ask"), (START, "a"), ("a", name)])
+
+
+def sent_by_a_finished_sibling(name):
+    nodes = {"ask": asking, "a": working, name: working}
+    return graph_of(nodes, [(START, "ask"), (START, "a"), ("a", lambda _: [Send(name, {})])])
+
+
+def deferred(name):
+    nodes = {"a": working, "ask": asking, name: working}
+    return graph_of(nodes, [(START, "a"), (START, name), ("a", "ask")], deferred=[name])
+
+
+def deferred_and_due(name):
+    return graph_of({"a": working, name: asking}, [(START, "a"), ("a", name)], deferred=[name])
+
+
+def joined(name):
+    nodes = {"a": working, "b": working, name: asking}
+    return graph_of(nodes, [(START, "a"), (START, "b"), (["a", "b"], name)])
+
+
+def half_joined(name):
+    nodes = {"a": working, "b": working, "ask": asking, name: working}
+    return graph_of(nodes, [(START, "a"), (START, "b"), ("b", "ask"), (["a", "ask"], name)])
+
+
+def source_of_a_join(name):
+    nodes = {name: working, "b": working, "ask": asking, "end": working}
+    return graph_of(nodes, [(START, name), (START, "b"), ("b", "ask"), ([name, "ask"], "end")])
+
+
+def subgraph_node(name):
+    return graph_of({name: plain_edge("ask").compile()}, [(START, name)])
+
+
+def inside(name):
+    return graph_of({"sub": plain_edge(name).compile()}, [(START, "sub")])
+
+
+def two_deep(name):
+    return graph_of({"outer": inside(name).compile()}, [(START, "outer")])
+
+
+def lasting_subgraph(name):
+    return graph_of({"sub": inside(name).compile(checkpointer=True)}, [(START, "sub")])
+
+
+def called_in_a_node(name):
+    first, second = graph_of({"x": working}, [(START, "x")]).compile(), plain_edge(name).compile()
+    return graph_of({"call": lambda state: second.invoke(first.invoke(state))}, [(START, "call")])
+
+
+def called_in_a_task(name):
+    inner = plain_edge(name).compile()
+
+    @task
+    def delegate(state):
+        return inner.invoke(state)
+
+    return graph_of({"call": lambda state: delegate(state).result()}, [(START, "call")])
+
+
+SHAPES = pytest.mark.parametrize(
+    "shape",
+    [
+        *(plain_edge, conditional_edge, sent, after_a_finished_sibling, sent_by_a_finished_sibling),
+        *(deferred, deferred_and_due, joined, half_joined, source_of_a_join, subgraph_node),
+        *(inside, two_deep, lasting_subgraph, called_in_a_node, called_in_a_task),
+    ],
+)
+
+
+def found(subject, **options):
+    return [(finding.kind, finding.thread_id) for finding in check(subject, **options).findings]
+
+
+def finish(graph, name):
+    answers = {each.id: "yes" for each in graph.get_state(thread(name)).interrupts}
+    graph.invoke(Command(resume=answers), thread(name))
+    assert graph.get_state(thread(name)).next == ()
+
+
+@LAYOUTS
+@SHAPES
+def test_a_renamed_node_is_found_in_just_the_threads_that_wait_for_it(store, shape):
+    before = protect(shape("old").compile(store.saver()))
+    for name in "paused", "done":
+        before.invoke({"log": []}, thread(name))
+    finish(before, "done")
+    rows = store.snapshot()
+    RAN.clear()
+    healthy = check(before)
+    assert (healthy.findings, healthy.notes, healthy.threads, healthy.paused) == ([], [], 2, 1)
+    (finding,) = check(protect(shape("new").compile(store.saver()))).findings
+    assert (finding.kind, finding.thread_id, finding.paused) == ("missing-node", "paused", True)
+    assert "'old'" in finding.detail
+    assert (RAN, store.snapshot()) == ([], rows)
+
+
+@LAYOUTS
+@SHAPES
+def test_a_thread_that_went_on_without_the_node_is_no_finding(store, shape):
+    protect(shape("old").compile(store.saver())).invoke({"log": []}, thread())
+    after = protect(shape("new").compile(store.saver()))
+    after.invoke({"log": []}, thread())
+    finish(after, "t")
+    assert (check(after).findings, check(after).paused) == ([], 0)
+
+
+@EVERY_SAVER
+@pytest.mark.parametrize("durability", ["sync", "exit"])
+def test_every_saver_is_checked_through_its_seal(store, keys, durability):
+    def deployed(name):
+        return protect(two_deep(name).compile(store.saver()), keys=keys, compact=True)
+
+    Driver(deployed("old"), store, "t", durability).invoke({"log": []})
+    rows = store.snapshot()
+    assert found(deployed("old")) == []
+    (finding,) = check(deployed("new")).findings
+    assert "'old' in the subgraph 'outer|sub'" in finding.detail
+    assert store.snapshot() == rows
+
+
+@pytest.mark.parametrize("make", [Homemade, lambda: Forwarding(InMemorySaver())])
+def test_an_applications_own_saver_is_checked(make, keys):
+    saver = make()
+    protect(inside("old").compile(saver), keys=keys).invoke({"log": []}, thread())
+    assert found(protect(inside("old").compile(saver), keys=keys)) == []
+    assert found(protect(inside("new").compile(saver), keys=keys)) == [("missing-node", "t")]
+
+
+def test_it_may_be_called_from_the_savers_own_event_loop(tmp_path, keys):
+    async def main():
+        async with AsyncSqliteSaver.from_conn_string(str(tmp_path / "db")) as saver:
+            await protect(plain_edge("old").compile(saver), keys=keys).ainvoke({}, thread())
+            renamed = protect(plain_edge("new").compile(saver), keys=keys)
+            return found(renamed), await asyncio.to_thread(found, renamed)
+
+    assert asyncio.run(main()) == ([("missing-node", "t")],) * 2
+
+
+def test_a_static_breakpoint_and_an_edited_state_still_wait(store):
+    graph = protect(plain_edge("old").compile(store.saver(), interrupt_before=["old"]))
+    for name in "edited", "waiting":
+        graph.invoke({"log": []}, thread(name))
+    graph.update_state(thread("edited"), {"log": ["edit"]})
+    assert graph.get_state(thread("edited")).next == ("old",)
+    renamed = protect(plain_edge("new").compile(store.saver()))
+    assert found(renamed) == [("missing-node", "edited"), ("missing-node", "waiting")]
+    assert found(renamed, thread="waiting") == [("missing-node", "waiting")]
+    assert found(renamed, threads=False) == []
+
+
+@LAYOUTS
+def test_agents_and_workflows_are_healthy(store, keys):
+    agent = protect(apps.agent(store.saver()), keys=keys)
+    workflow = protect(apps.workflow(InMemorySaver()), keys=keys)
+    for name in "paused", "done":
+        agent.invoke({"messages": ["refund"], "customer": apps.Customer((1,))}, thread(name))
+        workflow.invoke(apps.Customer((1,)), thread(name))
+    agent.invoke(Command(resume={"decisions": [{"type": "approve"}]}), thread("done"))
+    workflow.invoke(Command(resume="yes"), thread("done"))
+    for report in check(agent), check(workflow):
+        assert (report.findings, report.notes, report.threads, report.paused) == ([], [], 2, 1)
+
+
+def test_a_graph_inside_a_workflow_is_checked(store):
+    def deployed(name):
+        inner = plain_edge(name).compile()
+
+        @entrypoint(checkpointer=store.saver())
+        def workflow(state):
+            return inner.invoke(state)
+
+        return protect(workflow)
+
+    deployed("old").invoke({"log": []}, thread())
+    assert (found(deployed("old")), found(deployed("new"))) == ([], [("missing-node", "t")])
+
+
+@LAYOUTS
+def test_a_renamed_entrypoint_is_found(store):
+    ask = task(asking)
+
+    def old(state):
+        return ask(state).result()
+
+    def new(state):
+        return ask(state).result()
+
+    before, after = (protect(entrypoint(checkpointer=store.saver())(each)) for each in (old, new))
+    for name in "paused", "done":
+        before.invoke({}, thread(name))
+    finish(before, "done")
+    assert (found(before), found(after)) == ([], [("missing-node", "paused")])
+    assert "'old'" in check(after).findings[0].detail or not hasattr(store, "path")
+
+
+def test_a_graph_that_is_made_at_run_time_is_a_note(store):
+    def call(state):
+        return plain_edge("ask").compile().invoke(state)
+
+    graph = protect(graph_of({"call": call}, [(START, "call")]).compile(store.saver()))
+    graph.invoke({"log": []}, thread())
+    assert (check(graph).findings, len(check(graph).notes)) == ([], 1)
+
+
+def test_graphs_that_share_a_saver_are_told_apart(store):
+    def served(name):
+        return protect_saver(store.saver(), [pausing(None), plain_edge(name), sent("other")])
+
+    for name, builder in {"edge": plain_edge("old"), "send": sent("other")}.items():
+        builder.compile(served("old")).invoke({"log": []}, thread(name))
+    pausing(served("old")).invoke({"value": 1}, thread("wait"))
+    assert (found(served("old")), found(served("new"))) == ([], [("missing-node", "edge")])
+    alone = check(protect(pausing(store.saver())))
+    assert (alone.findings, "another graph" in alone.notes[0]) == ([], True)
+
+
+def test_a_class_that_no_longer_fits_names_its_field(store):
+    def deployed(*fields):
+        order = dataclasses.make_dataclass("Order", fields, namespace={"__module__": __name__})
+        return order, protect(pausing(store.saver(), holding(order)))
+
+    order, graph = deployed(("total", int))
+    graph.invoke({"value": order(7)}, thread())
+    (finding,) = check(deployed(("total", int), ("currency", str))[1]).findings
+    assert (finding.kind, "'currency'" in finding.detail) == ("changed-class", True)
+
+
+def test_a_state_schema_that_no_longer_fits_names_its_field_and_no_value(store):
+    def deployed(hint):
+        return protect(pausing(store.saver(), pydantic.create_model("State", card=(hint, ...))))
+
+    deployed(str).invoke({"card": "card-4242"}, thread())
+    (finding,) = check(deployed(int)).findings
+    assert (finding.kind, "'card'" in finding.detail) == ("changed-class", True)
+    assert "4242" not in finding.detail
+
+
+def test_a_reducer_that_fails_on_stored_writes_is_found(store, keys):
+    def refusing(log, batches):
+        raise ValueError(batches)
+
+    pause(protect(shop(store.saver()), keys=keys), "t")
+    assert found(protect(shop(store.saver()), keys=keys)) == []
+
+    class Changed(TypedDict):
+        ledger: Annotated[list, DeltaChannel(refusing)]
+
+    nodes = dict.fromkeys(("take", "note", "approve"), working)
+    changed = graph_of(nodes, [(START, "take")], Changed).compile(store.saver())
+    (finding,) = check(protect(changed, keys=keys)).findings
+    assert (finding.kind, "ValueError" in finding.detail) == ("load-failed", True)
+    assert "ledger-entry" not in finding.detail
+
+
+def test_findings_are_grouped_by_cause_with_paused_threads_first(store, app, caplog):
+    stock = pausing(store.saver())
+    for name in ["a-done", *(f"b{n}" for n in range(7))]:
+        stock.invoke({"value": Canary()}, thread(name))
+    stock.invoke(None, thread("a-done"))
+    app.graph = protect(stock)
+    Canary.built.clear()
+    with caplog.at_level(logging.WARNING):
+        caplog.clear()
+        text, data = (
+            sealpoint("check", "app:graph"),
+            sealpoint("check", "app:graph", "--format=json"),
+        )
+    assert (text.status, text.err, caplog.records, Canary.built) == (1, "", [], [])
+    assert "blocked-type: 8 threads (7 paused)" in text.out
+    assert "In 'b0', 'b1', 'b2', 'b3', 'b4' and 3 more" in text.out
+    assert text.out.count("allow=[") == 1
+    findings = json.loads(data.out)["findings"]
+    assert [each["thread_id"] for each in findings][-2:] == ["b6", "a-done"]
+    assert all("tests.support.graphs:Canary" in each["detail"] for each in findings)
+
+
+def test_a_thread_that_fails_for_any_other_reason_is_found(store, keys):
+    graph = protect(pausing(store.saver()), keys=keys, witness=InMemoryStore())
+    for name in "edited", "healthy", "rolled-back":
+        graph.invoke({"value": 1}, thread(name))
+    rows = store.snapshot()
+    graph.invoke(None, thread("rolled-back"))
+    rows["checkpoints"][1]["checkpoint"] = rows["checkpoints"][0]["checkpoint"]
+    store.restore(rows)
+    protect(pausing(store.saver()), keys=Keyring.generate()).invoke({"value": 1}, thread("other"))
+    pausing(store.saver()).invoke({"value": 1}, thread("plain"))
+    assert dict(found(graph)) == {
+        "witness-in-memory": None,
+        "tampered": "edited",
+        "rollback": "rolled-back",
+        "unopened": "other",
+        "unsealed": "plain",
+    }
+    assert ("unopened", "healthy") in found(protect(pausing(store.saver())))
+
+
+def test_plain_rows_are_found_while_they_are_still_accepted(store, keys):
+    graph = protect(pausing(store.saver()), keys=keys, accept_unsealed=True)
+    pausing(store.saver()).invoke({"value": 1}, thread("plain"))
+    graph.invoke({"value": 1}, thread("sealed"))
+    assert found(graph) == [("accept-unsealed", None), ("unsealed", "plain")]
+
+
+def test_tenants_threads_load_without_a_request_and_erased_ones_are_passed_over(keys):
+    key_store, saver = InMemoryStore(), InMemorySaver()
+    tenants = TenantKeys(keys, key_store, lambda config: config["configurable"]["tenant"])
+
+    def deployed(name):
+        return protect(inside(name).compile(saver), keys=tenants)
+
+    for name in "acme", "gone", "zenith":
+        deployed("old").invoke({"log": []}, thread(name, tenant=name))
+    tenants.erase("gone")
+    items = key_store.search(())
+    report = check(deployed("old"))
+    assert (report.findings, report.erased, report.paused) == ([], 1, 2)
+    assert found(deployed("new"), tenant="acme") == [("missing-node", "acme")]
+    assert key_store.search(()) == items
+
+
+@pytest.fixture
+def witness(tmp_path, monkeypatch):
+    monkeypatch.setattr(witness_check, "GRACE_SECONDS", 0)
+    with SqliteStore.from_conn_string(str(tmp_path / "witness")) as store:
+        store.conn.execute("PRAGMA synchronous = OFF")
+        yield store
+
+
+def test_only_steps_since_the_witness_began_are_missing_from_it(store, keys, witness):
+    weaker = protect(pausing(store.saver()), keys=keys)
+    graph = protect(pausing(store.saver()), keys=keys, witness=witness)
+    weaker.invoke({"value": 1}, thread("before"))
+    assert found(graph) == []
+    graph.invoke({"value": 1}, thread("known"))
+    weaker.invoke({"value": 1}, thread("new"))
+    # Now no entry is older than the thread that the witness has missed.
+    graph.invoke(None, thread("known"))
+    graph.invoke({"value": 1}, thread("resumed"))
+    weaker.invoke(None, thread("resumed"))
+    assert found(graph) == [("unwitnessed", "new"), ("unwitnessed", "resumed")]
+    assert found(graph, thread="new") == [("unwitnessed", "new")]
+    for name in "new", "resumed":
+        graph.invoke({"value": 2}, thread(name))
+    assert found(graph) == []
+
+
+def test_a_step_whose_entry_is_still_on_its_way_is_no_finding(store, keys, witness, monkeypatch):
+    graph = protect(pausing(store.saver()), keys=keys, witness=witness)
+    graph.invoke({"value": 1}, thread())
+    (behind,) = witness.search(("sealpoint", "witness"))
+    graph.invoke(None, thread())
+    (latest,) = witness.search(("sealpoint", "witness"))
+    witness.put(behind.namespace, behind.key, behind.value)
+    monkeypatch.setattr(witness_check, "GRACE_SECONDS", 3600)
+    arrive = lambda _: witness.put(latest.namespace, latest.key, latest.value)  # noqa: E731
+    monkeypatch.setattr(witness_check.time, "sleep", arrive)
+    assert found(graph) == []
+
+
+@SHAPES
+@pytest.mark.quick(shape=two_deep)
+def test_a_witness_that_every_worker_has_misses_nothing(store, keys, witness, shape):
+    graph = protect(shape("old").compile(store.saver()), keys=keys, witness=witness)
+    for name in "paused", "done", "deleted":
+        graph.invoke({"log": []}, thread(name))
+    finish(graph, "done")
+    graph.checkpointer.delete_thread("deleted")
+    assert (check(graph).findings, check(graph).notes) == ([], [])
+
+
+def test_memory_does_not_grow_with_the_number_of_threads(store):
+    graph = protect(pausing(store.saver()))
+    graph.invoke({"value": 1}, thread())
+    newest, peaks = store.rows("checkpoints")[-1], []
+    for count in 10, 60, 360:
+        store.replace_rows(
+            "checkpoints", [newest | {"thread_id": f"{n:02000}"} for n in range(count)]
+        )
+        sizes = []
+
+        def measure(done, total, sizes=sizes):
+            if done == total:
+                gc.collect()
+                sizes.append(tracemalloc.get_traced_memory()[0])
+
+        tracemalloc.start()
+        try:
+            assert check(graph, progress=measure).paused == count
+        finally:
+            tracemalloc.stop()
+        peaks += sizes
+    # Keeping just the ids would take 600 kB more.
+    assert peaks[2] - peaks[1] < 200_000
