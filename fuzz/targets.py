@@ -100,6 +100,8 @@ def check(target, data, may_import=False):
             target.run(data)
     finally:
         logging.disable(logging.NOTSET)
-    imported = [name for name in list(sys.modules)[modules:] if not name.startswith("encodings.")]
+    # The codec loads its own rarer modules on need; tests/test_worker_imports.py holds it to those.
+    expected = ("encodings.", "sealpoint.codec.", "sealpoint.policy.")
+    imported = [name for name in list(sys.modules)[modules:] if not name.startswith(expected)]
     assert may_import or not imported, imported
     assert not Canary.built

@@ -5,6 +5,7 @@ import sys
 import types
 
 import pytest
+from langgraph.channels import BinaryOperatorAggregate
 from langgraph.checkpoint.memory import InMemorySaver
 
 from sealpoint import protect
@@ -89,7 +90,11 @@ def test_a_field_that_imports_is_seen_beside_such_a_name(define):
 
 def test_a_reducers_other_parameter_declares_its_class(define):
     app = define("def add(old: Missing, new: list[Line]) -> Missing: return old + new")
-    graph = protect(pausing(InMemorySaver(), holding(app.Annotated[list, app.add])))
+    graph = protect(
+        pausing(
+            InMemorySaver(), holding(app.Annotated[list, BinaryOperatorAggregate(list, app.add)])
+        )
+    )
     graph.invoke({"value": [app.Line("tea")]}, thread())
     assert graph.get_state(thread()).values == {"value": [app.Line("tea")]}
 

@@ -3,6 +3,8 @@
 from functools import cached_property
 from typing import Any
 
+import pydantic.functional_serializers  # noqa: F401  Or a stored record could make `conform` do it.
+
 from sealpoint.codec.kinds.base import Context, Kind, application_code
 from sealpoint.codec.objects.fields import Field
 from sealpoint.codec.objects.setup import is_same
