@@ -12,7 +12,6 @@ from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command, Send
 
 from sealpoint import ConfigError, Keyring, TenantKeys, UnknownKeyError, protect, prune, verify
-from sealpoint.admin.commands.prune import command as prune_module
 
 import refund_app
 from tests.support import apps, upkeep
@@ -21,7 +20,7 @@ from tests.support.cli import EVERY, sealpoint, succeeds
 from tests.support.graphs import DATA, pausing
 from tests.support.keys import tenant_of
 from tests.support.stores import thread
-from tests.support.upkeep import Notes, flip_byte, nested, notebook, write
+from tests.support.upkeep import Notes, flip_byte, later, nested, notebook, write
 
 MODES = pytest.mark.parametrize("mode", ["stock", "sealed", "compact"])
 MONTH = timedelta(days=30)
@@ -31,12 +30,6 @@ def run_as(mode, graph, keys, **options):
     if mode == "stock":
         return graph
     return protect(graph, keys=keys, compact=mode == "compact", **options)
-
-
-def later(**delta):
-    """Moves the clock of `prune`."""
-    clock = SimpleNamespace(now=lambda _: datetime.now(UTC) + timedelta(**delta))
-    return mock.patch.object(prune_module, "datetime", clock)
 
 
 def states(graph, name="t"):

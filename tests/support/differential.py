@@ -8,11 +8,8 @@ import operator
 import random
 import sqlite3
 from contextlib import ExitStack, closing
-from datetime import UTC, datetime, timedelta
 from itertools import count
-from types import SimpleNamespace
 from typing import Annotated, TypedDict
-from unittest import mock
 
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
@@ -22,10 +19,10 @@ from langgraph.types import Command, Send, StateSnapshot, interrupt
 
 from sealpoint import Keyring, protect, prune, repair, verify
 from sealpoint.admin.commands.copy.command import Copier
-from sealpoint.admin.commands.prune import command as prune_module
 from sealpoint.admin.commands.rewrite.command import Rewriter
 
 from tests.support.releases import DeltaChannel
+from tests.support.upkeep import later
 
 THREAD = {"configurable": {"thread_id": "t"}}
 DURABILITIES = "sync", "async", "exit"
@@ -199,9 +196,7 @@ class Protected(Stock):
         return new + 2
 
     def prune(self):
-        hours = self._rng.choice([0, 2])  # Later, no run is taken to be at work any more.
-        clock = SimpleNamespace(now=lambda _: datetime.now(UTC) + timedelta(hours=hours))
-        with mock.patch.object(prune_module, "datetime", clock):
+        with later(hours=self._rng.choice([0, 2])):  # By then no run is taken to be at work.
             keep = self._rng.choice([1, 1, 2, 3, 6])
             _check_clean(prune(self.path, self.keys, keep=keep, witness=self.witness))
 

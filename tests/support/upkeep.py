@@ -3,13 +3,16 @@
 import operator
 import signal
 from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
 from itertools import count
+from types import SimpleNamespace
 from typing import Annotated, TypedDict
 from unittest import mock
 
 from langgraph.graph import START, StateGraph
 from langgraph.types import interrupt
 
+from sealpoint.admin.commands.prune import command as prune_module
 from sealpoint.backends.mongodb.database import MongoDatabase
 
 from tests.support.cli import start
@@ -18,6 +21,7 @@ from tests.support.stores import thread
 # The real command. It says when it has made so many changes, and then waits to be killed.
 _STALLING = """
 import sys, time
+from sealpoint.admin.commands.prune import command as prune_module
 from sealpoint.backends.mongodb.database import MongoDatabase
 from sealpoint.backends.sql import SqlDatabase
 from sealpoint.cli import main
@@ -79,6 +83,12 @@ def each_stop(store, run):
         else:
             assert after > 5
             return
+
+
+def later(**delta):
+    """Moves the clock of `prune`."""
+    clock = SimpleNamespace(now=lambda _: datetime.now(UTC) + timedelta(**delta))
+    return mock.patch.object(prune_module, "datetime", clock)
 
 
 class Notes(TypedDict, total=False):

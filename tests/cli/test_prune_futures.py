@@ -1,0 +1,128 @@
+"""A checkpoint that `prune --keep` leaves resumes, replays and forks as it would have."""
+
+import operator
+from typing import Annotated, TypedDict
+
+import pytest
+from langgraph.graph import START, StateGraph
+from langgraph.store.memory import InMemoryStore
+from langgraph.types import Command, interrupt
+
+from sealpoint import protect, prune, verify
+
+from tests.support.cli import EVERY
+from tests.support.stores import thread
+from tests.support.upkeep import Notes, later, long
+
+
+class Said(TypedDict):
+    said: str
+    label: str
+
+
+class Heard(TypedDict):
+    said: str
+    heard: Annotated[list[str], operator.add]
+
+
+def chain(state, **nodes):
+    return StateGraph(state).add_sequence(list(nodes.items())).add_edge(START, next(iter(nodes)))
+
+
+def remembering(saver):
+    """Its subgraph answers with all that it has heard in the thread."""
+    listen, answer = lambda s: {"heard": [s["said"]]}, lambda s: {"said": "+".join(s["heard"])}
+    desk = chain(Heard, listen=listen, think=lambda _: None, answer=answer)
+    return chain(Said, desk=desk.compile(checkpointer=True)).compile(saver)
+
+
+def pruned_later(store, keys, **options):
+    """By then no run is taken to be at work, so that only what is needed stays."""
+    with later(hours=2):
+        report = prune(store.location, keys, **options)
+    assert report.clean
+    return report
+
+
+@EVERY
+@pytest.mark.parametrize("durability", ["sync", "exit"])
+@pytest.mark.parametrize("remembers", [True, None])
+def test_a_paused_subgraph_does_not_pay_twice(store, keys, remembers, durability):
+    payments = []
+    pay = chain(Said, pay=lambda _: payments.append(1), ask=lambda _: {"said": interrupt("?")})
+    agent = chain(Said, checkout=pay.compile()).compile(checkpointer=remembers)
+    outer = chain(Said, begin=lambda _: {"label": "new"}, agent=agent)
+    graph = protect(outer.compile(store.saver()), keys=keys)
+    graph.invoke({"said": "open"}, thread(), durability=durability)
+    if remembers:  # An edit makes any other subgraph start anew, on stock too.
+        graph.update_state(thread(), {"label": "urgent"})
+    pruned_later(store, keys, keep=1)
+    assert graph.invoke(Command(resume="shipped"), thread())["said"] == "shipped"
+    assert payments == [1]
+
+
+def replayed(graph, config):
+    return config
+
+
+def edited(graph, config):
+    return graph.update_state(config, {"label": "edited"}, "__start__")
+
+
+def copied(graph, config):
+    return graph.update_state(config, None, "__copy__")
+
+
+@EVERY
+@pytest.mark.parametrize("fork", [replayed, edited, copied])
+@pytest.mark.parametrize("keep", [2, 5])
+def test_a_replay_gives_a_subgraph_what_it_knew_then(store, keys, fork, keep):
+    witness = InMemoryStore()
+    graph = protect(remembering(store.saver()), keys=keys, witness=witness)
+    for said in "abcd":
+        graph.invoke({"said": said}, thread())
+    assert pruned_later(store, keys, keep=keep, witness=witness).checkpoints > 15
+    kept = list(graph.get_state_history(thread()))
+    assert (len(kept), kept[-1].next) == (keep, ("desk",))
+    expected = {2: "a+b+c+d", 5: "a+b+c"}[keep]
+    assert graph.invoke(None, fork(graph, kept[-1].config))["said"] == expected
+    assert verify(store.location, keys, witness=witness).clean
+
+
+@EVERY
+def test_an_edit_that_outlives_its_parent_replays_from_the_same_moment(store, keys):
+    graph = protect(remembering(store.saver()), keys=keys)
+    for said in "abc":
+        graph.invoke({"said": said}, thread())
+    before_b = list(graph.get_state_history(thread()))[4].config
+    edit = graph.update_state(before_b, {"said": "x"}, "__start__")
+    pruned_later(store, keys, keep=1)
+    assert graph.invoke(None, edit)["said"] == "a+x"
+
+
+def edit(graph, durability):
+    graph.update_state(thread(), {"notes": [long("edit") * 20]}, "work")
+
+
+def new_input(graph, durability):
+    graph.invoke({"notes": [long("next") * 20]}, thread(), durability=durability)
+
+
+@EVERY
+@pytest.mark.parametrize("durability", ["sync", "async", "exit"])
+@pytest.mark.parametrize("overtake", [edit, new_input])
+def test_a_run_that_is_overtaken_survives(store, keys, overtake, durability):
+    def work(state):
+        if state["notes"][-1] == "slow":
+            overtake(other, durability)
+            assert prune(store.location, keys, keep=1).rows
+
+    slow, other, reader = (
+        protect(chain(Notes, work=work).compile(store.saver()), keys=keys, compact=True)
+        for _ in range(3)
+    )
+    notes = [*map(long, "abc"), "slow"]
+    for note in notes:
+        ended = slow.invoke({"notes": [note]}, thread(), durability=durability)
+    assert ended["notes"] == notes == reader.get_state(thread()).values["notes"]
+    assert verify(store.location, keys).clean
