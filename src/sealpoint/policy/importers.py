@@ -1,7 +1,7 @@
 """Annotations under which validation imports whatever a string names."""
 
 import importlib
-import pkgutil
+import sys
 import typing
 import zoneinfo
 from typing import Any
@@ -14,7 +14,6 @@ from sealpoint.policy.shapes import has_fields, is_typed_dict
 
 # A ZoneInfo imports the package of any key that is not on disk.
 _TYPES = (pydantic.ImportString, pydantic.v1.PyObject, zoneinfo.ZoneInfo)
-_FUNCTIONS = (importlib.import_module, pkgutil.resolve_name, __import__)
 
 
 def imports_by_name(cls: type) -> bool:
@@ -48,4 +47,6 @@ def imports_by_name(cls: type) -> bool:
 def _imports(thing: Any) -> bool:
     cls = thing if isinstance(thing, type) else type(thing)
     function = getattr(thing, "func", None)  # Of a validator in `Annotated`.
-    return any(base in _TYPES for base in cls.__mro__) or any(function is f for f in _FUNCTIONS)
+    resolve_name = getattr(sys.modules.get("pkgutil"), "resolve_name", __import__)
+    importers = (importlib.import_module, __import__, resolve_name)
+    return any(base in _TYPES for base in cls.__mro__) or any(function is f for f in importers)
