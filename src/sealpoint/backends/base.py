@@ -16,15 +16,7 @@ from sealpoint.seal.rows import Address, Encoded, UnverifiedCheckpoint, ValueLay
 from sealpoint.steps import Effect
 
 # What a saver's own parsing raises on a row that it did not write.
-_PARSING_ERRORS = (LookupError, TypeError, AttributeError, RecursionError, ValueError)
-_PARSERS = (
-    "langgraph.checkpoint.",
-    "langgraph_checkpoint_",
-    "sealpoint.backends.",
-    "sealpoint.codec.",
-    "sealpoint.seal.",
-)
-_HELPERS_OF_PARSERS = ("json", "base64", "enum")
+PARSING_ERRORS = (LookupError, TypeError, AttributeError, RecursionError, ValueError)
 
 
 class AncestorWrite(NamedTuple):
@@ -46,6 +38,8 @@ class Backend:
     savers: tuple[str, ...] = ()
     """Its saver classes, by name, because most of their packages are optional."""
 
+    is_generic = False
+    """It serves any saver, through the API that all of them have."""
     layout = ValueLayout.INLINE
     json_metadata = False
     json_checkpoint = False
@@ -166,17 +160,23 @@ class Backend:
         """
         return None
 
+    def lacking(self, saver: Any, key: str, limit: int) -> Effect | None:
+        """Return one query, if the database has one, for the oldest checkpoints' identifiers.
+
+        It takes those whose cleartext metadata lacks a key.
+        """
+        return None
+
     def is_damage(self, error: Exception) -> bool:
-        """Whether a saver's failure is about a stored row, and not about its call or connection."""
-        if not isinstance(error, _PARSING_ERRORS):
-            return False
-        # A parser, or a lookup in a config, fails on behalf of whoever called it.
-        modules = [
-            module
-            for module, function in raised_in(error)
-            if module.partition(".")[0] not in _HELPERS_OF_PARSERS and function != "__missing__"
-        ]
-        return bool(modules) and modules[-1].startswith(_PARSERS)
+        """Tell whether the saver or its driver raises such an error on a damaged row.
+
+        A caller's mistake may raise the same, so a wrapper tries the call without the row.
+        """
+        return isinstance(error, PARSING_ERRORS)
+
+    def names_a_row(self, error: Exception) -> bool:
+        """Tell whether nothing but a damaged row raises such an error."""
+        return False
 
 
 def with_byte_arrays_kept(checkpoint: Any) -> Any:

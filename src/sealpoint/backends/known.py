@@ -1,41 +1,86 @@
-"""Which backend a saver belongs to."""
+"""Which backend a saver belongs to. A backend is imported when one of its savers is first seen."""
 
 import copy
 from functools import cache
 from typing import Any
 
+from langgraph.checkpoint.base import BaseCheckpointSaver
+
 from sealpoint.backends.base import Backend
-from sealpoint.backends.generic.saver import GENERIC, GENERIC_WITH_INTEGERS
-from sealpoint.backends.memory.saver import MEMORY
-from sealpoint.backends.mongodb.saver import MONGODB
-from sealpoint.backends.postgres.saver import POSTGRES
-from sealpoint.backends.sqlite.saver import SQLITE
+from sealpoint.backends.generic.quirks import Quirks, quirks_of
 from sealpoint.seal.rows import ValueLayout
 
-_BY_SAVER = {name: each for each in (MEMORY, SQLITE, POSTGRES, MONGODB) for name in each.savers}
+_LIBRARIES = ("langgraph.checkpoint.", "langgraph_checkpoint_")
 
 
 def backend_of(saver: object) -> Backend:
-    names = (f"{cls.__module__}.{cls.__name__}" for cls in type(saver).__mro__)
-    return next((_BY_SAVER[name] for name in names if name in _BY_SAVER), GENERIC)
+    for cls in type(saver).__mro__:
+        name = f"{cls.__module__}.{cls.__name__}"
+        backend = _in_package(name.removeprefix(_LIBRARIES[0]).partition(".")[0])
+        if backend and name in backend.savers:
+            return backend
+    from sealpoint.backends.generic.saver import GENERIC
+
+    return GENERIC
+
+
+def _in_package(package: str) -> Backend | None:
+    """Return the backend for the savers in `langgraph.checkpoint.<package>`, if there is one."""
+    match package:
+        case "memory":
+            from sealpoint.backends.memory.saver import MEMORY
+
+            return MEMORY
+        case "sqlite":
+            from sealpoint.backends.sqlite.saver import SQLITE
+
+            return SQLITE
+        case "postgres":
+            from sealpoint.backends.postgres.saver import POSTGRES
+
+            return POSTGRES
+        case "mongodb":
+            from sealpoint.backends.mongodb.saver import MONGODB
+
+            return MONGODB
+    return None
+
+
+def library_class(cls: type, *, inherited: bool = False) -> type | None:
+    """Return the published saver class that a class is or extends, or None if it has none.
+
+    With `inherited`, the class itself does not count: that of a view has its saver's module.
+    """
+    for each in cls.__mro__[inherited:]:
+        is_saver = issubclass(each, BaseCheckpointSaver) and each is not BaseCheckpointSaver
+        if is_saver and each.__module__.startswith(_LIBRARIES):
+            return each
+    return None
 
 
 def backend_around(saver: object, leaves: list[Any]) -> Backend:
-    """The backend for a saver, which may be a wrapper around the `leaves`."""
-    if (own := backend_of(saver)) is not GENERIC:
+    """Return the backend for a saver, which may be a wrapper around the `leaves`."""
+    if not (own := backend_of(saver)).is_generic:
         return own
     found = set(map(backend_of, leaves))
-    if len(found) == 1 and GENERIC not in found:
-        return _behind_a_wrapper(found.pop())
+    if len(found) == 1 and not (only := found.pop()).is_generic:
+        return _behind_a_wrapper(only)
+    from sealpoint.backends.generic.saver import GENERIC_WITH_INTEGERS
+
     counts = any(type(leaf.get_next_version(None, None)) is int for leaf in leaves)
-    return GENERIC_WITH_INTEGERS if counts else GENERIC
+    return GENERIC_WITH_INTEGERS if counts else own
 
 
 @cache
 def _behind_a_wrapper(backend: Backend) -> Backend:
-    """A wrapper may answer a load with what it was handed, so that has to be whole."""
+    """Return a backend that hands over whole checkpoints: a wrapper may answer a load with one."""
     if not backend.layout.has_value_rows:
         return backend
     whole = copy.copy(backend)
     whole.layout = ValueLayout.UNKNOWN
     return whole
+
+
+def is_unknown(saver: object) -> bool:
+    """Tell whether a saver has neither a backend of its own nor known quirks."""
+    return backend_of(saver).is_generic and quirks_of(saver) == Quirks()

@@ -18,6 +18,8 @@ class Dialect:
     """The table of writes, and its column of bytes."""
     mark: str
     """How a named argument is spelt."""
+    metadata_value: str
+    """The value in a checkpoint's metadata that the argument `key` names."""
 
     def addresses(self, thread_id: object, before: str | None, limit: int | None) -> Query:
         """For `Backend.addresses`."""
@@ -34,6 +36,13 @@ class Dialect:
             SELECT thread_id, checkpoint_ns, checkpoint_id FROM checkpoints
             WHERE {" AND ".join(tests) or "true"} ORDER BY checkpoint_id DESC"""
         return sql if limit is None else f"{sql} LIMIT {limit:d}", dict(values)
+
+    def lacking(self, key: str, limit: int) -> Query:
+        """For `Backend.lacking`."""
+        sql = f"""
+            SELECT thread_id, checkpoint_ns, checkpoint_id FROM checkpoints
+            WHERE {self.metadata_value} IS NULL ORDER BY checkpoint_id LIMIT {limit:d}"""
+        return sql, {"key": key}
 
     def existing(self, at: Address, ids: Sequence[str]) -> Query:
         """For `Backend.existing`."""
@@ -96,6 +105,9 @@ class QueryingBackend(Backend):
         self, saver: Any, parent: Address, since: str, channels: Sequence[str]
     ) -> Effect | None:
         return self._query(saver, self.dialect.ancestor_writes(parent, since, channels))
+
+    def lacking(self, saver: Any, key: str, limit: int) -> Effect | None:
+        return self._query(saver, self.dialect.lacking(key, limit))
 
     def _query(self, saver: Any, query: Query) -> Effect | None:
         return self.running(saver, query) if reads_as_its_class_does(saver, self) else None

@@ -51,6 +51,10 @@ def of_write(
     return _in_thread("write", thread_id, namespace, checkpoint_id, task_id, channel)
 
 
+OF_SERDE = Location(_joined("serde"), _joined("serde"))
+"""For what an application dumps with a sealed saver's `serde`, and keeps where it likes."""
+
+
 def of_cache_entry(namespace: Sequence[str], key: str) -> Location:
     address = _joined("cache", key, *namespace)
     return Location(address, address)

@@ -1,5 +1,6 @@
 """A store's rows, in the same terms for every database. Nothing here is authenticated."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any, NamedTuple
@@ -91,3 +92,5 @@ class UnverifiedCheckpoint:
     """By channel, what those rows hold."""
     writes: list[tuple[str, str, Any]] = field(default_factory=list)
     """Each one's row id, channel and content."""
+    savers_keys: tuple[Mapping[str, Any], Mapping[str, Any]] = ({}, {})
+    """What the saver has put in its config and in its parent's, besides the identifiers."""

@@ -1,10 +1,13 @@
-"""Showing that a saver or cache of someone else's writes through its serializer."""
+"""Checking that a saver or cache of someone else's writes through its serializer."""
 
 from collections.abc import Callable
 from typing import Any
 
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import empty_checkpoint
+
 from sealpoint.errors import ConfigError
-from sealpoint.steps import Effect, Steps
+from sealpoint.steps import Call, Effect, Steps
 from sealpoint.wrappers.takeover import Takeover
 
 PROBE = "sealpoint-probe"
@@ -23,7 +26,7 @@ class _Tripwire:
 
 
 def uses_serializer(store: object, write: Callable[[Any], Effect]) -> Steps[bool]:
-    """Begin a write on a view of the store. If it does not, the write has been stored."""
+    """Tell whether a write reaches the store's serializer. If not, the write has been stored."""
     tripwire = _Tripwire()
     try:
         yield write(Takeover(store, lambda _: tripwire).view)
@@ -31,6 +34,14 @@ def uses_serializer(store: object, write: Callable[[Any], Effect]) -> Steps[bool
         if not tripwire.was_reached:
             raise
     return tripwire.was_reached
+
+
+def probe_put(saver: Any, config: RunnableConfig) -> Call:
+    """Return a `put` of a small checkpoint that holds nothing of the application's."""
+    probe = empty_checkpoint()
+    probe["channel_values"] = {"v": [0]}
+    probe["channel_versions"] = versions = {"v": saver.get_next_version(None, None)}
+    return Call(saver, "put", config, probe, {"source": "input", "step": -1}, versions)
 
 
 def unguarded(store: object, *, is_sealed: bool) -> ConfigError:

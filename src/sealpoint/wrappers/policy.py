@@ -13,31 +13,42 @@ from langgraph.pregel import Pregel
 from sealpoint.backends.known import backend_of
 from sealpoint.codec.serializer import settings_of
 from sealpoint.codec.settings import Settings
-from sealpoint.errors import ConfigError, CorruptDataError
+from sealpoint.errors import ConfigError, CorruptDataError, SealpointError
 from sealpoint.policy.derive import Derivation, derive, unbound
 from sealpoint.seal.rows import Encoded
 from sealpoint.wrappers.options import Protection
-from sealpoint.wrappers.takeover import Wrapper, holdings_of
+from sealpoint.wrappers.takeover import Wrapper, holdings_of, is_serializer
 
 # Under this name a graph that waits for a host's saver keeps its `Protection`.
 HOSTED_PROTECTION = "_sealpoint_hosted"
 
 
+class OwnEncryptedSerializer(EncryptedSerializer):
+    """The base of a sealed saver's `serde`. A wrapper of the application's may have taken it."""
+
+
+def _is_encrypted(serde: Any) -> bool:
+    """Tell LangGraph's class and ours from an application's subclass, which may do anything."""
+    return type(serde) is EncryptedSerializer or isinstance(serde, OwnEncryptedSerializer)
+
+
 def cipher_of(serde: Any) -> CipherProtocol | None:
-    return serde.cipher if type(serde) is EncryptedSerializer else None
+    return serde.cipher if _is_encrypted(serde) else None
 
 
 def _inside_cipher(serde: Any) -> Any:
-    return serde.serde if type(serde) is EncryptedSerializer else serde
+    return serde.serde if _is_encrypted(serde) else serde
 
 
-def decrypted(cipher: CipherProtocol | None, cell: Encoded) -> Encoded:
+def decrypted(cipher: CipherProtocol | None, stored: Encoded) -> Encoded:
     """Undo LangGraph's `EncryptedSerializer`, if the record went through it."""
-    if cipher is None or type(cell.tag) is not str or "+" not in cell.tag:
-        return cell
-    tag, _, name = cell.tag.partition("+")
+    if cipher is None or type(stored.tag) is not str or "+" not in stored.tag:
+        return stored
+    tag, _, name = stored.tag.partition("+")
     try:
-        return Encoded(tag, cipher.decrypt(name, cell.data))
+        return Encoded(tag, cipher.decrypt(name, stored.data))
+    except SealpointError:
+        raise
     except Exception:
         raise CorruptDataError(
             "A record does not decrypt with the EncryptedSerializer's key",
@@ -46,26 +57,32 @@ def decrypted(cipher: CipherProtocol | None, cell: Encoded) -> Encoded:
 
 
 def own_settings(store: object, *, is_sealed: bool) -> list[Settings]:
-    """Those of each serializer in a saver or a cache. Raises if one cannot take an allowlist."""
-    held = holdings_of(store)
-    found = [wrapper.protection.allowlist for wrapper in held.wrappers]
-    for serde, owner in held.serializers:
+    """Return the settings of each serializer in a saver or a cache. Raise if one has none."""
+    holdings = holdings_of(store)
+    found = [wrapper.protection.allowlist for wrapper in holdings.wrappers]
+    for serde, owner in holdings.serializers:
         serde = _inside_cipher(serde)
         if settings := settings_of(serde):
             found.append(replace(settings, on_blocked="raise"))
         elif not (is_sealed and backend_of(owner).is_own_serializer(serde)):
             raise _foreign_serializer(owner, serde)
-    for each in held.stores:
-        if not hasattr(serde := getattr(each, "serde", None), "loads_typed") and serde is not None:
+    for each in holdings.stores:
+        if (serde := getattr(each, "serde", None)) is not None and not is_serializer(serde):
             raise _foreign_serializer(each, serde)
     return found
 
 
+def check_takes_allowlist(store: object, serde: object) -> None:
+    """Raise unless a serializer that a saver is about to be given can take an allowlist."""
+    if settings_of(_inside_cipher(serde)) is None:
+        raise _foreign_serializer(store, serde)
+
+
 def standalone_settings(saver: object) -> Settings:
-    """For a seal without `protect`: those of the saver that stores the rows."""
+    """Return the settings of the saver that stores the rows, for a seal without `protect`."""
     own_settings(saver, is_sealed=True)
-    held = holdings_of(saver)
-    innermost = held.wrappers or held.leaves
+    holdings = holdings_of(saver)
+    innermost = holdings.wrappers or holdings.leaves
     return next(iter(own_settings(innermost[0], is_sealed=True)), Settings())
 
 
@@ -83,7 +100,7 @@ def _foreign_serializer(store: object, serde: object) -> ConfigError:
 
 
 def joined_with_own(settings: Settings, store: object, *, is_sealed: bool) -> Settings:
-    """`protect`'s settings, plus what a saver or a cache was explicitly told."""
+    """Return `protect`'s settings, plus what a saver or a cache was explicitly told."""
     for own in own_settings(store, is_sealed=is_sealed):
         if own.pickle_fallback or own.hook:
             what = "a custom __unpack_ext_hook__" if own.hook else "pickle_fallback"
@@ -107,8 +124,12 @@ def protections_of(protected: object) -> list[Protection]:
     if not isinstance(protected, BaseCheckpointSaver | BaseCache):
         return []
     if not isinstance(protected, Wrapper):
-        held = holdings_of(protected)
-        return [] if held.leaves else [p for each in held.wrappers for p in protections_of(each)]
+        holdings = holdings_of(protected)
+        return (
+            []
+            if holdings.leaves
+            else [p for each in holdings.wrappers for p in protections_of(each)]
+        )
     own = protected.protection
     inside = [] if own.seal else protections_of(protected.original)
     if inside and all(each.seal for each in inside):
@@ -136,11 +157,11 @@ def enforced_settings(graph: object) -> Settings:
     derivation = derive(graph)
     settings = Settings(allowed=frozenset(derivation.declared.classes), may_import=False)
     root = getattr(graph, "checkpointer", None)
-    held = holdings_of(root) if hasattr(root, "serde") else None
-    inside = [wrapper.protection.allowlist for wrapper in held.wrappers] if held else []
+    holdings = holdings_of(root) if hasattr(root, "serde") else None
+    inside = [wrapper.protection.allowlist for wrapper in holdings.wrappers] if holdings else []
     for given in [*settings_given(derivation), *inside]:
         settings = settings.including(given)
-    for serde, _ in held.serializers if held else ():
+    for serde, _ in holdings.serializers if holdings else ():
         if own := settings_of(_inside_cipher(serde)):
             settings = settings.including(own)
     protection = protection_of(graph)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from functools import partial
-from typing import Any, Self, cast
+from typing import Any, Self
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointTuple
@@ -13,12 +13,14 @@ from sealpoint.codec.serializer import JsonPlusSerializer
 from sealpoint.errors import EncodeError, LimitError, SealpointError
 from sealpoint.seal.cleartext import survives_json
 from sealpoint.seal.rows import Address
-from sealpoint.steps import Effect, Emit, Reading, Steps
-from sealpoint.wrappers.inner import Inner, check_shape, errors_in, named_in
+from sealpoint.steps import Emit, Reading, Steps
+from sealpoint.wrappers.arguments import names_no_thread
+from sealpoint.wrappers.configs import named_in
+from sealpoint.wrappers.inner import Inner, check_shape, errors_in
 from sealpoint.wrappers.options import Protection
 from sealpoint.wrappers.policy import cipher_of, decrypted
 from sealpoint.wrappers.refusals import log_refusal, one_error
-from sealpoint.wrappers.saver import AnySaver, Histories, SaverWrapper
+from sealpoint.wrappers.saver import AnySaver, Extra, Histories, SaverWrapper
 from sealpoint.wrappers.serializers import AllowlistingSerde
 
 
@@ -45,7 +47,7 @@ def _stand_in(own: Any, serializer: JsonPlusSerializer) -> Any:
 
 
 def _check_has_no_record(values: Iterable[Any]) -> None:
-    """To a reader without keys, a record in the generic layout is a list like any other."""
+    """Raise at a record in the generic layout, which without keys is a list like any other."""
     if any(map(is_sealed_value, values)):
         raise tags.unreadable(tags.SEALED)
 
@@ -53,27 +55,31 @@ def _check_has_no_record(values: Iterable[Any]) -> None:
 class PlainOperations:
     def __init__(self, saver: AnySaver, serializer: JsonPlusSerializer) -> None:
         self.writing = serializer
+        self._scope: Any = None
         self.inner = Inner(
             saver,
             lambda _, own: _stand_in(own, serializer),
             lambda wrapper: wrapper.rewired(serializer),
         )
 
-    def get_tuple(self, config: RunnableConfig) -> Steps[CheckpointTuple | None]:
-        row: CheckpointTuple | None = None
-        with self.inner.reading() as failures:
-            row = cast("CheckpointTuple | None", (yield self.inner.call("get_tuple", config)))
+    def prepare(self, config: RunnableConfig | None) -> Steps[None]:
+        return self.inner.checked(config)
+
+    def get_tuple(self, config: RunnableConfig, extra: Extra) -> Steps[CheckpointTuple | None]:
+        row: CheckpointTuple | None
+        row, failures = yield from self.inner.read(self.inner.call("get_tuple", config, **extra))
         self._check(row, failures)
         return row
 
-    def search(self, config: RunnableConfig | None, query: dict[str, Any]) -> Steps[None]:
-        """Across threads, a bad row is logged and left out. Within one, it is raised."""
+    def search(self, config: RunnableConfig | None, query: Extra, extra: Extra) -> Steps[None]:
+        """Emit a listing. A bad row is raised within one thread, and left out across threads."""
         is_across_threads = named_in(config)[0] is None
-        rows, passed = Reading(self.inner.view, "list", config, **query), dict[Address, bool]()
+        if is_across_threads and config is not None:
+            yield from self._check_has_scope(config)
+        rows = Reading(self.inner.view, "list", config, **query, **extra)
+        passed: dict[Address, bool] = {}
         while True:
-            row = None
-            with self.inner.reading() as failures:
-                row = yield rows
+            row, failures = yield from self.inner.read(rows)
             if row is None:
                 break
             try:
@@ -90,13 +96,22 @@ class PlainOperations:
         # The saver has stopped at a row that it cannot parse, or has counted a bad one.
         is_short = failures or (len(passed) == query.get("limit") and not all(passed.values()))
         before = named_in(query.get("before"))[1]
-        goes_on = is_short and is_across_threads
+        goes_on = is_short and config is None and not extra
         if goes_on and (addresses := (yield from self.inner.addresses(None, before, None))):
             return (yield from self._go_on(query, addresses, passed))
         return self._check(None, failures)
 
+    def _check_has_scope(self, config: RunnableConfig) -> Steps[None]:
+        """Raise unless a config without a thread names something else that the saver lists by."""
+        from sealpoint.wrappers.scope import ScopeKeys
+
+        self._scope = self._scope or ScopeKeys(self.inner)
+        yield from self._scope.learn(config)
+        if not self._scope.is_named_in(config):
+            raise names_no_thread()
+
     def _go_on(
-        self, query: dict[str, Any], addresses: list[Address], passed: dict[Address, bool]
+        self, query: Extra, addresses: list[Address], passed: dict[Address, bool]
     ) -> Steps[None]:
         """Fetch the rest of a listing row by row."""
         listed = sum(passed.values())
@@ -104,7 +119,7 @@ class PlainOperations:
             if listed == query.get("limit"):
                 return
             try:
-                row = None if at in passed else (yield from self.get_tuple(at.config))
+                row = None if at in passed else (yield from self.get_tuple(at.config, {}))
             except SealpointError as error:
                 log_refusal(error.locate(at.thread_id, at.checkpoint_id))
                 continue
@@ -130,37 +145,44 @@ class PlainOperations:
         except SealpointError as error:
             raise error.locate(*named_in(row.config if row else None)) from None
 
-    def history(self, config: RunnableConfig, channels: Sequence[str]) -> Steps[Histories]:
-        call = self.inner.call("get_delta_channel_history", config=config, channels=channels)
-        found: Histories = yield from self._read(call)
+    def history(
+        self, config: RunnableConfig, channels: Sequence[str], extra: Extra
+    ) -> Steps[Histories]:
+        found: Histories = yield from self._read(
+            "get_delta_channel_history", config=config, channels=channels, **extra
+        )
         for history in found.values():
             _check_has_no_record([history.get("seed"), *(value for *_, value in history["writes"])])
         return found
 
-    def transcript(self, config: RunnableConfig, ref: Any) -> Steps[Any]:
-        return self._read(self.inner.call("get_transcript", config=config, ref=ref))
+    def transcript(self, config: RunnableConfig, ref: Any, extra: Extra) -> Steps[Any]:
+        return self._read("get_transcript", config=config, ref=ref, **extra)
 
-    def _read(self, call: Effect) -> Steps[Any]:
-        with self.inner.reading() as failures:
-            result = yield call
+    def _read(self, method: str, /, **arguments: Any) -> Steps[Any]:
+        result, failures = yield from self.inner.read(self.inner.call(method, **arguments))
         self._check(None, failures)
         return result
 
     def put(
-        self, config: RunnableConfig, checkpoint: Any, metadata: Any, new_versions: Any
+        self,
+        config: RunnableConfig,
+        checkpoint: Any,
+        metadata: Any,
+        new_versions: Any,
+        extra: Extra,
     ) -> Steps[RunnableConfig]:
         handed, new_versions = self.inner.backend.plain_for_saver(checkpoint, new_versions)
-        call = self.inner.call("put", config, handed, metadata, new_versions)
-        return self._write(call, checkpoint["channel_values"].items())
+        call = self.inner.call("put", config, handed, metadata, new_versions, **extra)
+        return self._write(self.inner.put(call), checkpoint["channel_values"].items())
 
     def put_writes(
-        self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, path: str
+        self, config: RunnableConfig, writes: Sequence[Any], task_id: str, path: str, extra: Extra
     ) -> Steps[None]:
-        return self._write(self.inner.put_writes(config, writes, task_id, path), writes)
+        return self._write(self.inner.put_writes(config, writes, task_id, path, extra), writes)
 
-    def _write(self, call: Effect, values: Iterable[tuple[str, Any]]) -> Steps[Any]:
+    def _write(self, steps: Steps[Any], values: Iterable[tuple[str, Any]]) -> Steps[Any]:
         try:
-            return (yield call)
+            return (yield from steps)
         except (EncodeError, LimitError) as error:
             if error.locate().channel is None:  # The saver does not say which value it was.
                 error.locate(channel=next((c for c, v in values if not self._encodes(v)), None))
@@ -173,14 +195,14 @@ class PlainOperations:
             return False
         return True
 
-    def delete_thread(self, thread_id: str) -> Steps[None]:
-        yield self.inner.call("delete_thread", thread_id)
+    def delete_thread(self, thread_id: str, extra: Extra) -> Steps[Any]:
+        return (yield self.inner.call("delete_thread", thread_id, **extra))
 
-    def delete_for_runs(self, run_ids: Sequence[str]) -> Steps[None]:
-        yield self.inner.call("delete_for_runs", run_ids)
+    def delete_for_runs(self, run_ids: Sequence[str], extra: Extra) -> Steps[Any]:
+        return (yield self.inner.call("delete_for_runs", run_ids, **extra))
 
-    def prune(self, thread_ids: Sequence[str], strategy: str) -> Steps[None]:
-        yield self.inner.call("prune", thread_ids, strategy=strategy)
+    def prune(self, thread_ids: Sequence[str], strategy: str, extra: Extra) -> Steps[Any]:
+        return (yield self.inner.call("prune", thread_ids, strategy=strategy, **extra))
 
-    def copy_thread(self, source: str, target: str) -> Steps[None]:
-        yield self.inner.call("copy_thread", source, target)
+    def copy_thread(self, source: str, target: str, extra: Extra) -> Steps[Any]:
+        return (yield self.inner.call("copy_thread", source, target, **extra))

@@ -17,8 +17,11 @@ from typing import Any
 
 from langgraph.cache.base import BaseCache
 from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
-from sealpoint.backends.generic.quirks import bases_for
+from sealpoint.backends.generic.quirks import with_quirks
+from sealpoint.backends.known import library_class
 from sealpoint.errors import ConfigError
 from sealpoint.wrappers.options import Protection
 
@@ -49,8 +52,15 @@ def _is_store(thing: object) -> bool:
     return not {BaseCheckpointSaver, BaseCache}.isdisjoint(type(thing).__mro__)
 
 
-def _is_serializer(thing: object) -> bool:
+def _has_loads(thing: object) -> bool:
     return hasattr(type(thing), "loads_typed")
+
+
+def is_serializer(thing: object) -> bool:
+    """Tell a serializer from a helper that has its methods, and leaves the work to one."""
+    if isinstance(thing, JsonPlusSerializer | EncryptedSerializer):
+        return True
+    return _has_loads(thing) and not any(map(_has_loads, _parts(thing).values()))
 
 
 def _attributes(thing: object) -> dict[str, Any]:
@@ -68,7 +78,7 @@ def _slots(cls: type) -> Iterator[str]:
 
 
 def _parts(thing: object) -> dict[str, Any]:
-    """Its attributes, those in slots included."""
+    """Return a thing's attributes, those in slots included."""
     if isinstance(thing, type | ModuleType):
         return {}
     slots = {name: getattr(thing, name, None) for name in _slots(type(thing))}
@@ -84,16 +94,16 @@ def _items(container: Any, most: int | None = None) -> list[Any]:
 
 
 def _leads(value: Any, depth: int) -> bool:
-    """Whether a value is a serializer, a saver or a cache, or is a way to one."""
+    """Tell whether a value is a serializer, a saver or a cache, or is a way to one."""
     if type(value) in _SCALARS:
         return False
-    if _is_store(value) or _is_serializer(value):
+    if _is_store(value) or _has_loads(value):
         return True
     if type(value) is MethodType:
         return _leads(value.__self__, 0)
     if isinstance(value, _CONTAINERS):
         items = _items(value, _MOST_ITEMS)
-        if any(_is_store(item) or _is_serializer(item) for item in items):
+        if any(_is_store(item) or _has_loads(item) for item in items):
             return True
         return depth > 0 and any(_leads(item, depth - 1) for item in items[:_MOST_NESTED])
     if depth == 0 or inspect.isroutine(value):
@@ -102,7 +112,7 @@ def _leads(value: Any, depth: int) -> bool:
 
 
 def _leading(thing: object, depth: int) -> dict[str, Any]:
-    """The attributes that a view of a thing has to translate."""
+    """Return the attributes that a view of a thing has to translate."""
     found = {name: value for name, value in _parts(thing).items() if _leads(value, depth)}
     return {"serde": getattr(thing, "serde", None), **found} if _is_store(thing) else found
 
@@ -129,7 +139,7 @@ def holdings_of(store: object, *, through_wrappers: bool = False) -> Holdings:
     def visit(thing: Any, owner: Any, depth: int) -> None:
         if thing is None or id(thing) in seen:
             return
-        if _is_serializer(thing):
+        if is_serializer(thing):
             found.serializers.append((thing, owner))
         elif type(thing) is MethodType:
             visit(thing.__self__, owner, depth)
@@ -159,7 +169,8 @@ class Takeover:
     """The `view` of a saver or a cache.
 
     `stand_in` gives the replacement for a serializer. `rewire` gives that for one of our own
-    wrappers inside it; without it, such a wrapper is passed by.
+    wrappers inside it; without it, such a wrapper is passed by. `overrides` has methods for the
+    view of each saver that stores rows.
     """
 
     def __init__(
@@ -167,35 +178,42 @@ class Takeover:
         store: Any,
         stand_in: Callable[[Any], Any],
         rewire: Callable[[Any], Any] | None = None,
+        overrides: type | None = None,
     ) -> None:
-        self._stand_in, self._rewire = stand_in, rewire
+        self._stand_in, self._rewire, self._overrides = stand_in, rewire, overrides
         self._made: dict[int, tuple[Any, Any]] = {}
         self._originals: dict[int, Any] = {}
-        held = holdings_of(store, through_wrappers=rewire is None)
+        holdings = holdings_of(store, through_wrappers=rewire is None)
         self._lasting = self._made, self._originals
         self._watched = []
-        for each in held.stores:
+        for each in holdings.stores:
             _refuse_bound_inside(each, _attributes(each))
-            cls, is_leaf = type(self.translated(each, 0)), any(each is one for one in held.leaves)
+            cls, is_leaf = (
+                type(self.translated(each, 0)),
+                any(each is one for one in holdings.leaves),
+            )
             self._watched.append((each, _attributes(each), _methods(type(each)), cls, is_leaf))
         self.view = self.translated(store, _HELPER_DEPTH)
         self._lasting = dict(self._made), dict(self._originals)
         self.check()
 
     def check(self) -> None:
-        """Call before each use: an application may wrap a method, or add a saver, at any time."""
+        """Raise if a method was wrapped past the view, and take in any saver that was added.
+
+        Call it before each use, since an application may do either at any time.
+        """
         for store, attributes, methods, cls, is_leaf in self._watched:
             if not methods.isdisjoint(attributes):
                 for name in methods.intersection(attributes):
                     if not _leads(attributes[name], 0):
                         raise _bypassed(store, name)
-                    self._cover(cls, store, name)
+                    self._translate_attribute(cls, store, name)
             for name, value in () if is_leaf else list(attributes.items()):
                 sample = _items(value, 1) if isinstance(value, _CONTAINERS) else [value]
                 if any(map(_is_store, sample)):
-                    self._cover(cls, store, name)
+                    self._translate_attribute(cls, store, name)
 
-    def _cover(self, cls: type, store: Any, name: str) -> None:
+    def _translate_attribute(self, cls: type, store: Any, name: str) -> None:
         if name not in vars(cls):
             setattr(cls, name, self._attribute(store, name, _HELPER_DEPTH))
 
@@ -214,7 +232,7 @@ class Takeover:
             return value
         if isinstance(value, Wrapper):
             result = self._rewire(value) if self._rewire else self.translated(value.original, 0)
-        elif _is_serializer(value):
+        elif is_serializer(value):
             result = self._stand_in(value)
         else:
             result = self._view(value, _depth_inside(value, depth))
@@ -224,7 +242,7 @@ class Takeover:
         return result
 
     def original(self, value: Any) -> Any:
-        """What a view's code stores must not be a view, since the original shares it."""
+        """Return what a view stands for. The original shares what a view's code stores."""
         return self._originals.get(id(value), value)
 
     def _container(self, value: Any, depth: int) -> Any:
@@ -238,7 +256,7 @@ class Takeover:
         return frozenset(items)
 
     def _attribute(self, thing: Any, name: str, depth: int | None) -> property:
-        """Without a `depth`, the attribute leads nowhere, and is only shared."""
+        """Return a view's attribute. Without a `depth` it leads nowhere, and is only shared."""
 
         def read(_: object) -> Any:
             value = getattr(thing, name)
@@ -253,8 +271,10 @@ class Takeover:
         if hasattr(cls, "__del__"):  # It would close the connection that the two share.
             members["__del__"] = lambda _: None
         members |= {"__slots__": (), "__module__": cls.__module__}
+        is_leaf = isinstance(thing, BaseCheckpointSaver) and _holds_no_other(thing)
         try:
-            view = object.__new__(type(cls)(cls.__name__, bases_for(cls), members))
+            bases = _bases(cls, self._overrides if is_leaf else None)
+            view = object.__new__(type(cls)(cls.__name__, bases, members))
         except TypeError:
             raise ConfigError(
                 f"{cls.__name__} cannot be subclassed, and so cannot be given the allowlist",
@@ -263,6 +283,19 @@ class Takeover:
         if cls.__dictoffset__:
             object.__setattr__(view, "__dict__", _attributes(thing))
         return view
+
+
+def _holds_no_other(store: object) -> bool:
+    return len(holdings_of(store, through_wrappers=True).stores) == 1
+
+
+def _bases(cls: type, overrides: type | None) -> tuple[type, ...]:
+    """Return the bases of a view. Our overrides come after any of the application's own."""
+    known, quirks = with_quirks(cls)
+    layers = [(overrides, library_class(cls) or cls), (quirks.overrides, known)]
+    members = {"__slots__": (), "__module__": __name__}
+    ours = [type(base)(base.__name__, (mixin, base), members) for mixin, base in layers if mixin]
+    return (*ours,) if any(issubclass(each, cls) for each in ours) else (cls, *ours)
 
 
 class _Namespace:
@@ -331,7 +364,7 @@ def _methods(cls: type) -> frozenset[str]:
 
 
 def _refuse_bound_inside(store: object, attributes: dict[str, Any]) -> None:
-    """A saver's method that an attribute has wrapped stays bound to that saver."""
+    """Raise if an attribute wraps a saver's method, which stays bound to that saver."""
     for name, value in list(attributes.items()):
         if callable(value) and name not in _HARMLESS and type(value) is not MethodType:
             inner = value.func if isinstance(value, partial) else inspect.unwrap(value)

@@ -11,7 +11,7 @@ from typing import Any, cast
 from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
-from sealpoint.backends.base import Backend, cannot_be_sealed, raised_in, with_byte_arrays_kept
+from sealpoint.backends.base import Backend, cannot_be_sealed, with_byte_arrays_kept
 from sealpoint.backends.generic import redis
 from sealpoint.backends.generic.cells import InertSerde, as_cell, holds_cells
 from sealpoint.codec.tags import SEALED
@@ -26,6 +26,7 @@ _DEFERRED = "DeferredCheckpointSaver"
 
 
 class GenericBackend(Backend):
+    is_generic = True
     layout = ValueLayout.UNKNOWN
     writes_in_order = False
     replaces_writes = False
@@ -126,11 +127,6 @@ class GenericBackend(Backend):
 
     def looks_sealed(self, checkpoint: Any) -> bool:
         return super().looks_sealed(checkpoint) or _has_record(checkpoint)
-
-    def is_damage(self, error: Exception) -> bool:
-        frames = raised_in(error)
-        is_refusal = type(error) is ValueError and frames and frames[-1][1] in ("list", "alist")
-        return not is_refusal and super().is_damage(error)
 
 
 # Stands for a record that is missing.

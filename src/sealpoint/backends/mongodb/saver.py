@@ -4,7 +4,7 @@ import asyncio
 from dataclasses import dataclass
 from typing import Any
 
-from sealpoint.backends.base import Backend, raised_in, reads_as_its_class_does
+from sealpoint.backends.base import Backend, reads_as_its_class_does
 
 _IDENTIFIERS = ("thread_id", "checkpoint_ns", "checkpoint_id")
 
@@ -14,9 +14,10 @@ class _Addresses:
     collection: Any
     query: dict[str, Any]
     limit: int
+    order: int = -1
 
     def make(self) -> Any:
-        order = [("checkpoint_id", -1)]
+        order = [("checkpoint_id", self.order)]
         found = self.collection.find(self.query, _IDENTIFIERS, sort=order, limit=self.limit)
         return [tuple(map(document.get, _IDENTIFIERS)) for document in found]
 
@@ -41,9 +42,11 @@ class MongoDBBackend(Backend):
         query |= {} if before is None else {"checkpoint_id": {"$lt": str(before)}}
         return _Addresses(saver.checkpoint_collection, query, limit or 0)
 
-    def is_damage(self, error: Exception) -> bool:
-        is_about_the_call = any(name.startswith("_validate") for _, name in raised_in(error))
-        return not is_about_the_call and super().is_damage(error)
+    def lacking(self, saver: Any, key: str, limit: int) -> _Addresses | None:
+        if not reads_as_its_class_does(saver, self):
+            return None
+        query = {f"metadata.{key}": {"$exists": False}}
+        return _Addresses(saver.checkpoint_collection, query, limit, order=1)
 
 
 MONGODB = MongoDBBackend()

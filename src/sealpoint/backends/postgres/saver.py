@@ -63,7 +63,7 @@ class PostgresBackend(QueryingBackend):
         "langgraph.checkpoint.postgres.aio.AsyncPostgresSaver",
     )
     layout = ValueLayout.ROWS
-    dialect = Dialect("checkpoint_writes", "blob", "%({})s")
+    dialect = Dialect("checkpoint_writes", "blob", "%({})s", "metadata -> CAST(%(key)s AS TEXT)")
     json_metadata = True
     json_checkpoint = True
     dropped_metadata = ("writes",)

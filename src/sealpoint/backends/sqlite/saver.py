@@ -4,8 +4,10 @@ import sqlite3
 from dataclasses import dataclass
 from typing import Any
 
-from sealpoint.backends.base import raised_in
 from sealpoint.backends.queries import Dialect, Query, QueryingBackend
+
+# SQLite parses metadata for a filter, and its driver decodes text. Neither error has its own code.
+_BAD_ROWS = ("malformed JSON", "Could not decode to UTF-8")
 
 
 @dataclass
@@ -34,7 +36,9 @@ class SqliteBackend(QueryingBackend):
         "langgraph.checkpoint.sqlite.SqliteSaver",
         "langgraph.checkpoint.sqlite.aio.AsyncSqliteSaver",
     )
-    dialect = Dialect("writes", "value", ":{}")
+    dialect = Dialect(
+        "writes", "value", ":{}", "json_extract(CAST(metadata AS TEXT), '$.\"' || :key || '\"')"
+    )
     json_metadata = True
     atomic_writes = True
     echoes_config = True
@@ -44,13 +48,10 @@ class SqliteBackend(QueryingBackend):
         return _Query(saver, query)
 
     def is_damage(self, error: Exception) -> bool:
-        if not isinstance(error, sqlite3.OperationalError):
-            return super().is_damage(error)
-        # Text that is not UTF-8 fails in Python, with no code. Only `list` has SQLite parse JSON.
-        code = getattr(error, "sqlite_errorcode", None)
-        functions = {function for _, function in raised_in(error)}
-        is_listing = "setup" not in functions and not functions.isdisjoint(("list", "alist"))
-        return code is None or (code == sqlite3.SQLITE_ERROR and is_listing)
+        return self.names_a_row(error) or super().is_damage(error)
+
+    def names_a_row(self, error: Exception) -> bool:
+        return isinstance(error, sqlite3.OperationalError) and str(error).startswith(_BAD_ROWS)
 
 
 SQLITE = SqliteBackend()

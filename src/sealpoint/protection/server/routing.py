@@ -21,8 +21,8 @@ from sealpoint.protection.server.versions import with_unique_versions
 from sealpoint.protection.uncovered import is_exposed
 from sealpoint.protection.wiring import Wiring, preferring
 from sealpoint.steps import Steps, WithKeys
-from sealpoint.wrappers.inner import named_in
-from sealpoint.wrappers.saver import AnySaver, Histories, Operations, SaverWrapper
+from sealpoint.wrappers.configs import named_in, with_keys
+from sealpoint.wrappers.saver import AnySaver, Extra, Histories, Operations, SaverWrapper
 from sealpoint.wrappers.sealed.operations import SealedOperations
 
 _MOST_THREADS = 10_000
@@ -97,47 +97,62 @@ class Routing:
         routes: _Routes = yield WithKeys(self.routes)
         graph_id = (yield from self._graph_id(config, routes)) if routes.by_graph else None
         operations = routes.by_graph.get(str(graph_id), routes.usual)._operations
-        yield from operations.inner.checked(config)
+        yield from operations.prepare(config)
         if config and not served_graphs():  # The server hides its store behind one of its own.
             runtime = config.get("configurable", {}).get(RUNTIME_KEY)
             self._early.warn_of_plain_store(getattr(runtime, "store", None))
         return operations
 
     def _graph_id(self, config: RunnableConfig | None, routes: _Routes) -> Steps[str | None]:
-        """Only a run's config names its graph. Other calls get that which last wrote the thread."""
+        """Return the graph that a run's config names, or else that which last wrote the thread."""
         if config is None or (thread_id := named_in(config)[0]) is None:
             return None
         graph_id = config["configurable"].get("graph_id") or self._graph_ids.get(str(thread_id))
         if graph_id is None:
             newest = {**config["configurable"], "checkpoint_ns": "", "checkpoint_id": None}
-            yield from (usual := routes.usual._operations).inner.checked(config)
-            row = yield from usual.get_tuple({**config, "configurable": newest})
+            yield from (usual := routes.usual._operations).prepare(config)
+            row = yield from usual.get_tuple({**config, "configurable": newest}, {})
             graph_id = row.metadata.get("graph_id") if row else None
         if not (isinstance(graph_id, str) and graph_id in routes.superseded):
             return None
         self._graph_ids.put(str(thread_id), graph_id)
         return graph_id
 
-    def _each(self, call: Callable[[Operations], Steps[None]]) -> Steps[None]:
-        """For a deletion, which each wrapper has to forget."""
+    def _each(self, call: Callable[[Operations], Steps[Any]], extra: Extra | None) -> Steps[Any]:
+        """Make a deletion through each wrapper, since each has a cache. None spares `prepare`."""
         routes: _Routes = yield WithKeys(self.routes)
+        results = []
         for wrapper in (routes.usual, *routes.by_graph.values()):
-            yield from call(wrapper._operations)
+            if extra is not None:
+                yield from wrapper._operations.prepare(with_keys(None, extra) if extra else None)
+            results.append((yield from call(wrapper._operations)))
+        return results[0]
 
-    def get_tuple(self, config: RunnableConfig) -> Steps[CheckpointTuple | None]:
-        return (yield from (yield from self._chosen(config)).get_tuple(config))
+    def prepare(self, config: RunnableConfig | None) -> Steps[None]:
+        """Do nothing: each operation prepares the wrapper that it chooses."""
+        yield from ()
 
-    def search(self, config: RunnableConfig | None, query: dict[str, Any]) -> Steps[None]:
-        yield from (yield from self._chosen(config)).search(config, query)
+    def get_tuple(self, config: RunnableConfig, extra: Extra) -> Steps[CheckpointTuple | None]:
+        return (yield from (yield from self._chosen(config)).get_tuple(config, extra))
 
-    def history(self, config: RunnableConfig, channels: Sequence[str]) -> Steps[Histories]:
-        return (yield from (yield from self._chosen(config)).history(config, channels))
+    def search(self, config: RunnableConfig | None, query: Extra, extra: Extra) -> Steps[None]:
+        yield from (yield from self._chosen(config)).search(config, query, extra)
 
-    def transcript(self, config: RunnableConfig, ref: Any) -> Steps[Any]:
-        return (yield from (yield from self._chosen(config)).transcript(config, ref))
+    def history(
+        self, config: RunnableConfig, channels: Sequence[str], extra: Extra
+    ) -> Steps[Histories]:
+        return (yield from (yield from self._chosen(config)).history(config, channels, extra))
+
+    def transcript(self, config: RunnableConfig, ref: Any, extra: Extra) -> Steps[Any]:
+        return (yield from (yield from self._chosen(config)).transcript(config, ref, extra))
 
     def put(
-        self, config: RunnableConfig, checkpoint: Any, metadata: Any, new_versions: Any
+        self,
+        config: RunnableConfig,
+        checkpoint: Any,
+        metadata: Any,
+        new_versions: Any,
+        extra: Extra,
     ) -> Steps[RunnableConfig]:
         operations = yield from self._chosen(config)
         values = operations.writing.as_declared(checkpoint["channel_values"])
@@ -148,32 +163,32 @@ class Routing:
         ):
             parents = operations.versions_at(config)
             checkpoint, new_versions = with_unique_versions(checkpoint, new_versions, parents)
-        stored = yield from operations.put(config, checkpoint, metadata, new_versions)
+        stored = yield from operations.put(config, checkpoint, metadata, new_versions, extra)
         operations.writing.warn_of_unlisted()
         return stored
 
     def put_writes(
-        self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, path: str
+        self, config: RunnableConfig, writes: Sequence[Any], task_id: str, path: str, extra: Extra
     ) -> Steps[None]:
         operations = yield from self._chosen(config)
         writes = operations.writing.writes_as_declared(writes)
-        yield from operations.put_writes(config, writes, task_id, path)
+        yield from operations.put_writes(config, writes, task_id, path, extra)
         operations.writing.warn_of_unlisted()
 
-    def delete_thread(self, thread_id: str) -> Steps[None]:
-        return self._each(lambda operations: operations.delete_thread(thread_id))
+    def delete_thread(self, thread_id: str, extra: Extra) -> Steps[Any]:
+        return self._each(lambda operations: operations.delete_thread(thread_id, extra), None)
 
-    def delete_for_runs(self, run_ids: Sequence[str]) -> Steps[None]:
+    def delete_for_runs(self, run_ids: Sequence[str], extra: Extra) -> Steps[Any]:
         run_ids = list(run_ids)
-        return self._each(lambda operations: operations.delete_for_runs(run_ids))
+        return self._each(lambda operations: operations.delete_for_runs(run_ids, extra), extra)
 
-    def prune(self, thread_ids: Sequence[str], strategy: str) -> Steps[None]:
+    def prune(self, thread_ids: Sequence[str], strategy: str, extra: Extra) -> Steps[Any]:
         strategy = "delete" if strategy == "delete_all" else strategy  # The server's word for it.
-        return self._each(lambda operations: operations.prune(thread_ids, strategy))
+        return self._each(lambda operations: operations.prune(thread_ids, strategy, extra), extra)
 
-    def copy_thread(self, source: str, target: str) -> Steps[None]:
-        operations = yield from self._chosen({"configurable": {"thread_id": source}})
-        yield from operations.copy_thread(source, target)
+    def copy_thread(self, source: str, target: str, extra: Extra) -> Steps[Any]:
+        operations = yield from self._chosen({"configurable": {**extra, "thread_id": source}})
+        return (yield from operations.copy_thread(source, target, extra))
 
 
 def _loaded() -> list[int]:
@@ -181,7 +196,7 @@ def _loaded() -> list[int]:
 
 
 def _using(settings: Settings, classes: frozenset[type]) -> Settings:
-    """With these classes in place of the later copies that have their names."""
+    """Return the settings with these classes in place of the later copies that have their names."""
     own = {name_of(cls): cls for cls in classes}
     upgrades = {own.get(name_of(cls), cls): up for cls, up in settings.upgrades.items()}
     return replace(

@@ -45,7 +45,8 @@ def protect_saver(saver: AnySaver, graphs: object, **options: Any) -> AnySaver:
     routing = Routing(saver, sources, Wiring(sources.early_settings(), parsed.seal, saver))
     cls = ServedSealedSaver if isinstance(routing.first, SealedSaver) else ServedSaver
     served = cls.__new__(cls, routing.first.original)
-    vars(served).update(vars(routing.first), _operations=routing, serde=_Serializer(routing))
+    vars(served).update(vars(routing.first), _operations=routing)
+    served._served_serde = _Serializer(routing)
     served.early_wrapper = routing.first
     parsed.warn_of_mode()
     return served
@@ -72,6 +73,16 @@ class _Served(SaverWrapper):
     """Stands for the wrapper that has the graphs' allowlist, once they are loaded."""
 
     _operations: Routing
+    _served_serde: Any = None
+
+    @property
+    def serde(self) -> Any:
+        return self._served_serde
+
+    @serde.setter
+    def serde(self, serde: Any) -> None:
+        if serde is not self._served_serde:
+            self._usual.serde = serde
 
     @property
     def _usual(self) -> Any:

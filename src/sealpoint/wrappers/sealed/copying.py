@@ -3,6 +3,7 @@
 from collections import defaultdict
 from typing import Any
 
+from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import WRITES_IDX_MAP, CheckpointTuple
 
 from sealpoint.errors import TenantError
@@ -50,7 +51,7 @@ def _copy_namespace(
         at = each.at._replace(thread_id=target)
         parent, tasks = at.at(verified.opened.unverified_parent), _by_task(writes, row)
         if plain:
-            yield from _put_plain(plain, parent, row, tasks)
+            yield from _put_plain(plain, reader.returned(parent, {}), row, tasks)
             continue
         new = NewCheckpoint(parent, row.checkpoint, {**row.metadata}, ())
         yield from saving.save_checkpoint(reader, key, new)
@@ -59,12 +60,12 @@ def _copy_namespace(
 
 
 def _put_plain(
-    plain: PlainOperations, parent: Address, row: CheckpointTuple, tasks: list[_TaskWrites]
+    plain: PlainOperations, parent: RunnableConfig, row: CheckpointTuple, tasks: list[_TaskWrites]
 ) -> Steps[None]:
     versions = row.checkpoint["channel_versions"]
-    stored = yield from plain.put(parent.config, row.checkpoint, row.metadata, versions)
+    stored = yield from plain.put(parent, row.checkpoint, row.metadata, versions, {})
     for task_id, path, values in tasks:
-        yield from plain.put_writes(stored, values, task_id, path)
+        yield from plain.put_writes(stored, values, task_id, path, {})
 
 
 def _by_task(writes: list[Write], row: CheckpointTuple) -> list[_TaskWrites]:

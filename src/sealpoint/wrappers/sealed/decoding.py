@@ -32,6 +32,8 @@ def load(
     key = opened.record.key if opened.record else None
     reader.cache.add_checkpoint(name, summary(reader, verified, row), key, kept)
     reader.cache.add_read_writes(name, verified.complete, began)
+    for change in reader.parts.after_decoding:
+        change(row)
     return row
 
 
@@ -86,8 +88,9 @@ def decode(
     except SealpointError as error:
         raise error.locate(at.thread_id, at.checkpoint_id) from None
     checkpoint = checkpoint | {"channel_values": checkpoint["channel_values"] | values}
-    parent = at.at(opened.unverified_parent).config if opened.unverified_parent else None
-    return CheckpointTuple(at.config, checkpoint, metadata, parent, pending)
+    (keys, parents_keys), link = opened.unverified.savers_keys, opened.unverified_parent
+    parent = reader.returned(at.at(link), parents_keys) if link else None
+    return CheckpointTuple(reader.returned(at, keys), checkpoint, metadata, parent, pending)
 
 
 def _expect_parent(reader: Reader, verified: VerifiedCheckpoint, row: CheckpointTuple) -> None:

@@ -21,7 +21,7 @@ _Leaving = Callable[[list[Surveyed]], Collection[str]]
 """Returns which of one namespace's checkpoints, given oldest first, are about to be deleted."""
 
 
-def delete_threads(reader: Reader, thread_ids: Sequence[str], deletion: Effect) -> Steps[None]:
+def delete_threads(reader: Reader, thread_ids: Sequence[str], deletion: Effect) -> Steps[Any]:
     """Have the saver delete threads, and the witness remember that.
 
     The entries go first and the markers come last, so a reader or a crash meets no alarm between.
@@ -33,7 +33,7 @@ def delete_threads(reader: Reader, thread_ids: Sequence[str], deletion: Effect) 
                 newest = yield from _newest_entry(reader, Address(thread_id, "", None))
                 known[thread_id] = yield from own_witness.forget(thread_id, reader.scope)
                 known[thread_id] += [newest] if newest else []
-        yield deletion
+        result = yield deletion
     except Exception:
         with suppress(SealpointError):
             yield from _witness_again(reader, [e for each in known.values() for e in each], {})
@@ -43,6 +43,7 @@ def delete_threads(reader: Reader, thread_ids: Sequence[str], deletion: Effect) 
     for thread_id, entries in known.items():
         assert own_witness is not None
         yield from own_witness.remember_deletion(thread_id, reader.scope, entries)
+    return result
 
 
 def _newest_entry(reader: Reader, at: Address) -> Steps[WitnessEntry | None]:
@@ -53,7 +54,7 @@ def _newest_entry(reader: Reader, at: Address) -> Steps[WitnessEntry | None]:
     return None
 
 
-def prune(reader: Reader, thread_ids: Sequence[str], strategy: str, call: Effect) -> Steps[None]:
+def prune(reader: Reader, thread_ids: Sequence[str], strategy: str, call: Effect) -> Steps[Any]:
     if isinstance(thread_ids, str):
         raise ConfigError("prune takes a list of thread ids", f"Write [{thread_ids!r}].")
     if strategy == "delete":
@@ -61,10 +62,10 @@ def prune(reader: Reader, thread_ids: Sequence[str], strategy: str, call: Effect
     return _trim(reader, thread_ids, lambda line: [e.at.checkpoint_id for e in line[:-1]], call)
 
 
-def delete_for_runs(reader: Reader, run_ids: Sequence[str], call: Effect) -> Steps[None]:
+def delete_for_runs(reader: Reader, run_ids: Sequence[str], call: Effect) -> Steps[Any]:
     runs, threads = set(map(str, run_ids)), set[Any]()
 
-    def note(verified: VerifiedCheckpoint, _began: int) -> Steps[bool]:
+    def note(reader: Reader, verified: VerifiedCheckpoint, _began: int) -> Steps[bool]:
         if str(reader.metadata(verified.opened).get("run_id")) in runs:
             threads.add(verified.opened.at.thread_id)
         yield from ()
@@ -76,13 +77,12 @@ def delete_for_runs(reader: Reader, run_ids: Sequence[str], call: Effect) -> Ste
     filters = [{"run_id": run} for run in runs] if reader.backend.filters_metadata else []
     for wanted in filters or [{}]:
         yield from Listing(reader, {}, wanted, only=()).each(note)
-    yield from _trim(reader, list(threads), leaving, call)
+    result = yield from _trim(reader, list(threads), leaving, call)
     reader.cache.forget()
+    return result
 
 
-def _trim(
-    reader: Reader, thread_ids: Sequence[str], leaving: _Leaving, call: Effect
-) -> Steps[None]:
+def _trim(reader: Reader, thread_ids: Sequence[str], leaving: _Leaving, call: Effect) -> Steps[Any]:
     """Have the saver delete some checkpoints, once the others no longer need them."""
     lines = []
     for thread_id in thread_ids:  # This checks the witness too, which is about to be rewritten.
@@ -100,7 +100,7 @@ def _trim(
         for thread_id in thread_ids:
             if reader.parts.witness:
                 entries += yield from reader.parts.witness.forget(thread_id, reader.scope)
-        yield call
+        result = yield call
     except Exception:
         yield from _witness_again(reader, entries, {})
         raise
@@ -111,6 +111,7 @@ def _trim(
         for line, gone in lines
     }
     yield from _witness_again(reader, entries, deleted)
+    return result
 
 
 def _move_segments(reader: Reader, line: list[Surveyed], gone: set[str]) -> Steps[None]:
@@ -127,8 +128,9 @@ def _move_segments(reader: Reader, line: list[Surveyed], gone: set[str]) -> Step
         header = segments.rehomed(record.header, at.checkpoint_id, gone, verified.segment, moved)
         key, rows = (yield from tenants.writing_key(reader, at)), verified.opened.unverified
         sealer = RowSealer(reader.parts.sealer, key, at, record.was_compressed)
-        body = sealer.checkpoint(header, record.body, rows.metadata, rows.cleartext)
-        yield from writing.store(reader, replace(rows, body=body), ())
+        metadata = writing.with_scope(reader, rows.metadata)
+        body = sealer.checkpoint(header, record.body, metadata, rows.cleartext)
+        yield from writing.store(reader, replace(rows, body=body, metadata=metadata), ())
         again = yield from reader.open_record(at)
         if again and again.header and gate.needs_of(again.header, "").segment_owners & gone:
             raise ConfigError(

@@ -17,7 +17,7 @@ from sealpoint.seal.headers import DeltaDigest
 from sealpoint.seal.rows import Address, Encoded, UnverifiedCheckpoint
 from sealpoint.seal.writes import Write, write_order
 from sealpoint.steps import Collect, Steps, WithKeys
-from sealpoint.wrappers.inner import named_in, routed
+from sealpoint.wrappers.configs import named_in
 from sealpoint.wrappers.sealed import decoding
 from sealpoint.wrappers.sealed.cache import CheckpointSummary, Child
 from sealpoint.wrappers.sealed.reading import Reader, VerifiedCheckpoint
@@ -56,9 +56,7 @@ class History:
         """
         reader, parent = self._reader, self._at.at(self._summary.parent)
         query = reader.backend.ancestor_writes(reader.inner.view, parent, since, list(wanted))
-        found = None
-        with reader.inner.reading():
-            found = (yield query) if query else None
+        found, _ = (yield from reader.inner.read(query)) if query else (None, None)
         rows = [AncestorWrite(*row) for row in found or ()]
         writes = [row for row in rows if row.row_id is not None]
         is_usable = all(row.tag == SEALED and type(row.row_id) is str for row in writes)
@@ -189,13 +187,10 @@ class _Pages:
         row_bytes = sum(len(part.data or "") for part in parts if type(part) is Encoded)
         size = min(self._size, _PAGE_BYTES // (row_bytes + 1))
         if parent_id not in self._page and reader.backend.lists_by_id and size > 1:
-            rows, self._page = [], {}
-            where = routed(reader.config, at.at(None))
-            with reader.inner.reading() as failures:
-                rows = yield Collect(
-                    reader.inner.view, "list", where, before=child.at.config, limit=size
-                )
-            self._page = {named_in(row.config)[1]: row for row in rows if not failures}
+            where, before = reader.routed(at.at(None)), reader.returned(child.at, {})
+            listing = Collect(reader.inner.view, "list", where, before=before, limit=size)
+            rows, failures = yield from reader.inner.read(listing)
+            self._page = {} if failures else {named_in(row.config)[1]: row for row in rows}
             self._size = min(2 * self._size, _LARGEST_PAGE)
         if row := self._page.pop(parent_id, None):
             return reader.unverified(row, at, [])

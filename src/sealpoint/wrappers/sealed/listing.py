@@ -1,5 +1,6 @@
 """`list` over rows that the store cannot read: in pages, so cost follows the rows needed."""
 
+import copy
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
@@ -13,7 +14,8 @@ from sealpoint.seal.rows import Address, UnverifiedCheckpoint
 from sealpoint.seal.witness import WitnessEntry
 from sealpoint.steps import Collect, Steps
 from sealpoint.text import is_utf8
-from sealpoint.wrappers.inner import errors_in, named_in
+from sealpoint.wrappers.configs import further_keys, named_in, with_keys
+from sealpoint.wrappers.inner import errors_in
 from sealpoint.wrappers.refusals import log_refusal
 from sealpoint.wrappers.sealed.reading import Reader, Related, VerifiedCheckpoint
 
@@ -23,8 +25,8 @@ _LARGEST_IN_A_THREAD = 256
 
 _Page = list[tuple[Address, CheckpointTuple | None]]
 """What each row says that it is, and the row, unless it has yet to be fetched."""
-Visit = Callable[[VerifiedCheckpoint, int], Steps[bool]]
-"""Takes a checkpoint and the time at which its read began. Returns whether it counts."""
+Visit = Callable[[Reader, VerifiedCheckpoint, int], Steps[bool]]
+"""Takes a checkpoint with its reader, and when its read began. Returns whether it counts."""
 _MOST_ENTRIES = 1000
 
 
@@ -40,7 +42,8 @@ class Listing:
         only: Collection[str] | None = None,
     ) -> None:
         self._reader, self._backend, self._asked, self._only = reader, reader.backend, asked, only
-        self._config = reader.config or RunnableConfig(configurable=dict(asked))
+        self._config = with_keys(reader.config or {"configurable": dict(asked)}, reader.keys)
+        self._extra = reader.extra.get("list", {})
         self._entries: dict[tuple[str, str], WitnessEntry | None] = {}
         self._related: tuple[Any, Related] = None, {}
         self._is_across_threads = self._asked.get("thread_id") is None
@@ -64,13 +67,18 @@ class Listing:
         self._is_by_address = (
             self._backend.sorts_whole_rows
             and self._asked.get("checkpoint_ns") is None
-            and not self._by_store
+            and not (self._by_store or self._extra)
         )
 
     def each(self, visit: Visit) -> Steps[None]:
         """Across threads, a bad row is logged and left out. Within one, it is raised."""
         if not self._is_across_threads:
             yield from self._check_thread()
+        elif searchable := self._by_store.keys() - cleartext.LANGGRAPH_METADATA:
+            from sealpoint.wrappers.sealed.searchable import hidden_keys
+
+            for key in (yield from hidden_keys(self._reader, searchable)):
+                del self._by_store[key]
         remaining, before, seen = self._limit, self._before, set[Any]()
         is_all_by_store = len(self._by_store) == len(self._wanted)
         size = remaining if remaining and is_all_by_store else _FIRST_PAGE
@@ -78,9 +86,12 @@ class Listing:
             began = self._reader.cache.now()
             page = yield from self._page(before, size)
             for claimed, row in page:
-                if (name := claimed.as_text) not in seen and remaining != 0:
+                listing = yield from self._in_scope_of(row)
+                if (
+                    name := (*claimed.as_text, listing._reader.scope)
+                ) not in seen and remaining != 0:
                     seen.add(name)
-                    counts = yield from self._visit(claimed, row, began, visit)
+                    counts = yield from listing._visit(claimed, row, began, visit)
                     remaining = None if remaining is None else remaining - counts
             if len(page) < size:
                 return
@@ -91,6 +102,20 @@ class Listing:
                 if not self._is_across_threads and size >= _LARGEST_IN_A_THREAD:
                     continue
             size *= _GROWTH
+
+    def _in_scope_of(self, row: CheckpointTuple | None) -> Steps["Listing"]:
+        """Return a listing for the scope that a row claims. The gate holds the row to that."""
+        reader, scope_keys = self._reader, self._reader.parts.scope_keys
+        if not (self._is_across_threads and scope_keys and row and further_keys(row.config)):
+            return self
+        claimed = with_keys(row.config, reader.keys)
+        yield from scope_keys.learn(claimed)
+        scoped = Reader(reader.parts, reader.config, reader.extra, scoped_by=claimed)
+        if scoped.scope == reader.scope:
+            return self
+        listing = copy.copy(self)
+        listing._reader, listing._entries, listing._related = scoped, {}, (None, {})
+        return listing
 
     def _check_thread(self) -> Steps[None]:
         """Hold each namespace that is listed to the witness, whether or not a row of it is left."""
@@ -115,17 +140,21 @@ class Listing:
     def _page(self, before: Any, size: int) -> Steps[_Page]:
         if self._is_by_address and (page := (yield from self._addresses(before, size))) is not None:
             return page
-        inner, rows = self._reader.inner, None
+        inner = self._reader.inner
         query: dict[str, Any] = {"filter": self._by_store or None, "limit": size}
         if before:
-            query["before"] = {"configurable": {**self._asked, "checkpoint_id": before}}
-        with inner.reading() as failures:
-            where = None if self._is_across_threads else self._config
-            rows = yield Collect(inner.view, "list", where, **query)
+            query["before"] = {
+                "configurable": {**self._asked, **self._reader.keys, "checkpoint_id": before}
+            }
+        where = None if self._is_across_threads and not self._reader.keys else self._config
+        rows, failures = yield from inner.read(
+            Collect(inner.view, "list", where, **query, **self._extra)
+        )
         if rows is None:
             # The saver cannot parse some row, and does not say which.
             if (
                 not self._is_across_threads
+                or self._extra
                 or (page := (yield from self._addresses(before, size))) is None
             ):
                 raise self._reader.one_error(failures)
@@ -166,7 +195,9 @@ class Listing:
                 unverified = yield from reader.fetch(asked)
             verified = unverified and (yield from self._verified(unverified))
             return bool(
-                verified and self._matches(verified.opened) and (yield from visit(verified, began))
+                verified
+                and self._matches(verified.opened)
+                and (yield from visit(reader, verified, began))
             )
         except TenantError:
             return False  # A tenant's listing has only its own threads.

@@ -11,9 +11,11 @@ from sealpoint.errors import ConfigError, TamperError
 from sealpoint.seal import gate
 from sealpoint.seal.rows import Address
 from sealpoint.steps import Emit, Steps
+from sealpoint.wrappers.arguments import names_no_thread
+from sealpoint.wrappers.configs import named_in, with_keys
 from sealpoint.wrappers.options import SealOptions
 from sealpoint.wrappers.protected import PlainOperations
-from sealpoint.wrappers.saver import AnySaver, Histories
+from sealpoint.wrappers.saver import AnySaver, Extra, Histories
 from sealpoint.wrappers.sealed import decoding, saving, tenants
 from sealpoint.wrappers.sealed.cache import CheckpointSummary
 from sealpoint.wrappers.sealed.history import History
@@ -36,8 +38,13 @@ class SealedOperations:
         self._plain = None if options.seal_writes else PlainOperations(saver, listed)
         self.writing = serializers.writing if options.seal_writes else listed
 
-    def get_tuple(self, config: RunnableConfig) -> Steps[CheckpointTuple | None]:
-        reader, asked = Reader(self._parts, config), Address.of(config)
+    def prepare(self, config: RunnableConfig | None) -> Steps[None]:
+        yield from self.inner.checked(config)
+        if self._parts.scope_keys:
+            yield from self._parts.scope_keys.learn(config)
+
+    def get_tuple(self, config: RunnableConfig, extra: Extra) -> Steps[CheckpointTuple | None]:
+        reader, asked = Reader(self._parts, config, {"get_tuple": extra}), Address.of(config)
         began = reader.cache.now()
         verified = yield from reader.read(asked)
         verified = yield from _checked_against_children(reader, asked, verified)
@@ -50,10 +57,14 @@ class SealedOperations:
         echoes = asked.checkpoint_id and reader.backend.echoes_config
         return row._replace(config=config) if echoes else row
 
-    def search(self, config: RunnableConfig | None, query: dict[str, Any]) -> Steps[None]:
-        reader = Reader(self._parts, config)
+    def search(self, config: RunnableConfig | None, query: Extra, extra: Extra) -> Steps[None]:
+        reader, scope_keys = Reader(self._parts, config, {"list": extra}), self._parts.scope_keys
+        if config is not None and named_in(config)[0] is None:
+            is_tenants = reader.tenant is not None and "thread_id" not in config["configurable"]
+            if not (is_tenants or (scope_keys and scope_keys.is_named_in(config))):
+                raise names_no_thread()
 
-        def emit(verified: VerifiedCheckpoint, began: int) -> Steps[bool]:
+        def emit(reader: Reader, verified: VerifiedCheckpoint, began: int) -> Steps[bool]:
             row = decoding.load(reader, verified, began, may_be_extended=False)
             reader.cache.expect_history(reader.name(verified.opened.at), True)
             yield Emit(row)
@@ -61,10 +72,13 @@ class SealedOperations:
 
         return Listing(reader, (config or {}).get("configurable", {}), **query).each(emit)
 
-    def history(self, config: RunnableConfig, channels: Sequence[str]) -> Steps[Histories]:
+    def history(
+        self, config: RunnableConfig, channels: Sequence[str], extra: Extra
+    ) -> Steps[Histories]:
         if not channels:
             return {}
         reader, at = Reader(self._parts, config), Address.of(config)
+        _refuse_unused(extra, reader)
         summary = reader.cache.entry(reader.name(at)).summary
         # A load asks for the history at once, and has only just read the witness.
         is_checked = reader.cache.expect_history(reader.name(at), False) or not self._parts.witness
@@ -91,13 +105,18 @@ class SealedOperations:
         summary = reader.cache.entry(reader.name(Address.of(config))).summary
         return summary.versions if summary else {}
 
-    def transcript(self, config: RunnableConfig, ref: Any) -> Steps[Any]:
+    def transcript(self, config: RunnableConfig, ref: Any, extra: Extra) -> Steps[Any]:
         raise NotImplementedError("Transcripts cannot be sealed")
 
     def put(
-        self, config: RunnableConfig, checkpoint: Any, metadata: Any, new_versions: Any
+        self,
+        config: RunnableConfig,
+        checkpoint: Any,
+        metadata: Any,
+        new_versions: Any,
+        extra: Extra,
     ) -> Steps[RunnableConfig]:
-        reader, parent = Reader(self._parts, config), Address.of(config)
+        reader, parent = Reader(self._parts, config, {"put": extra}), Address.of(config)
         if self._plain:
             new = NewCheckpoint(parent, checkpoint, metadata, new_versions)
             return (yield from _put_plain(self._plain, reader, config, new))
@@ -105,41 +124,58 @@ class SealedOperations:
         metadata = get_checkpoint_metadata(config, metadata)
         new = NewCheckpoint(parent, checkpoint, metadata, new_versions)
         yield from saving.save_checkpoint(reader, key, new)
-        return new.at.config
+        return reader.returned(new.at, reader.savers_keys)
 
     def put_writes(
-        self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, path: str
+        self, config: RunnableConfig, writes: Sequence[Any], task_id: str, path: str, extra: Extra
     ) -> Steps[None]:
         if self._plain:
-            return (yield from self._plain.put_writes(config, writes, task_id, path))
-        reader, at = Reader(self._parts, config), Address.of(config)
+            return (yield from self._plain.put_writes(config, writes, task_id, path, extra))
+        reader, at = Reader(self._parts, config, {"put_writes": extra}), Address.of(config)
         key = yield from tenants.writing_key(reader, at)
         return (yield from saving.save_writes(reader, key, at, writes, task_id, path))
 
     # Few workers delete or copy, so that code is imported when one does.
 
-    def delete_thread(self, thread_id: str) -> Steps[None]:
+    def delete_thread(self, thread_id: str, extra: Extra) -> Steps[Any]:
         from sealpoint.wrappers.sealed.deleting import delete_threads
 
-        call = self.inner.call("delete_thread", thread_id)
-        return delete_threads(Reader(self._parts, None), [thread_id], call)
+        if extra:
+            yield from self.prepare(with_keys(None, extra))
+        call = self.inner.call("delete_thread", thread_id, **extra)
+        return (yield from delete_threads(self._reader_for(extra), [thread_id], call))
 
-    def delete_for_runs(self, run_ids: Sequence[str]) -> Steps[None]:
+    def delete_for_runs(self, run_ids: Sequence[str], extra: Extra) -> Steps[Any]:
         from sealpoint.wrappers.sealed.deleting import delete_for_runs
 
-        call = self.inner.call("delete_for_runs", run_ids)
-        return delete_for_runs(Reader(self._parts, None), run_ids, call)
+        call = self.inner.call("delete_for_runs", run_ids, **extra)
+        return delete_for_runs(self._reader_for(extra), run_ids, call)
 
-    def prune(self, thread_ids: Sequence[str], strategy: str) -> Steps[None]:
+    def prune(self, thread_ids: Sequence[str], strategy: str, extra: Extra) -> Steps[Any]:
         from sealpoint.wrappers.sealed.deleting import prune
 
-        call = self.inner.call("prune", thread_ids, strategy=strategy)
-        return prune(Reader(self._parts, None), thread_ids, strategy, call)
+        call = self.inner.call("prune", thread_ids, strategy=strategy, **extra)
+        return prune(self._reader_for(extra), thread_ids, strategy, call)
 
-    def copy_thread(self, source: str, target: str) -> Steps[None]:
+    def copy_thread(self, source: str, target: str, extra: Extra) -> Steps[None]:
         from sealpoint.wrappers.sealed.copying import copy_thread
 
-        return copy_thread(Reader(self._parts, None), source, target, self._plain)
+        _refuse_unused(extra, reader := self._reader_for(extra))
+        return copy_thread(reader, source, target, self._plain)
+
+    def _reader_for(self, extra: Extra) -> Reader:
+        """Return a reader for a call that has no config, in the scope that its arguments name."""
+        return Reader(self._parts, None, scoped_by=with_keys(None, extra))
+
+
+def _refuse_unused(extra: Extra, reader: Reader) -> None:
+    """Raise at an argument for one of the saver's methods that a seal takes the place of."""
+    if unused := extra.keys() - reader.keys.keys():
+        raise ConfigError(
+            f"The argument {min(unused)!r} cannot reach the saver: under a seal, sealpoint does "
+            "this call's work itself",
+            "Leave it out.",
+        )
 
 
 def _checked_against_children(
@@ -190,7 +226,9 @@ def _put_plain(
     # An unchanged value of a sealed parent may have no row that a plain checkpoint can name.
     if parent is None or parent.is_sealed:
         new_versions = {name: v for name, v in versions.items() if name in values} | new_versions
-    stored = yield from plain.put(config, new.checkpoint, new.metadata, new_versions)
+    stored = yield from plain.put(
+        config, new.checkpoint, new.metadata, new_versions, reader.extra["put"]
+    )
     tenant = parent.tenant if parent else None
     summary = CheckpointSummary(
         False, new.parent.checkpoint_id, dict(versions), set(values), {}, tenant

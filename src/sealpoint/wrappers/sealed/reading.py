@@ -1,6 +1,6 @@
 """Fetching a checkpoint for one caller, and taking it through the gate. Nothing here decodes it."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
@@ -9,6 +9,7 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointTuple
 
 from sealpoint._langgraph import PARENT_TASK_KEY
+from sealpoint.backends.base import PARSING_ERRORS
 from sealpoint.backends.opaque import with_leaves
 from sealpoint.errors import SealpointError, TamperError, UnknownKeyError
 from sealpoint.seal import gate, segments, witness
@@ -18,8 +19,10 @@ from sealpoint.seal.rows import Address, Encoded, Scope, UnverifiedCheckpoint
 from sealpoint.seal.witness import WitnessEntry
 from sealpoint.seal.writes import CompleteWrites
 from sealpoint.steps import Steps, WithKeys
-from sealpoint.wrappers.inner import errors_in, named_in, routed
+from sealpoint.wrappers.configs import further_keys, named_in, routed, with_keys
+from sealpoint.wrappers.inner import errors_in
 from sealpoint.wrappers.refusals import one_error
+from sealpoint.wrappers.saver import Extra
 from sealpoint.wrappers.sealed.cache import Child, Name
 from sealpoint.wrappers.sealed.parts import Parts
 
@@ -49,13 +52,35 @@ class VerifiedCheckpoint(NamedTuple):
 class Reader:
     """Reads for one call of the saver, whose config says who is asking."""
 
-    __slots__ = ("backend", "cache", "config", "inner", "parts", "scope", "tenant")
+    savers_keys: Mapping[str, Any] = {}
+    """The further keys of the config that the saver gave for the last checkpoint stored."""
 
-    def __init__(self, parts: Parts, config: RunnableConfig | None) -> None:
-        self.parts, self.config = parts, config
+    def __init__(
+        self,
+        parts: Parts,
+        config: RunnableConfig | None,
+        extra: Mapping[str, Extra] | None = None,
+        scoped_by: RunnableConfig | None = None,
+    ) -> None:
+        """`extra` has the caller's further arguments, under the method that they are for.
+
+        `scoped_by` has the keys that the saver finds its rows by, where `config` has not.
+        """
+        self.parts, self.config, self.extra = parts, config, extra or {}
         self.inner, self.backend, self.cache = parts.inner, parts.inner.backend, parts.cache
-        self.scope: Scope = ()
+        self.keys = parts.scope_keys.items_in(scoped_by or config) if parts.scope_keys else {}
+        self.scope: Scope = tuple(sorted((name, str(value)) for name, value in self.keys.items()))
         self.tenant = parts.tenant_of(config) if parts.tenant_of and config else None
+
+    def routed(self, at: Address) -> RunnableConfig:
+        """Return the config that the saver is handed for an address."""
+        return routed(self.config, at, self.keys)
+
+    def returned(self, at: Address, savers_keys: Mapping[str, Any]) -> RunnableConfig:
+        """Return the config that a caller gets for an address, with the saver's own keys."""
+        if not (savers_keys or self.keys):
+            return at.config
+        return with_keys(at.config, {**savers_keys, **self.keys})
 
     def name(self, at: Address) -> Name:
         """Return a checkpoint's name in the cache."""
@@ -115,9 +140,8 @@ class Reader:
 
     def fetch(self, at: Address) -> Steps[UnverifiedCheckpoint | None]:
         """Return what the store has at an address."""
-        row = None
-        with self.inner.reading() as failures:
-            row = yield self.inner.call("get_tuple", routed(self.config, at))
+        call = self.inner.call("get_tuple", self.routed(at), **self.extra.get("get_tuple", {}))
+        row, failures = yield from self.inner.read(call)
         if row is not None:
             return self.unverified(row, at, failures)
         if failures:
@@ -139,10 +163,14 @@ class Reader:
                 "If it matches ids without regard to case, use ids that differ by more than case. "
                 "Otherwise treat it as compromised.",
             )
-        with self.inner.reading() as failures:
+        try:
             unverified = self.backend.stored(row, at)
-        if failures:
-            raise failures[0].locate(at.thread_id, at.checkpoint_id)
+        except SealpointError as error:
+            raise error.locate(at.thread_id, at.checkpoint_id) from None
+        except PARSING_ERRORS as error:
+            raise self.inner.damaged_row(error).locate(at.thread_id, at.checkpoint_id) from None
+        if not self.backend.echoes_config:
+            unverified.savers_keys = further_keys(row.config), further_keys(row.parent_config)
         self.inner.check_read_through_us()
         return unverified
 
@@ -164,6 +192,8 @@ class Reader:
             for other_id in gate.related_ids(opened):
                 other = known.get(other_id) if known else None
                 related[other_id] = other or (yield from self.open_record(at.at(other_id)))
+            if not unverified.parent and self.parts.has_own_code:
+                yield from self._restore_link(opened, related)
             return self.through_gate(opened, related, entry, child)
         except SealpointError as error:
             refusal = error
@@ -185,6 +215,22 @@ class Reader:
                 opened = yield from self.open_record(unverified.at.at(checkpoint_id))
                 tenants.add(opened.record.key.tenant if opened and opened.record else None)
         return set(filter(None, tenants))
+
+    def _restore_link(self, opened: OpenedCheckpoint, related: Related) -> Steps[None]:
+        """Put back a link to a parent that exists, where the application's code has left it out.
+
+        A published saver inside that code still has the link. Any other need not keep one.
+        """
+        from sealpoint.wrappers.damage import Attempt, without_own_code
+
+        if not (parent := opened.header and opened.header.parent) or related[parent] is None:
+            return
+        for saver in map(without_own_code, self.inner.leaf_views):
+            link = parent
+            if saver is not None:
+                row = yield Attempt(saver, "get_tuple", self.routed(opened.at))
+                link = named_in(getattr(row, "parent_config", None))[1]
+            opened.unverified.parent = opened.unverified.parent or link
 
     def through_gate(
         self,

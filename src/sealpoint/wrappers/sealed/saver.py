@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Any, Self
 
 from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.checkpoint.serde.base import CipherProtocol, SerializerProtocol
 from langgraph.store.base import BaseStore
 
 from sealpoint.codec.serializer import JsonPlusSerializer
@@ -22,6 +23,9 @@ class SealedSaver(SaverWrapper):
     `protect(graph, keys=...)` makes one, and derives the allowlist as well. On its own, it keeps
     the allowlist settings of the saver's serializer.
     """
+
+    # AgentCore's saver has these, and `DeferredCheckpointSaver` would store plain values by them.
+    _withheld = frozenset({"put_with_writes", "aput_with_writes"})
 
     def __init__(
         self,
@@ -80,6 +84,11 @@ class SealedSaver(SaverWrapper):
         operations = SealedOperations(saver, serializer, options, is_protected)
         self._attach(serializer, operations, Protection(serializer.settings, options, is_protected))
 
+    def _new_serde(self, cipher: CipherProtocol | None) -> SerializerProtocol:
+        from sealpoint.wrappers.sealed.serde import SealedSerde
+
+        return SealedSerde(self._serializer, self._options, cipher)
+
     def _with_serializer(self, serializer: JsonPlusSerializer) -> Self:
         return self.using(self.original, serializer, self._options, self.protection.is_protected)
 
@@ -95,9 +104,9 @@ class SealedSaver(SaverWrapper):
         )
 
     def get_next_version(self, current: Any, channel: None) -> Any:
-        """A value's row is bound to its version, and savers draw that from `random`.
+        """Return a version that is never repeated, since a value's row is bound to its version.
 
-        An application that seeds `random` would repeat versions, and so rows could be swapped.
+        Savers draw versions from `random`, which an application may seed.
         """
         version = self.original.get_next_version(current, channel)
         if self._operations.inner.backend.layout.has_value_rows and type(version) is str:

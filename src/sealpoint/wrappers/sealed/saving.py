@@ -10,7 +10,7 @@ from sealpoint.errors import ConfigError, RollbackError, SealpointError, TamperE
 from sealpoint.keys.keyring import Key
 from sealpoint.seal import gate, witness
 from sealpoint.seal.compaction import CompactValue
-from sealpoint.seal.rows import Address
+from sealpoint.seal.rows import Address, ValueLayout
 from sealpoint.seal.witness import WitnessEntry
 from sealpoint.seal.writes import is_special, row_id
 from sealpoint.steps import Steps
@@ -30,8 +30,13 @@ def save_checkpoint(reader: Reader, key: Key, new: NewCheckpoint) -> Steps[None]
             "Transcripts cannot be sealed: their entries are stored outside the checkpoint",
             "Use an ordinary channel or a DeltaChannel.",
         )
+    if new.parent.checkpoint_id == new.at.checkpoint_id:
+        new = yield from _under_its_parent(reader, new)
     for _ in range(_MOST_TRIES):
         base = yield from _base_of(reader, new)
+        if base.is_stored and reader.backend.layout is ValueLayout.UNKNOWN:
+            # Such a saver may keep an edited value though its version is the same, so we do too.
+            new = new._replace(new_versions=new.checkpoint["channel_versions"])
         placed = yield from writing.put_checkpoint(reader, key, new, base)
         if not (yield from _shared_rows_exist(reader, new, placed)):
             # A prune has taken them during the run. This worker has every value, so it needs none.
@@ -43,6 +48,13 @@ def save_checkpoint(reader: Reader, key: Key, new: NewCheckpoint) -> Steps[None]
         is_outrun = entry and entry.revisions.get(new.at.checkpoint_id, 0) > base.revision
         if not (is_outrun and (yield from _is_behind_witness(reader, new.at))):
             return
+
+
+def _under_its_parent(reader: Reader, new: NewCheckpoint) -> Steps[NewCheckpoint]:
+    """Give a checkpoint that is stored again under its own config the parent that it had."""
+    verified = yield from reader.read(new.at, ())
+    link = verified.opened.unverified_parent if verified else None
+    return new._replace(parent=new.at.at(None if link == new.at.checkpoint_id else link))
 
 
 def _base_of(reader: Reader, new: NewCheckpoint) -> Steps[Base]:
@@ -71,6 +83,7 @@ def _base_of(reader: Reader, new: NewCheckpoint) -> Steps[Base]:
         compact_values=(yield from _compact_values(reader, new.parent)),
         segments=old.segments if old else {},
         revision=entry.next_revision(at.checkpoint_id, old.revision if old else 0) if entry else 0,
+        is_stored=replaced is not None,
     )
 
 

@@ -29,7 +29,7 @@ def survey(reader: Reader, thread_id: str) -> Steps[list[list[Surveyed]]]:
     """Return a thread's checkpoints, oldest first, for each namespace. Raise if any fails."""
     by_namespace: dict[str, list[Surveyed]] = defaultdict(list)
 
-    def note(verified: VerifiedCheckpoint, _began: int) -> Steps[bool]:
+    def note(reader: Reader, verified: VerifiedCheckpoint, _began: int) -> Steps[bool]:
         opened, metadata = verified.opened, reader.metadata(verified.opened)
         # Without its body, every channel that has a counter is taken to be replayed.
         replayed = metadata.get(DELTA_COUNTERS) or ()

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from langgraph.checkpoint.base import WRITES_IDX_MAP
+from langgraph.checkpoint.base import WRITES_IDX_MAP, get_checkpoint_metadata
 
 from sealpoint.codec.tags import PLAIN_JSON
 from sealpoint.errors import EncodeError, LimitError
@@ -15,7 +15,7 @@ from sealpoint.seal.headers import CheckpointHeader, DeltaDigest
 from sealpoint.seal.rows import Address, Encoded, UnverifiedCheckpoint
 from sealpoint.seal.writes import Write, WriteSlot, is_special, write_headers
 from sealpoint.steps import Steps
-from sealpoint.wrappers.inner import routed
+from sealpoint.wrappers.configs import further_keys
 from sealpoint.wrappers.sealed.cache import CheckpointSummary, summary_of
 from sealpoint.wrappers.sealed.placement import NO_PARENT, Placement, encode_channel
 from sealpoint.wrappers.sealed.reading import Reader
@@ -48,6 +48,8 @@ class Base(NamedTuple):
     segments: Mapping[bytes, bytes] = {}
     """Those of the row that it replaces, which later checkpoints may need."""
     revision: int = 0
+    is_stored: bool = False
+    """The store has the checkpoint already."""
 
 
 def put_checkpoint(reader: Reader, key: Key, new: NewCheckpoint, base: Base) -> Steps[Placement]:
@@ -77,22 +79,34 @@ def put_checkpoint(reader: Reader, key: Key, new: NewCheckpoint, base: Base) -> 
         readable = backend.cleartext_checkpoint_of(body, placed.row_versions)
     else:
         body = backend.plain_for_saver(body, {})[0]
-    searchable = cleartext.cleartext_metadata(metadata, parts.options.searchable)
+    searchable = with_scope(
+        reader, cleartext.cleartext_metadata(metadata, parts.options.searchable)
+    )
     encoded = _encoded(reader, body, as_json=backend.json_checkpoint)
     record = _within_size(reader, sealer.checkpoint(header, encoded, searchable, readable))
 
     rows = UnverifiedCheckpoint(new.at, header.parent, record, searchable, readable, placed.records)
-    yield from store(reader, rows, placed.new_rows)
+    reader.savers_keys = yield from store(reader, rows, placed.new_rows)
     summary = summary_of(header, checkpoint["channel_versions"], readable, key, key.tenant)
     reader.cache.add_checkpoint(reader.name(new.at), summary, key, placed.compact)
     return placed
 
 
-def store(reader: Reader, sealed: UnverifiedCheckpoint, new_rows: Collection[str]) -> Steps[None]:
-    """Hand a sealed checkpoint to the saver."""
+def with_scope(reader: Reader, metadata: Any) -> Any:
+    """Return cleartext metadata with the scope's keys, which a saver would copy into it."""
+    if not reader.keys:
+        return metadata
+    return get_checkpoint_metadata({"configurable": reader.keys}, metadata)
+
+
+def store(
+    reader: Reader, sealed: UnverifiedCheckpoint, new_rows: Collection[str]
+) -> Steps[dict[str, Any]]:
+    """Hand a sealed checkpoint to the saver. Return the further keys of the saver's config."""
     checkpoint, new_versions = reader.backend.sealed_for_saver(sealed, new_rows)
-    config = routed(reader.config, sealed.at.at(sealed.parent))
-    yield reader.inner.call("put", config, checkpoint, sealed.metadata, new_versions)
+    config, extra = reader.routed(sealed.at.at(sealed.parent)), reader.extra.get("put", {})
+    call = reader.inner.call("put", config, checkpoint, sealed.metadata, new_versions, **extra)
+    return further_keys((yield from reader.inner.put(call)))
 
 
 def _delta_needs(
@@ -143,7 +157,8 @@ def put_writes(
         record = sealer.write(row_id, channel, header, encode_channel(parts, channel, value))
         for_saver.append((channel, backend.write_for_saver(_within_size(reader, record, channel))))
         stored.append(Write(row_id, channel, header, None))
-    yield reader.inner.put_writes(routed(reader.config, at), for_saver, row_id, path)
+    extra = reader.extra.get("put_writes", {})
+    yield from reader.inner.put_writes(reader.routed(at), for_saver, row_id, path, extra)
     reader.cache.add_stored_writes(reader.name(at), stored)
 
 
