@@ -4,6 +4,7 @@ import collections
 import dataclasses
 import datetime as dt
 import enum
+import itertools
 import json
 import random
 import re
@@ -155,6 +156,26 @@ def test_a_checkpoints_table_may_be_a_record(saver):
     )
     assert graph.checkpointer.get(thread()) == checkpoint
     assert sealpoint.scan(saver.path).clean
+
+
+@pytest.mark.parametrize(
+    "limits", [{"max_depth": 12}, {"max_depth": 2100}, {"max_record_depth": 2}]
+)
+def test_a_record_that_has_passed_is_tried_again_where_it_is_deeper(limits):
+    serde = strict(limits=sealpoint.Limits(**limits))
+    surveyor, outcomes = Surveyor(serde.settings), set()
+    for records, depth in itertools.product((1, 2, 3), (0, 8, 1000)):
+        data = b"\xc0"
+        for _ in range(records):
+            content = b"\x93\xa8builtins\xa5tuple" + b"\x91" * (depth + 1) + data
+            data = msgpack.packb(msgpack.ExtType(0, content))
+        for stored in ("msgpack", data), ("msgpack", b"\x91" * depth + data):
+            loads = False
+            with suppress(sealpoint.LimitError):
+                loads = bool(serde.loads_typed(stored))
+            assert surveyor.survey(*stored).is_clean == loads
+            outcomes.add(loads)
+    assert outcomes == {True, False}
 
 
 def test_an_old_json_row_is_tried_too():

@@ -3,11 +3,8 @@
 from collections.abc import Iterable
 from typing import Any
 
-from ormsgpack import unpackb
-
-from sealpoint.codec.signals import pass_on
-from sealpoint.codec.wire import READ_DEPTH, parse_level, unpack, unpack_any_keys
-from sealpoint.errors import LimitError
+from sealpoint.codec.wire import READ_DEPTH, TRANSCRIPT_REF, parse_level, unpack, unpack_any_keys
+from sealpoint.errors import LimitError, SealpointError
 from sealpoint.limits import Limits
 
 
@@ -35,15 +32,20 @@ def skim(data: bytes, limits: Limits) -> tuple[Any, list[tuple[int, Any]]]:
     return unpack(data, limits, collect), found
 
 
-def outer_records(data: bytes) -> list[tuple[int, bytes]] | None:
-    """Return each outermost record's code and payload; None if one of them may be a dict's key."""
-    found: list[tuple[int, bytes]] = []
-    try:
-        unpackb(data, ext_hook=lambda *record: found.append(record))
-    except ValueError as error:
-        pass_on(error)
+def outer_records(data: bytes, limits: Limits) -> tuple[Any, list[tuple[int, bytes]]] | None:
+    """Return the value with None for each record, and those records' codes and payloads.
+
+    Returns None unless each can be read by itself: the bytes are damaged, or one may be a key.
+    """
+    if len(data) > limits.max_bytes:
         return None
-    return found
+    try:
+        _, (value, _), codes, payloads = parse_level([data], has_text_keys=True)
+    except SealpointError:
+        return None
+    if max(codes, default=0) > TRANSCRIPT_REF:
+        return None
+    return value, list(zip(codes, payloads, strict=True))
 
 
 def salvage(data: bytes, limits: Limits) -> Iterable[tuple[int, Any]]:

@@ -4,6 +4,8 @@ from collections.abc import Container
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeAlias
 
+from ormsgpack import Ext, packb
+
 from sealpoint.codec import inert, skimming, tags, wire
 from sealpoint.codec.gate import Gate
 from sealpoint.codec.kinds.base import ANY_SHAPE, malformed
@@ -11,6 +13,7 @@ from sealpoint.codec.settings import Settings
 from sealpoint.codec.signals import pass_on
 from sealpoint.codec.trial import TrialLoad
 from sealpoint.errors import BlockedTypeError, RestoreError, SealpointError
+from sealpoint.limits import Limits
 from sealpoint.policy.allowed import Call
 from sealpoint.policy.names import TypeName, without_arguments
 from sealpoint.policy.safe import SAFE_NAMES
@@ -22,6 +25,7 @@ Use: TypeAlias = tuple[TypeName, Status, bool]
 
 # Planted names may be without number.
 _MOST_REMEMBERED = 50_000
+_MOST_REMEMBERED_BYTES, _BYTES_OF_AN_ENTRY = 16 * 1024 * 1024, 300
 
 
 @dataclass(slots=True)
@@ -58,7 +62,59 @@ class Surveyor:
         """Inspect one record. `trusted` is for one that was sealed under `trust_sealed`."""
         if tag == "pickle":
             return Survey(is_pickle=True)
-        survey, limits = Survey(), self._settings.limits
+        inspector = self._inspector(is_json=tag != "msgpack", trusted=trusted)
+        if tag == "msgpack" and (survey := inspector.survey_by_record(data)):
+            return survey
+        return inspector.survey(tag, data, self._settings.limits)
+
+    def trial_value(self, tag: str, data: bytes, *, trusted: bool = False) -> Any:
+        """Return a record's value as a `TrialLoad` makes it. Raises what a load would."""
+        return self._inspector(is_json=tag != "msgpack", trusted=trusted).trial.load(tag, data)
+
+    def _inspector(self, *, is_json: bool, trusted: bool) -> "_Inspector":
+        if (is_json, trusted) not in self._inspectors:
+            registry = replace(self._settings, trusts=trusted).registry(for_json=is_json)
+            gate = Gate(registry, logs=False)
+            self._inspectors[is_json, trusted] = _Inspector(gate, self._tries_loading)
+        return self._inspectors[is_json, trusted]
+
+
+class _Inspector:
+    """Remembers the gate's answer for each sort of record, since a store repeats a few of them."""
+
+    def __init__(self, gate: Gate, tries_loading: bool) -> None:
+        self._gate, self.trial = gate, TrialLoad(gate)
+        self._tries_loading = tries_loading
+        self._known: dict[Any, tuple[list[Use], Container[type]]] = {}
+        self._clean: dict[tuple[int, bytes], list[Use]] = {}
+        self._clean_bytes = 0
+        self._inner_limits = _inner_limits(gate.registry.limits)
+
+    def survey_by_record(self, data: bytes) -> Survey | None:
+        """Return a clean survey made from those of its outermost records; None if it is not clean.
+
+        A thread's checkpoints repeat most of their records, so each is inspected only once.
+        """
+        if not (self._inner_limits and (outer := skimming.outer_records(data, self._inner_limits))):
+            return None
+        survey = Survey(outer[0])
+        for record in outer[1]:
+            if (uses := self._clean.get(record)) is None:
+                alone = self.survey("msgpack", packb(Ext(*record)), self._inner_limits)
+                if not alone.is_clean:
+                    return None
+                self._remember(record, uses := alone.uses)
+            survey.uses += uses
+        return survey
+
+    def _remember(self, record: tuple[int, bytes], uses: list[Use]) -> None:
+        if self._clean_bytes > _MOST_REMEMBERED_BYTES:
+            self._clean, self._clean_bytes = {}, 0
+        self._clean[record] = uses
+        self._clean_bytes += len(record[1]) + _BYTES_OF_AN_ENTRY
+
+    def survey(self, tag: str, data: bytes, limits: Limits) -> Survey:
+        survey = Survey()
         found: list[tuple[int, Any]] = []
         try:
             if tag == "msgpack":
@@ -72,41 +128,21 @@ class Surveyor:
             survey.fault = error
             if tag == "msgpack":
                 found = [pair for pair in skimming.salvage(data, limits) if pair[0] >= 0]
-        if found:
-            inspector = self._inspector(is_json=tag != "msgpack", trusted=trusted)
-            inspector.note_all(found, survey)
-            if self._tries_loading and survey.is_clean:
-                inspector.try_loading(tag, data, survey)
+        self._note_all(found, survey)
+        if found and self._tries_loading and survey.is_clean:
+            self._try_loading(tag, data, survey)
         return survey
 
-    def trial_value(self, tag: str, data: bytes, *, trusted: bool = False) -> Any:
-        """Return a record's value as a `TrialLoad` makes it. Raises what a load would."""
-        return self._inspector(is_json=tag != "msgpack", trusted=trusted).trial.load(tag, data)
-
-    def _inspector(self, *, is_json: bool, trusted: bool) -> "_Inspector":
-        if (is_json, trusted) not in self._inspectors:
-            registry = replace(self._settings, trusts=trusted).registry(for_json=is_json)
-            self._inspectors[is_json, trusted] = _Inspector(Gate(registry, logs=False))
-        return self._inspectors[is_json, trusted]
-
-
-class _Inspector:
-    """Remembers the gate's answer for each sort of record, since a store repeats a few of them."""
-
-    def __init__(self, gate: Gate) -> None:
-        self._gate, self.trial = gate, TrialLoad(gate)
-        self._known: dict[Any, tuple[list[Use], Container[type]]] = {}
-
-    def try_loading(self, tag: str, data: bytes, survey: Survey) -> None:
+    def _try_loading(self, tag: str, data: bytes, survey: Survey) -> None:
         try:
-            self.trial.run(tag, data)
+            self.trial.load(tag, data)
         except BlockedTypeError as error:  # A name that is put together from other records.
             survey.uses += [(name, "blocked", is_suspicious(name)) for name in error.types]
             survey.calls |= error.calls
         except SealpointError as error:
             survey.fault = error
 
-    def note_all(self, found: list[tuple[int, Any]], survey: Survey) -> None:
+    def _note_all(self, found: list[tuple[int, Any]], survey: Survey) -> None:
         for code, record in found:
             try:
                 self._note(code, record, survey)
@@ -167,3 +203,9 @@ class _Inspector:
             return bare, "blocked", is_suspicious(bare)
         origin = allowlist.origin(name)
         return origin, "safe" if origin in SAFE_NAMES else "allowed", False
+
+
+def _inner_limits(limits: Limits) -> Limits | None:
+    """Return limits under which a record is within `limits` wherever in a value it stands."""
+    levels = min(3, limits.max_record_depth, limits.max_depth // wire.READ_DEPTH - 1)
+    return replace(limits, max_record_depth=levels) if levels > 0 else None

@@ -12,9 +12,7 @@ import inspect
 from functools import cache
 from typing import Any
 
-from ormsgpack import Ext, packb
-
-from sealpoint.codec import inert, skimming, wire
+from sealpoint.codec import inert, wire
 from sealpoint.codec.careful import contains
 from sealpoint.codec.gate import Gate
 from sealpoint.codec.kinds.base import Context, Kind, Malformed, malformed
@@ -35,32 +33,12 @@ from sealpoint.policy.safe import NAME_OF_SAFE, OPTIONAL_NAMES
 
 # Stands for a value that only the application could make. What it is a part of is not refused.
 _UNKNOWN = object()
-_MOST_REMEMBERED_BYTES = 32 * 1024 * 1024
 _MISSING_HOOKS = (vars(enum.Enum)["_missing_"], vars(enum.Flag)["_missing_"])
 
 
 class TrialLoad:
     def __init__(self, gate: Gate) -> None:
         self._gate, self._limits = gate, gate.registry.limits
-        self._passed: set[tuple[int, bytes]] = set()
-        """Outermost records that load. A thread's checkpoints repeat most of theirs."""
-        self._passed_bytes = 0
-
-    def run(self, tag: str, data: bytes) -> None:
-        """Raise what a load of these bytes would raise. Their limits are checked by the caller."""
-        records = skimming.outer_records(data) if tag == "msgpack" else None
-        if records is None:
-            self.load(tag, data)
-        elif untried := [record for record in records if record not in self._passed]:
-            is_all = len(untried) == len(records)
-            self.load(tag, data if is_all else packb([Ext(*record) for record in untried]))
-            self._remember(untried)
-
-    def _remember(self, records: list[tuple[int, bytes]]) -> None:
-        if self._passed_bytes > _MOST_REMEMBERED_BYTES:
-            self._passed, self._passed_bytes = set(), 0
-        self._passed.update(records)
-        self._passed_bytes += sum(len(payload) + 200 for _, payload in records)
 
     def load(self, tag: str, data: bytes) -> Any:
         """Return what a load would, with a stand-in for each object of the application's."""

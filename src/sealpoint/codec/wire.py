@@ -135,7 +135,9 @@ class _Unpacking:
         return built
 
 
-def parse_level(values: list[bytes]) -> tuple[bytes, list[Any], list[int], list[bytes]]:
+def parse_level(
+    values: list[bytes], *, has_text_keys: bool = False
+) -> tuple[bytes, list[Any], list[int], list[bytes]]:
     """Parse encoded values in one call, with None in place of each record inside them.
 
     Returns the buffer, the values with a guard after each, and the records' codes and payloads.
@@ -152,11 +154,13 @@ def parse_level(values: list[bytes]) -> tuple[bytes, list[Any], list[int], list[
         try:
             items = unpackb(buffer, ext_hook=collect)
         except ValueError:
+            if has_text_keys:
+                raise
             found.clear()  # It may have failed only for a key that is not text.
             items = unpack_any_keys(buffer, collect)
     except ValueError as error:
         pass_on(error)
-        raise _unreadable(buffer) from None
+        raise (_misframed() if has_text_keys else _unreadable(buffer)) from None
     if items[1::2].count(_GUARD) != count:
         raise _misframed()
     return buffer, items, found[::2], found[1::2]
