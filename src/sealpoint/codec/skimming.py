@@ -7,6 +7,8 @@ from sealpoint.codec.wire import READ_DEPTH, TRANSCRIPT_REF, parse_level, unpack
 from sealpoint.errors import LimitError, SealpointError
 from sealpoint.limits import Limits
 
+_KNOWN_CODES = frozenset(range(TRANSCRIPT_REF + 1))
+
 
 def skim(data: bytes, limits: Limits) -> tuple[Any, list[tuple[int, Any]]]:
     """Return the value and each record in it, all with None for the records inside them."""
@@ -43,7 +45,7 @@ def outer_records(data: bytes, limits: Limits) -> tuple[Any, list[tuple[int, byt
         _, (value, _), codes, payloads = parse_level([data], has_text_keys=True)
     except SealpointError:
         return None
-    if max(codes, default=0) > TRANSCRIPT_REF:
+    if not _KNOWN_CODES.issuperset(codes):
         return None
     return value, list(zip(codes, payloads, strict=True))
 

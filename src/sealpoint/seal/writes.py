@@ -128,8 +128,8 @@ def check_columns(header: WriteHeader, slot: object, path: object) -> None:
 
     A load goes by the sealed order. Stock goes by these columns, as does a store's next write.
     """
-    # Replacing a special write leaves the path of the one before it.
-    if slot != header.slot or (header.slot >= 0 and path != header.path):
+    # Replacing a special write leaves the path of the one before it. Older savers store no path.
+    if slot != header.slot or (header.slot >= 0 and path not in (header.path, "")):
         raise TamperError("The index or task path of a sealed write was changed")
 
 
