@@ -34,7 +34,7 @@ class CheckpointRow(NamedTuple):
 
     @property
     def at(self) -> Address:
-        return Address(*self[:3])
+        return Address(self.thread_id, self.namespace, self.checkpoint_id)
 
 
 class ValueRow(NamedTuple):
@@ -59,7 +59,7 @@ class WriteRow(NamedTuple):
 
     @property
     def at(self) -> Address:
-        return Address(*self[:3])
+        return Address(self.thread_id, self.namespace, self.checkpoint_id)
 
 
 Row: TypeAlias = CheckpointRow | ValueRow | WriteRow
@@ -73,12 +73,14 @@ def key_of(row: Row) -> tuple[Any, ...]:
 
 
 def size_of(value: Any) -> int:
-    """Return how many bytes a row, or a field of one, takes."""
-    if type(value) in (str, bytes):
-        return len(value)
-    if type(value) is dict:
-        return size_of(list(value.items()))
-    return sum(map(size_of, value)) if isinstance(value, list | tuple) else 0
+    """Return how many bytes a row takes, or a list or a dict in one."""
+    size = 0
+    for part in value.items() if type(value) is dict else value:
+        if type(part) in (str, bytes):
+            size += len(part)
+        elif isinstance(part, dict | list | tuple):
+            size += size_of(part)
+    return size
 
 
 class NewCheckpoint(NamedTuple):

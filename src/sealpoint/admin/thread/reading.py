@@ -224,9 +224,16 @@ def _location_of(row: ValueRow | WriteRow) -> locations.Location:
 
 
 def _check_field_types(row: Row) -> None:
-    fourth = (row.parent or "") if isinstance(row, CheckpointRow) else row[3]
+    if isinstance(row, WriteRow):
+        texts: tuple[Any, ...] = (*row[:4], row.channel, row.tag)
+    else:
+        texts = (
+            *row[:3],
+            (row.parent or "") if isinstance(row, CheckpointRow) else row[3],
+            row.tag,
+        )
     try:
-        "".join((*row[:3], fourth, getattr(row, "channel", ""), row.tag)).encode()
+        "".join(texts).encode()
     except (TypeError, UnicodeError):
         raise CorruptDataError("A row's identifiers or type tag are not text") from None
     if type(row.data) is not bytes and row.data is not None:

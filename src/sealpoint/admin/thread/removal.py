@@ -1,7 +1,7 @@
 """Takes rows out of a thread, in an order that leaves what stays valid after every change."""
 
 from collections import defaultdict
-from collections.abc import Container, Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping, Set
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
@@ -94,7 +94,7 @@ class Removal:
         return any(is_stateful(each.row.namespace) for each in self._staying)
 
     def _with_own_segments(
-        self, row: CheckpointRow, owners: set[Address], moved: dict[bytes, str]
+        self, row: CheckpointRow, owners: Set[Address], moved: dict[bytes, str]
     ) -> CheckpointRow:
         """Return a checkpoint that no longer needs these owners of its segments."""
         opened = self.reader.open(row, accept_unsealed=False)

@@ -1,8 +1,9 @@
-"""Taking a whole thread through the gate. It opens every row, and keeps only the headers."""
+"""Takes a whole thread through the gate. It opens every row, and keeps only the headers."""
 
+import gc
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence, Set
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Any, NamedTuple
@@ -32,16 +33,18 @@ class VerifiedCheckpoint:
     """Its segments are left empty. None if it has no seal, or does not open."""
     has_opened: bool = False
     """Its own record is authentic, or has no seal and that is accepted."""
-    tenants: set[str] = field(default_factory=set)
+    tenants: Set[str] = frozenset()
     is_valid: bool = False
     """It authenticates, and so does all that it needs. See also `VerifiedThread.loads`."""
     has_valid_rows: bool = False
     """It would be valid, but for faults in the other checkpoints that it needs."""
-    values: list[ValueRow] = field(default_factory=list)
+    values: Sequence[ValueRow] = ()
     """The rows that it needs, of values and of segments."""
-    segment_owners: set[Address] = field(default_factory=set)
-    """The other checkpoints that hold its segments."""
-    replays: list[str] = field(default_factory=list)
+    segment_owners: Set[Address] = frozenset()
+    """The other checkpoints that have its segments."""
+    parent_writes: Sequence[WriteSlot] = ()
+    """The writes at its parent that it requires."""
+    replays: Sequence[str] = ()
     """The `DeltaChannel`s for which it needs its parent, with that one's writes."""
 
     @property
@@ -50,13 +53,11 @@ class VerifiedCheckpoint:
         return self.row.at.at(parent) if parent and type(parent) is str else None
 
     @property
-    def needs(self) -> set[Address]:
+    def needs(self) -> Set[Address]:
         """The checkpoints without which it cannot be loaded. They may need others in turn."""
-        return (
-            self.segment_owners | {self.parent}
-            if self.replays and self.parent
-            else self.segment_owners
-        )
+        if self.replays and self.parent:
+            return {self.parent, *self.segment_owners}
+        return self.segment_owners
 
 
 @dataclass(slots=True)
@@ -82,10 +83,8 @@ class VerifiedThread:
     values: dict[tuple[Any, ...], ValueRow] = field(default_factory=dict)
     """By `key_of`."""
     failed_values: set[tuple[Any, ...]] = field(default_factory=set)
-    tenant: str | None = None
-    """That of the first tenant's key that sealed one of its rows."""
-    tenants: set[str] = field(default_factory=set)
-    """Those of all such keys. Only a race for a new thread id gives an honest thread two."""
+    tenants: list[str] = field(default_factory=list)
+    """Those whose keys sealed its rows. Only a race for a new id gives an honest thread two."""
     erased_keys: set[str] = field(default_factory=set)
     """The erased keys that its rows name."""
 
@@ -94,6 +93,11 @@ class VerifiedThread:
         versions = versions_and_values(checkpoint)[0]
         keys = {name: (*row[:2], name, str(version)) for name, version in versions.items()}
         return {name: found for name, key in keys.items() if (found := self.values.get(key))}
+
+    @property
+    def tenant(self) -> str | None:
+        """That of the first tenant's key that sealed one of its rows."""
+        return next(iter(self.tenants), None)
 
     def loads(self, at: Address) -> bool:
         """Return whether a checkpoint is valid, and its own writes are too."""
@@ -117,12 +121,25 @@ def verify_thread(
     `seen` is called with each row and, if it opens, what it holds.
     """
     verifier = _Verifier(reader, report, accept_unsealed)
-    for row in reader.database.rows(thread_id) if rows is None else rows:
-        opened = verifier.see(row)
-        if seen:
-            seen(row, opened)
-    verifier.finish(thread_id)
+    with _collector_paused():
+        for row in reader.database.rows(thread_id) if rows is None else rows:
+            opened = verifier.see(row)
+            if seen:
+                seen(row, opened)
+        verifier.finish(thread_id)
     return verifier.thread
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Pause the cycle collector, which would walk a long thread's headers again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def delta_channels(reader: RowReader, metadata: Encoded) -> Collection[str]:
@@ -134,6 +151,7 @@ def delta_channels(reader: RowReader, metadata: Encoded) -> Collection[str]:
 
 
 def versions_and_values(checkpoint: Any) -> tuple[dict[Any, Any], dict[Any, Any]]:
+    """Return a checkpoint's table of versions, and its inline values."""
     if type(checkpoint) is dict:
         versions, inline = checkpoint.get("channel_versions"), checkpoint.get("channel_values", {})
         if type(versions) is dict and type(inline) is dict:
@@ -150,11 +168,6 @@ class _Authenticated(NamedTuple):
     value_rows: Collection[str]
     writes: Sequence[Write]
     tenants: Collection[str]
-
-
-def _tenants_of(opened: Opened | None) -> set[str]:
-    tenant = opened.record.key.tenant if opened and opened.record else None
-    return {tenant} if tenant else set()
 
 
 def _unfailed(writes: VerifiedWrites) -> list[Write]:
@@ -176,31 +189,35 @@ class _Verifier:
         self._backend = reader.database.backend
         self._delta_channels: dict[str, set[str]] = defaultdict(set)
         self._tenant_of = tenant_finder(reader.keys) if reader.keys else None
-        self._value_tenants: dict[tuple[Any, ...], set[str]] = {}
+        self._value_tenants: dict[tuple[Any, ...], str] = {}
+        self._alone = gate.Expected(self._backend.writes_in_order)
         self._erased: Row | None = None
         self._value_faults: list[tuple[SealpointError, ValueRow]] = []
 
     def see(self, row: Row) -> Opened | None:
+        """Open a row, and note it. Return what it holds, or None if it does not open."""
         self._report.rows += 1
-        opened = None
+        opened = record = None
         try:
             opened = self._reader.open(row, accept_unsealed=self._accept_unsealed)
+            record = opened.record
         except SealpointError as error:
             self._fail(error, row)
+        tenant = record.key.tenant if record else None
         try:
             if isinstance(row, WriteRow):
-                self._see_write(WriteRow(*row[:8], None), opened)
+                self._see_write(WriteRow(*row[:8], None), opened, tenant)
             elif isinstance(row, ValueRow):
-                self._see_value(ValueRow(*row[:5], None), opened)
+                self._see_value(ValueRow(*row[:5], None), opened, tenant)
             else:
-                self._see_checkpoint(CheckpointRow(*row[:5], None, None), opened)
+                self._see_checkpoint(CheckpointRow(*row[:5], None, None), opened, tenant)
         except SealpointError as error:
             self._fail(error, row)
-        else:
-            if opened and opened.record:
-                self._report.keys[opened.record.key.id] += 1
-                self.thread.tenant = self.thread.tenant or opened.record.key.tenant
-                self.thread.tenants |= _tenants_of(opened)
+            return opened
+        if record:
+            self._report.keys[record.key.id] += 1
+        if tenant and tenant not in self.thread.tenants:
+            self.thread.tenants.append(tenant)
         return opened
 
     def _fail(self, error: SealpointError, row: Row) -> None:
@@ -215,13 +232,13 @@ class _Verifier:
             self.thread.erased_keys.add(error.key_id)
             self._erased = row
 
-    def _see_write(self, row: WriteRow, opened: Opened | None) -> None:
+    def _see_write(self, row: WriteRow, opened: Opened | None, tenant: str | None) -> None:
         header = opened.record.header if opened and opened.record else None
         at, row_id = row.at, str(row.task_id)
         writes = self.thread.writes.get(at) or self.thread.writes.setdefault(at, VerifiedWrites())
         writes.stored.append(Write(row_id, str(row.channel), header, row))
-        if tenants := _tenants_of(opened):
-            writes.tenants.setdefault(row_id, set()).update(tenants)
+        if tenant:
+            writes.tenants.setdefault(row_id, set()).add(tenant)
         if opened is None:
             writes.failed.add(row_id)
         elif header and self._reader.database.has_write_cells:
@@ -231,17 +248,19 @@ class _Verifier:
                 writes.failed.add(row_id)
                 raise
 
-    def _see_value(self, row: ValueRow, opened: Opened | None) -> None:
+    def _see_value(self, row: ValueRow, opened: Opened | None, tenant: str | None) -> None:
         self.thread.values[key := key_of(row)] = row
         self.thread.failed_values.add(key)
-        if tenants := _tenants_of(opened):
-            self._value_tenants[key] = tenants
+        if tenant:
+            self._value_tenants[key] = tenant
         if opened and opened.record and opened.body.tag == segments.TAG:
             segments.checked_row(row.channel, opened.body.data)
         if opened:
             self.thread.failed_values.discard(key)
 
-    def _see_checkpoint(self, row: CheckpointRow, opened: Opened | None) -> None:
+    def _see_checkpoint(
+        self, row: CheckpointRow, opened: Opened | None, tenant: str | None
+    ) -> None:
         verified = self.thread.checkpoints[row.at] = VerifiedCheckpoint(row)
         if opened is None or (stored := opened.stored) is None:
             return
@@ -249,10 +268,14 @@ class _Verifier:
             self._delta_channels[row.namespace].update(names)
         if opened.record:
             verified.header = _without_segment_bytes(opened.record.header)
-            owners = gate.needs_of(verified.header, row.checkpoint_id).segment_owners
-            verified.segment_owners = set(map(row.at.at, owners))
-        verified.has_opened, verified.tenants = True, _tenants_of(opened)
-        if self._tenant_of and not verified.tenants:
+            needs = gate.needs_of(verified.header, row.checkpoint_id)
+            verified.parent_writes = needs.parent_writes
+            if needs.segment_owners:
+                verified.segment_owners = set(map(stored.at.at, needs.segment_owners))
+        verified.has_opened = True
+        if tenant:
+            verified.tenants = {tenant}
+        elif self._tenant_of:
             metadata = self._reader.mapping(opened.metadata)
             verified.tenants = gate.named_tenant(self._tenant_of, row.thread_id, metadata)
         if self._backend.layout.has_value_rows:
@@ -273,10 +296,15 @@ class _Verifier:
         return [rows[n] for n in opener.needed_rows(opened.record.header, as_loaded) if n in rows]
 
     def finish(self, thread_id: str) -> None:
+        """Verify what takes more than one row, now that all have been seen."""
         if self._value_faults:
             self._report_values()
         for at, writes in self.thread.writes.items():
-            self._pick_complete(writes, self.thread.checkpoints.get(at))
+            checkpoint = self.thread.checkpoints.get(at)
+            try:
+                writes.complete = self._complete(writes.stored, writes, checkpoint)
+            except TamperError:
+                self._find_failed_tasks(writes, checkpoint)
         if self._delta_channels:
             for row in self._reader.database.checkpoints(thread_id):
                 self._find_replays(row)
@@ -300,27 +328,29 @@ class _Verifier:
         for error, row in self._value_faults:
             self._report.add_error(error.locate(checkpoint_id=newest.get(key_of(row))), row)
 
-    def _pick_complete(self, writes: VerifiedWrites, checkpoint: VerifiedCheckpoint | None) -> None:
-        """Apply the gate's rules for writes. If they fail, find the tasks that are at fault."""
-        in_order, owners = self._backend.writes_in_order, checkpoint.tenants if checkpoint else ()
+    def _complete(
+        self, some: list[Write], writes: VerifiedWrites, checkpoint: VerifiedCheckpoint | None
+    ) -> list[Write]:
+        """Apply the gate's rules to some of a checkpoint's writes. Return those that count."""
+        if writes.tenants:
+            of_writes = (writes.tenants.get(write.row_id, ()) for write in some)
+            gate.sole_tenant(chain(checkpoint.tenants if checkpoint else (), *of_writes))
+        return complete_writes(some, in_order=self._backend.writes_in_order).writes
 
-        def complete(some: list[Write]) -> list[Write]:
-            if writes.tenants:
-                gate.sole_tenant(chain(owners, *(writes.tenants.get(w.row_id, ()) for w in some)))
-            return complete_writes(some, in_order=in_order).writes
-
-        with suppress(TamperError):
-            writes.complete = complete(writes.stored)
-            return
+    def _find_failed_tasks(
+        self, writes: VerifiedWrites, checkpoint: VerifiedCheckpoint | None
+    ) -> None:
+        """Report the tasks whose writes break the gate's rules, and keep the others."""
         by_row_id: dict[str, list[Write]] = defaultdict(list)
         for write in writes.stored:
             by_row_id[write.row_id].append(write)
         for row_id, task in by_row_id.items():
             try:
-                complete(task)
+                self._complete(task, writes, checkpoint)
             except TamperError as error:
                 writes.failed.add(row_id)
                 self._fail(error, task[0].content)
+        in_order = self._backend.writes_in_order
         writes.complete = complete_writes(_unfailed(writes), in_order=in_order).writes
 
     def _find_replays(self, row: CheckpointRow) -> None:
@@ -347,50 +377,45 @@ class _Verifier:
 
     def _put_to_gate(self, verified: VerifiedCheckpoint) -> None:
         checkpoints = self.thread.checkpoints
-        if any(
-            at in checkpoints and not checkpoints[at].has_opened for at in verified.segment_owners
-        ):
-            return  # That owner has been reported already, and its fault will spread.
-        self._verify(verified, gate.Expected(self._backend.writes_in_order), ())
-        header, parent = verified.header, verified.parent
-        required = gate.needs_of(header, "").parent_writes if header else ()
-        if parent in checkpoints and (verified.replays or required):
-            assert parent is not None
-            self._verify_parent(verified, checkpoints[parent], required)
+        for at in verified.segment_owners:
+            if at in checkpoints and not checkpoints[at].has_opened:
+                return  # That owner has been reported already, and its fault will spread.
+        self._verify(verified, self._alone, ())
+        if (verified.replays or verified.parent_writes) and verified.parent in checkpoints:
+            self._verify_parent(verified, checkpoints[verified.parent])
 
     def _verify(
         self, verified: VerifiedCheckpoint, expected: gate.Expected, writes: Sequence[Write]
     ) -> list[Write]:
+        row, at, tenants = verified.row, verified.row.at, self._all_tenants(verified)
+
         def lookup(checkpoint_id: str) -> _Authenticated | None:
-            other = self.thread.checkpoints.get(verified.row.at.at(checkpoint_id))
+            other = self.thread.checkpoints.get(other_at := at.at(checkpoint_id))
             if other is None:
                 return None
-            return _Authenticated(other.row.at, other.header, None, (), (), other.tenants)
+            return _Authenticated(other_at, other.header, None, (), (), other.tenants)
 
-        row, tenants = verified.row, self._all_tenants(verified)
-        rows = [value.channel for value in verified.values]
-        checkpoint = _Authenticated(row.at, verified.header, row.parent, rows, writes, tenants)
+        rows = {value.channel for value in verified.values}
+        checkpoint = _Authenticated(at, verified.header, row.parent, rows, writes, tenants)
         return gate.verify(checkpoint, lookup, expected).writes
 
-    def _all_tenants(self, verified: VerifiedCheckpoint) -> set[str]:
+    def _all_tenants(self, verified: VerifiedCheckpoint) -> Set[str]:
         """Return the tenants of a checkpoint's record, of its value rows and of its writes."""
         if not self._tenant_of:
             return verified.tenants
-        of_values = (self._value_tenants.get(key_of(value), ()) for value in verified.values)
+        of_values = filter(None, map(self._value_tenants.get, map(key_of, verified.values)))
         writes = self.thread.writes.get(verified.row.at) or VerifiedWrites()
         of_writes = (each for row_id, each in writes.tenants.items() if row_id not in writes.failed)
-        return verified.tenants.union(*of_values, *of_writes)
+        return set(verified.tenants).union(of_values, *of_writes)
 
-    def _verify_parent(
-        self, child: VerifiedCheckpoint, parent: VerifiedCheckpoint, required: Sequence[WriteSlot]
-    ) -> None:
-        """Hold a parent to its child. What fails by itself has been reported already."""
+    def _verify_parent(self, child: VerifiedCheckpoint, parent: VerifiedCheckpoint) -> None:
+        """Verify a parent for its child. What fails by itself has been reported already."""
         writes = self.thread.writes.get(parent.row.at) or VerifiedWrites()
         if child.replays and writes.failed:
             child.is_valid = False
         if not parent.is_valid:
             return
-        required = [pair for pair in required if pair[0] not in writes.failed]
+        required = [pair for pair in child.parent_writes if pair[0] not in writes.failed]
         expected = gate.Expected(
             self._backend.writes_in_order,
             child_tenant=gate.sole_tenant(self._all_tenants(child)),
@@ -405,6 +430,7 @@ class _Verifier:
         writes.complete = kept + [w for w in complete if w.task_id in tasks and id(w) not in known]
 
     def _spread_faults(self) -> None:
+        """Mark as invalid each checkpoint that needs one which is."""
         checkpoints = self.thread.checkpoints
         for verified in checkpoints.values():
             verified.has_valid_rows = verified.is_valid

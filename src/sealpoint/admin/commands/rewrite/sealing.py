@@ -18,6 +18,7 @@ from sealpoint.admin.thread.reading import Opened, RowReader, claimed_record, no
 from sealpoint.admin.thread.verification import versions_and_values
 from sealpoint.backends.base import Backend
 from sealpoint.backends.database import CheckpointRow, Row, ValueRow, WriteRow
+from sealpoint.backends.splicing import entries_of
 from sealpoint.codec.tags import PLAIN_JSON, SEALED
 from sealpoint.errors import CorruptDataError, SealpointError, TamperError
 from sealpoint.jsontext import load_plain
@@ -127,7 +128,7 @@ class _PlainThread:
     def _channels_in(self, body: Encoded) -> _Channels:
         """Return the channels of a checkpoint that has all its values inline."""
         try:
-            versions, inline = versions_and_values(self._reader.inert(body))
+            versions, inline = _channel_names(body) or versions_and_values(self._reader.inert(body))
         except SealpointError:  # Only `force` lets such a row get this far.
             return _Channels((), [], [])
         return _Channels(versions, [name for name in inline if type(name) is str], [])
@@ -203,6 +204,19 @@ class _PlainThread:
         self._values[key] = None
         row = ValueRow(self._thread_id, *key, None, None)
         return self._sealed(row, Opened(body, None), Header())
+
+
+def _channel_names(body: Encoded) -> tuple[Collection[Any], Collection[Any]] | None:
+    """Return the channels that have a version and those that have a value, and decode neither.
+
+    It is None for anything but the msgpack that LangGraph writes today.
+    """
+    fields = entries_of(body.data) if body.tag == "msgpack" else None
+    if fields is None:
+        return None
+    versions = entries_of(fields.get("channel_versions", b""))
+    values = entries_of(fields.get("channel_values", b""))
+    return None if versions is None or values is None else (versions, values)
 
 
 def task_headers(
