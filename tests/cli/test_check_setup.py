@@ -25,7 +25,7 @@ from sealpoint import (
 from tests.support.cli import EVERY, sealpoint, succeeds
 from tests.support.graphs import Canary, pausing
 from tests.support.keys import fake_kms, tenant_of
-from tests.support.own_savers import Forwarding
+from tests.support.own_savers import Forwarding, Homemade
 from tests.support.stores import thread
 
 
@@ -155,6 +155,23 @@ def test_a_saver_that_does_not_answer_is_an_error(store, wrapped):
     saver.conn.close()
     with pytest.raises(ConfigError, match="SqliteSaver"):
         check(graph, threads=False)
+
+
+class PerTeam(Homemade):
+    """Finds its rows by a further key of the config, and so cannot list them all."""
+
+    def get_tuple(self, config):
+        return super().get_tuple(config) if config["configurable"]["team"] == "red" else None
+
+    def list(self, config, **query):
+        return super().list(config, **query) if config["configurable"]["team"] else iter(())
+
+
+def test_a_saver_that_cannot_list_its_threads_is_not_called_clean():
+    graph = protect(pausing(PerTeam()))
+    assert check(graph, threads=False).tried == ["the saver (PerTeam)"]
+    with pytest.raises(ConfigError, match="--no-threads"):
+        check(graph)
 
 
 def test_it_makes_no_tables(store):

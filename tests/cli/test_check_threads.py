@@ -6,6 +6,7 @@ import gc
 import json
 import logging
 import operator
+import shutil
 import tracemalloc
 from typing import Annotated, TypedDict
 
@@ -22,9 +23,10 @@ from langgraph.types import Command, Send, interrupt
 from sealpoint import Keyring, TenantKeys, check, protect, protect_saver
 from sealpoint.admin.commands.check import witness as witness_check
 
+import refund_app
 from tests.support import apps
 from tests.support.cli import sealpoint
-from tests.support.graphs import Canary, holding, pausing
+from tests.support.graphs import DATA, Canary, holding, pausing
 from tests.support.own_savers import Forwarding, Homemade
 from tests.support.releases import DeltaChannel
 from tests.support.shop import pause, shop
@@ -278,6 +280,13 @@ def test_a_renamed_entrypoint_is_found(store):
     finish(before, "done")
     assert (found(before), found(after)) == ([], [("missing-node", "paused")])
     assert "'old'" in check(after).findings[0].detail or not hasattr(store, "path")
+
+
+@pytest.mark.parametrize("path", sorted(DATA.glob("stores/*.sqlite")), ids=lambda path: path.stem)
+def test_threads_that_older_releases_of_langgraph_wrote_are_healthy(store, path):
+    shutil.copy(path, store.path)
+    report = check(protect(refund_app.build(store.saver())))
+    assert (report.findings, report.notes, report.threads, report.paused) == ([], [], 2, 1)
 
 
 def test_a_graph_that_is_made_at_run_time_is_a_note(store):

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from functools import cached_property
 from typing import Any, TypeVar
 
-from sealpoint.backends.known_connections import can_use_any_loop
+from sealpoint.backends.known_connections import can_use_any_loop, loop_of
 from sealpoint.errors import ConfigError
 from sealpoint.importing import shared_event_loop
 from sealpoint.steps import Steps, arun, run
@@ -19,8 +19,7 @@ class Caller:
 
     def __init__(self, saver: object, opened: ExitStack) -> None:
         self._saver, self._opened = saver, opened
-        loop = getattr(saver, "loop", None)
-        self._loop = loop if isinstance(loop, asyncio.AbstractEventLoop) else None
+        self._loop = loop_of(saver)
         self._is_async = self._loop is not None
 
     def __call__(self, steps: Callable[[], Steps[T]]) -> T:

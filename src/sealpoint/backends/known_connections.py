@@ -1,5 +1,6 @@
 """Which backend can say where a saver or a long-term store keeps its data."""
 
+import asyncio
 from importlib import import_module
 from typing import Any
 
@@ -27,7 +28,7 @@ def connection_of(owner: Any, wait: Wait) -> Connection:
     if is_dict_in_memory(owner):
         return Connection(id(owner), is_in_memory=True)
     if (backend := _backend_of(owner)) is None:
-        return Connection(_client_of(owner))
+        return Connection(_database_of(_client(owner)))
     module = import_module(f"sealpoint.backends.{backend}.connection")
     try:
         found: Connection = module.connection_of(owner, wait)
@@ -52,6 +53,16 @@ def makes_its_tables(saver: object) -> bool:
     return _backend_of(saver) == "sqlite"
 
 
+def loop_of(owner: object) -> asyncio.AbstractEventLoop | None:
+    """Return the event loop that an async saver or store is bound to, if that shows."""
+    loops = [getattr(owner, "loop", None)]
+    # A Redis client takes the loop of whoever first uses each of its connections.
+    pool = getattr(_client(owner), "connection_pool", None)
+    for connection in list(getattr(pool, "_available_connections", ())):
+        loops.append(getattr(getattr(connection, "_reader", None), "_loop", None))
+    return next((loop for loop in loops if isinstance(loop, asyncio.AbstractEventLoop)), None)
+
+
 def can_use_any_loop(saver: Any) -> bool:
     """Say whether an async saver works on another event loop while its own is blocked.
 
@@ -73,9 +84,13 @@ def _backend_of(owner: object) -> str | None:
     return next(filter(None, map(_BACKENDS.get, _class_names(owner))), None)
 
 
-def _client_of(owner: Any) -> object:
+def _client(owner: object) -> object:
+    clients = (getattr(owner, name, None) for name in _CLIENT_ATTRIBUTES)
+    return next((client for client in clients if client is not None), owner)
+
+
+def _database_of(client: object) -> object:
     """Of other databases, only a shared client or the address of a Redis client shows."""
-    client = next(filter(None, (vars(owner).get(name) for name in _CLIENT_ATTRIBUTES)), owner)
     address = getattr(getattr(client, "connection_pool", None), "connection_kwargs", None)
     if isinstance(address, dict):
         return tuple(str(address.get(part) or "") for part in ("host", "port", "path", "db"))

@@ -47,7 +47,7 @@ def check(
             if threads:
                 report.threads = 0
             if threads and (has_tables or not selection.is_everything):
-                database = database or savers.through_api()
+                database = database or _through_api(savers, selection)
                 _check_threads(subject, database, loader, selection, report, progress)
     return report
 
@@ -89,6 +89,17 @@ def _try_saver(
         return False, None  # A load would make them.
     loader.try_saver()
     return True, database
+
+
+def _through_api(savers: Savers, selection: Selection) -> Database:
+    database = savers.through_api()
+    try:
+        if not selection.threads:
+            database.threads()
+    except ConfigError as error:
+        fix = f"{error.fix} For the set-up alone, pass --no-threads."
+        raise ConfigError(error.problem, fix) from None
+    return database
 
 
 def _check_threads(

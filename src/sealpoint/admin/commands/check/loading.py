@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
+from functools import partial
 from typing import Any
 from uuid import uuid4
 
@@ -51,8 +52,7 @@ class Loader:
         if protection.seal:
             protection = replace(protection, seal=replace(protection.seal, witness=None))
         saver = wrapper_for(self._subject.saver, protection)
-        absent = Address(f"sealpoint-check-{uuid4()}", "", None).config
-        asked(self._storing[0], self._call, lambda: _call(saver, "get_tuple", absent), "be read")
+        asked(self._storing[0], self._call, partial(_load_nothing, saver), "be read")
 
     def newest(self, at: Address) -> CheckpointTuple | None:
         """Load the newest checkpoint in a namespace."""
@@ -75,6 +75,21 @@ class Loader:
 
 def _call(saver: Any, method: str, *arguments: Any, **options: Any) -> Steps[Any]:
     return (yield Call(saver, method, *arguments, **options))
+
+
+def _load_nothing(saver: Any) -> Steps[None]:
+    """Load a thread that cannot exist, with a made-up value for each key that a saver requires."""
+    name = f"sealpoint-check-{uuid4()}"
+    configurable = {"thread_id": name, "checkpoint_ns": "", "actor_id": name}
+    while True:
+        try:
+            yield Call(saver, "get_tuple", {"configurable": dict(configurable)})
+        except KeyError as error:
+            if not error.args or error.args[0] in configurable:
+                raise
+            configurable[error.args[0]] = name
+        else:
+            return
 
 
 def _for_checking(subject: Subject) -> Protection:

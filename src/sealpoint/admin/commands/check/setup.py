@@ -122,9 +122,9 @@ class _Setup:
             yield _REPORT_MODE
         if seal and seal.reads_unsealed:
             yield _accepts_unsealed("The saver", seal, "app:graph")
-        for memory in self._sealed_memories:
-            if memory.accept_unsealed or not memory.seal_writes:
-                yield _accepts_unsealed("The SealedStore", memory, "app:store")
+        for sealed in self._sealed_memories:
+            if sealed.accept_unsealed or not sealed.seal_writes:
+                yield _accepts_unsealed("The SealedStore", sealed, "app:store")
         for memory in self._memories if seal else ():
             if not isinstance(memory, SealedStore):
                 yield Problem(

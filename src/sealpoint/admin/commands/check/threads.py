@@ -136,6 +136,8 @@ class ThreadChecker:
         for problem in steps.lost_steps(waiting, graph, path_of(at.namespace)):
             outcome.problems.setdefault(problem, at.namespace)
         state = self._loader.restore(graph, row)
+        if not at.namespace and state.next:  # Of an old checkpoint, only the graph can tell.
+            outcome.is_paused = True
         if waiting and steps.has_lost_entrypoint(row, graph, state):
             outcome.problems.setdefault(steps.lost_entrypoint(self._node_at(at)), at.namespace)
         subgraphs = (task.state for task in state.tasks if isinstance(task.state, dict))

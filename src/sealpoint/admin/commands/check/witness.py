@@ -113,6 +113,6 @@ class WitnessChecker:
 def _covers(marker: object, at: Address) -> bool:
     """Say whether the thread was deleted since it was listed."""
     try:
-        return at.checkpoint_id <= witness_items.opened_marker(at.thread_id, marker).up_to
+        return str(at.checkpoint_id) <= witness_items.opened_marker(at.thread_id, marker).up_to
     except TamperError:
         return False
