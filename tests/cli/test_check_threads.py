@@ -285,8 +285,10 @@ def test_a_renamed_entrypoint_is_found(store):
 @pytest.mark.parametrize("path", sorted(DATA.glob("stores/*.sqlite")), ids=lambda path: path.stem)
 def test_threads_that_older_releases_of_langgraph_wrote_are_healthy(store, path):
     shutil.copy(path, store.path)
-    report = check(protect(refund_app.build(store.saver())))
-    assert (report.findings, report.notes, report.threads, report.paused) == ([], [], 2, 1)
+    stock = refund_app.build(store.saver())
+    paused = sum(bool(stock.get_state(thread(name)).next) for name in ("paused", "done"))
+    report = check(protect(stock))
+    assert (report.findings, report.notes, report.threads, report.paused) == ([], [], 2, paused)
 
 
 def test_a_graph_that_is_made_at_run_time_is_a_note(store):

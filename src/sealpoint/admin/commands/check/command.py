@@ -92,8 +92,8 @@ def _try_saver(
 
 
 def _through_api(savers: Savers, selection: Selection) -> Database:
-    database = savers.through_api()
     try:
+        database = savers.through_api()
         if not selection.threads:
             database.threads()
     except ConfigError as error:
