@@ -26,7 +26,7 @@ _MISSING = object()
 
 
 def split_spec(spec: str, noun: str) -> tuple[str, str]:
-    """The two halves of `module:attribute` or `path/to/file.py:attribute`."""
+    """Return the two halves of `module:attribute` or `path/to/file.py:attribute`."""
     where, _, attribute = spec.rpartition(":")
     if not where or not attribute:
         raise ConfigError(
@@ -37,7 +37,7 @@ def split_spec(spec: str, noun: str) -> tuple[str, str]:
 
 
 def import_module_at(where: str) -> ModuleType:
-    """A module by its name, or by the path of its file."""
+    """Import a module by its name, or by the path of its file."""
     name = _module_for_file(Path(where)) if where.endswith(".py") else where
     with running_application(f"Importing {printable(where)}", f"import {printable(name)}"):
         module = importlib.import_module(name)
@@ -46,7 +46,7 @@ def import_module_at(where: str) -> ModuleType:
 
 
 def named_in(module: ModuleType, spec: str) -> object:
-    """What a module holds under the attribute that `spec` ends in."""
+    """Return what a module holds under the attribute that `spec` ends in."""
     where, _, attribute = spec.rpartition(":")
     found: object = module
     for part in attribute.split("."):
@@ -63,7 +63,7 @@ def is_factory(found: object) -> bool:
 
 
 def made_by(found: object, spec: str, noun: str, opened: ExitStack) -> object:
-    """A factory is called, and a context manager stays open until `opened` is closed.
+    """Return what a factory or a context manager makes. It stays open until `opened` is closed.
 
     What is async lives on an event loop in another thread, so its sync methods work.
     """
@@ -73,7 +73,7 @@ def made_by(found: object, spec: str, noun: str, opened: ExitStack) -> object:
 
 @contextmanager
 def running_application(doing: str, program: str = "") -> Iterator[None]:
-    """Any failure of the application's own code becomes a `ConfigError`."""
+    """Turn any failure of the application's own code into a `ConfigError`."""
     try:
         yield
     except SealpointError as error:
@@ -89,7 +89,7 @@ def running_application(doing: str, program: str = "") -> Iterator[None]:
 
 
 def _module_for_file(path: Path) -> str:
-    """The name that the application knows the file by, since its classes are stored under it."""
+    """Return the name that the application knows a file by, under which its classes are stored."""
     if not path.is_file():
         raise ConfigError(f"There is no file at {printable(path)}")
     path = path.resolve()
@@ -108,7 +108,7 @@ def _check_is_file(module: object, where: str) -> None:
 
 
 def _called(factory: Any) -> object:
-    """A graph's factory may take the run's config."""
+    """Call a factory, with an empty config if it takes one."""
     try:
         signature_of(factory).bind()
     except TypeError:
@@ -118,7 +118,7 @@ def _called(factory: Any) -> object:
 
 @cache
 def shared_event_loop() -> "BlockingPortalProvider":
-    """One loop in another thread, while anything has entered it. A client stays on its loop."""
+    """Return the one loop that runs in another thread while it is entered, for async clients."""
     from anyio.from_thread import BlockingPortalProvider
 
     return BlockingPortalProvider()

@@ -160,12 +160,12 @@ def test_a_store_in_mid_migration_is_reported_by_thread_or_accepted(store, keys,
 
 @pytest.mark.stores("sqlite", "mongodb")
 def test_any_cell_of_a_row_may_be_of_the_wrong_type(desk, key_file):
-    sound = desk.snapshot()
+    undamaged = desk.snapshot()
     junks = (b"\xff", 1.5) if hasattr(desk, "path") else (None, {"$ne": ["x"]})
-    for table, rows in sound.items():
+    for table, rows in undamaged.items():
         for column in rows[0]:
             for junk in junks:
-                desk.restore(sound | {table: [*rows[:-1], rows[-1] | {column: junk}]})
+                desk.restore(undamaged | {table: [*rows[:-1], rows[-1] | {column: junk}]})
                 for command in ("scan",), ("verify",), ("seal", "--dry-run", "--force"):
                     result = sealpoint(*command, desk.location, "--keys", key_file)
                     assert result.status in (0, 1), (column, junk, result)
@@ -412,11 +412,12 @@ def test_help_has_examples_and_does_not_import_langgraph():
     program = """
         import sys
         from sealpoint.cli import app
-        for command in "", *"scan allowlist show verify seal rotate unseal keys".split():
+        commands = "check threads scan allowlist show verify seal rotate unseal keys".split()
+        for command in "", *commands:
             app([*command.split(), "--help"], standalone_mode=False)
         assert not [name for name in sys.modules if name.startswith("lang")]
     """
-    assert run_python(program).count("Example") == 9
+    assert run_python(program).count("Example") == 11
 
 
 def test_progress_goes_to_a_terminal_and_data_to_stdout(desk, monkeypatch):

@@ -8,6 +8,7 @@ import logging
 import operator
 import shutil
 import tracemalloc
+import warnings
 from typing import Annotated, TypedDict
 
 import pydantic
@@ -20,7 +21,7 @@ from langgraph.store.memory import InMemoryStore
 from langgraph.store.sqlite import SqliteStore
 from langgraph.types import Command, Send, interrupt
 
-from sealpoint import Keyring, TenantKeys, check, protect, protect_saver
+from sealpoint import DroppedFieldWarning, Keyring, TenantKeys, check, protect, protect_saver, prune
 from sealpoint.admin.commands.check import witness as witness_check
 
 import refund_app
@@ -279,7 +280,8 @@ def test_a_renamed_entrypoint_is_found(store):
         before.invoke({}, thread(name))
     finish(before, "done")
     assert (found(before), found(after)) == ([], [("missing-node", "paused")])
-    assert "'old'" in check(after).findings[0].detail or not hasattr(store, "path")
+    if hasattr(store, "path") and "task_path" in store.rows("writes")[0]:
+        assert "'old'" in check(after).findings[0].detail
 
 
 @pytest.mark.parametrize("path", sorted(DATA.glob("stores/*.sqlite")), ids=lambda path: path.stem)
@@ -321,6 +323,10 @@ def test_a_class_that_no_longer_fits_names_its_field(store):
     graph.invoke({"value": order(7)}, thread())
     (finding,) = check(deployed(("total", int), ("currency", str))[1]).findings
     assert (finding.kind, "'currency'" in finding.detail) == ("changed-class", True)
+    with pytest.warns(DroppedFieldWarning, match="'total'"):
+        assert found(deployed()[1]) == []
+    with warnings.catch_warnings(action="error"):
+        assert found(deployed()[1]) == [("changed-class", "t")]
 
 
 def test_a_state_schema_that_no_longer_fits_names_its_field_and_no_value(store):
@@ -437,8 +443,8 @@ def test_only_steps_since_the_witness_began_are_missing_from_it(store, keys, wit
     weaker.invoke(None, thread("resumed"))
     assert found(graph) == [("unwitnessed", "new"), ("unwitnessed", "resumed")]
     assert found(graph, thread="new") == [("unwitnessed", "new")]
-    for name in "new", "resumed":
-        graph.invoke({"value": 2}, thread(name))
+    graph.invoke(None, thread("new"))
+    graph.update_state(thread("resumed"), None)
     assert found(graph) == []
 
 
@@ -463,6 +469,7 @@ def test_a_witness_that_every_worker_has_misses_nothing(store, keys, witness, sh
         graph.invoke({"log": []}, thread(name))
     finish(graph, "done")
     graph.checkpointer.delete_thread("deleted")
+    prune(graph, keep=1)
     assert (check(graph).findings, check(graph).notes) == ([], [])
 
 

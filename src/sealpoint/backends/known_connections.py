@@ -90,7 +90,7 @@ def _client(owner: object) -> object:
 
 
 def _database_of(client: object) -> object:
-    """Of other databases, only a shared client or the address of a Redis client shows."""
+    """Return what tells a client's database: a Redis client's address, or else the client."""
     address = getattr(getattr(client, "connection_pool", None), "connection_kwargs", None)
     if isinstance(address, dict):
         return tuple(str(address.get(part) or "") for part in ("host", "port", "path", "db"))

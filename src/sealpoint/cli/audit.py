@@ -105,8 +105,8 @@ def allowlist(
         reason = f"  # {printable(reasons[name])}" if why and name in reasons else ""
         print(f"{sign}{spell(name)}{reason}")
     if why:
-        for place, what in derivation.declared.opaque.items():
-            print(f"# cannot see through {what}: {printable(place)}")
+        for field, what in derivation.declared.opaque.items():
+            print(f"# cannot see through {what}: {printable(field)}")
     if reviewed is not None and names:
         tell(f"{printable(check)} has drifted from the graph by {plural(len(names), 'type')}.")
         raise typer.Exit(FINDINGS)

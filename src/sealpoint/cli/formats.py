@@ -12,7 +12,7 @@ import sealpoint
 from sealpoint.admin.reports import Report, ScanReport, VerifyReport
 from sealpoint.backends.locations import label_of
 from sealpoint.cli.importing import names_object
-from sealpoint.cli.reports import verdict, where
+from sealpoint.cli.reports import likely_origin, where
 from sealpoint.cli.terminal import plural
 from sealpoint.policy.names import spell
 
@@ -96,7 +96,7 @@ def as_sarif(report: ScanReport, location: str) -> str:
     results = [
         _result(
             "suspicious-name" if use.suspicious else "blocked-type",
-            f"{spell(use.name)} is blocked ({verdict(use)}): {plural(use.count, 'use')} "
+            f"{spell(use.name)} is blocked ({likely_origin(use)}): {plural(use.count, 'use')} "
             f"in {plural(len(use.threads), 'thread')}.",
             uri,
             sorted(use.threads)[:_MOST_THREADS],
@@ -131,7 +131,7 @@ def as_sarif(report: ScanReport, location: str) -> str:
 
 
 def _uri(label: str) -> str:
-    """Code scanning takes a relative URI to start at the repository's root."""
+    """Return a store's URI. Code scanning takes a relative one from the repository's root."""
     path = Path(label)
     path = path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
     return path.as_uri() if path.is_absolute() else quote(path.as_posix(), errors="surrogateescape")

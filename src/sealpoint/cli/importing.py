@@ -13,7 +13,7 @@ _opened = ExitStack()
 
 
 def names_object(text: str) -> bool:
-    """Whether an argument that may also be a file or a URL is a `module:name`."""
+    """Say whether an argument that may also be a file or a URL is a `module:name`."""
     return bool(_SPEC.fullmatch(text)) and "://" not in text and not os.path.exists(text)
 
 
@@ -22,7 +22,7 @@ def import_graph(spec: str) -> object:
 
 
 def import_object(spec: str, noun: str = "object") -> object:
-    """The object, or what it makes. A context manager stays open until `close_imported`."""
+    """Return the object, or what it makes. A context manager stays open until `close_imported`."""
     where, _ = split_spec(spec, noun)
     sys.path.insert(0, str(Path.cwd()))
     with redirect_stdout(sys.stderr):  # What the application prints is not our output.

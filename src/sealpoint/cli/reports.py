@@ -23,7 +23,7 @@ _ORDER = {"blocked": 0, "allowed": 1, "safe": 2}
 _IN_BULK, _SCREENFUL = ("unsealed", "unopened"), 20
 
 
-def verdict(use: TypeUse) -> str:
+def likely_origin(use: TypeUse) -> str:
     return "no encoder writes this name" if use.suspicious else "likely an application class"
 
 
@@ -37,7 +37,7 @@ def scan_lines(report: ScanReport) -> Iterator[str]:
         if use.status != "blocked":
             yield line
             continue
-        yield f"{line}  ({verdict(use)})"
+        yield f"{line}  ({likely_origin(use)})"
         threads = [f"'{printable(thread)}'" for thread in sorted(use.threads)[:20]]
         more = len(use.threads) - len(threads)
         rest = f" and {more:,} more (--format json lists all)" if more else ""

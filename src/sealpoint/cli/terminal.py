@@ -1,4 +1,4 @@
-"""Data goes to stdout; everything else goes to stderr."""
+"""Printing, progress bars and exit statuses. Data goes to stdout, and all else to stderr."""
 
 import re
 import sys
@@ -30,7 +30,7 @@ def tell(message: str) -> None:
 
 
 def tell_error(message: str) -> None:
-    """An error may quote an argument, which may be a store's URL in the wrong place."""
+    """Print an error without any password. It may quote a URL that was given by mistake."""
     tell(_PASSWORD.sub(r"\1\2***", message))
 
 

@@ -106,8 +106,8 @@ def _members(value: dict[str, Any] | list[Any], depth: int) -> Iterator[tuple[in
         brackets, members = "{}", [(f"{as_ascii_json(k)}: ", v) for k, v in value.items()]
     else:
         brackets, members = "[]", [("", member) for member in value]
-    for place, (key, member) in enumerate(members):
-        yield depth, _Written(f"{',' if place else brackets[0]}{indent}  {key}")
+    for index, (key, member) in enumerate(members):
+        yield depth, _Written(f"{',' if index else brackets[0]}{indent}  {key}")
         yield depth + 1, member
     yield depth, _Written(indent + brackets[1])
 

@@ -17,8 +17,8 @@ from sealpoint.admin.thread.tenants import tenant_of_thread
 from sealpoint.admin.thread.upcoming import upcoming
 from sealpoint.admin.thread.verification import VerifiedThread, verify_thread
 from sealpoint.admin.thread.witness import WitnessSnapshot
-from sealpoint.backends.database import Row, size_of
-from sealpoint.errors import CorruptDataError, TamperError
+from sealpoint.backends.database import Busy, Row, size_of
+from sealpoint.errors import CorruptDataError, LimitError, TamperError
 from sealpoint.keys.provider import KeyProvider
 from sealpoint.limits import DEFAULT_LIMITS, Limits
 from sealpoint.seal.rows import Address
@@ -129,7 +129,7 @@ def _sized(rows: Iterable[Row], summary: ThreadSummary) -> Iterator[Row]:
 def _waiting(reader: RowReader, verified: VerifiedThread) -> tuple[bool | None, list[str]]:
     """Return whether a thread has steps to run, or None if it does not load, and their nodes."""
     if (at := _newest(verified)) is not None and verified.loads(at):
-        with suppress(CorruptDataError, TamperError):
+        with suppress(Busy, CorruptDataError, LimitError, TamperError):
             names = list(dict.fromkeys(upcoming(reader, verified.checkpoints[at]).names))
             return bool(names) or _is_interrupted(verified, at), names
     return None, []

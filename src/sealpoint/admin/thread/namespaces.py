@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from sealpoint.admin.thread.subgraphs import is_stateful
 from sealpoint.seal.rows import Address
 
 
@@ -16,7 +17,7 @@ def still_in_use(newest: dict[str, Address]) -> list[Address]:
 
     A subgraph that was compiled with `checkpointer=True` has no task id, and lasts from run to run.
     """
-    return [at for name, at in newest.items() if ":" not in name or is_running(at, newest)]
+    return [at for name, at in newest.items() if is_stateful(name) or is_running(at, newest)]
 
 
 def is_running(at: Address, newest: dict[str, Address]) -> bool:

@@ -1,4 +1,4 @@
-"""`check`."""
+"""`check`: the set-up first, and then each thread."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
@@ -62,7 +62,7 @@ def _check_has_no_saver(subject: Subject, wants_threads: bool) -> None:
 
 
 def _loader(subject: Subject, report: CheckReport, opened: ExitStack) -> Loader | None:
-    """Return None for what is not protected, and could not be loaded under an allowlist."""
+    """Return what loads the threads, or None if no allowlist can cover an unprotected saver."""
     if subject.protection is None and not subject.graphs:
         report.notes.append("No thread was loaded, since the saver has no allowlist.")
         return None

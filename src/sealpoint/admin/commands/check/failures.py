@@ -7,6 +7,7 @@ from sealpoint.errors import (
     BlockedTypeError,
     ConfigError,
     CorruptDataError,
+    DroppedFieldWarning,
     RestoreError,
     RollbackError,
     SealpointError,
@@ -41,6 +42,8 @@ def problem_of(error: Exception) -> Problem:
     if isinstance(error, SealpointError):
         kind: Kind = next((kind for cls, kind in _KINDS if isinstance(error, cls)), "load-failed")
         return Problem(kind, error.problem, " ".join(error.fix.split()))
+    if isinstance(error, DroppedFieldWarning):  # The application has made warnings errors.
+        return Problem("changed-class", str(error).rstrip("."), "Keep the field for now.")
     if isinstance(error, ValidationError):
         return _invalid_input(error)
     return Problem(

@@ -100,7 +100,7 @@ class CheckReport:
         """Those of the set-up, of up to 10,000 paused threads, and then of as many others."""
         findings = [CheckFinding(problem.kind, _detail(problem)) for problem in self.setup]
         details = {cause.problem: _detail(cause.problem) for cause in self.causes}
-        rank = {problem: place for place, problem in enumerate(details)}
+        rank = {problem: order for order, problem in enumerate(details)}
         for paused, listed in self._listed.items():
             for cause, *where in sorted(listed, key=lambda each: rank[each[0].problem]):
                 kind, detail = cause.problem.kind, details[cause.problem]

@@ -82,7 +82,7 @@ class _Setup:
         # Report mode builds everything, and so may the serializer under a `SealedSaver` alone.
         has_allowlist = protection is not None and not protection.allowlist.builds_everything
         declared = len(protection.allowlist.allowed) if protection else 0
-        allowed = f"allows the safe set and {declared:,} more"
+        allowed = f"allows the safe set, and {declared:,} of the application's types"
         if seal and seal.trust_sealed:
             allowed += ", and any that it sealed itself"
         yield Layer(

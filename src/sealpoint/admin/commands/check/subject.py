@@ -1,6 +1,8 @@
 """What `check` was given: its graphs, its saver, and the settings that protect them."""
 
 import copy
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -36,7 +38,7 @@ class Subject:
         saver = given if graph is None else graph.checkpointer
         graphs = [] if graph is None else [graph]
         if isinstance(saver, SaverWrapper) and saver.early_wrapper is not None:
-            graphs += map(_compiled, saver.graphs())
+            graphs += _compiled(saver.graphs())
         has_saver = isinstance(saver, BaseCheckpointSaver)
         return cls(graphs, saver if has_saver else None, protection_of(given))
 
@@ -50,6 +52,8 @@ class Subject:
         return holdings_of(self.saver, through_wrappers=True).leaves
 
 
-def _compiled(graph: Any) -> Any:
-    """Compile a copy of a builder, which leaves the application's own open to changes."""
-    return copy.copy(graph).compile() if isinstance(graph, StateGraph) else graph
+def _compiled(graphs: list[Any]) -> Iterator[AnyGraph]:
+    """Yield each graph, compiled. A builder is copied, so that its own stays open to changes."""
+    for graph in graphs:
+        with suppress(ValueError):  # A builder without edges only declares classes.
+            yield copy.copy(graph).compile() if isinstance(graph, StateGraph) else graph

@@ -14,6 +14,7 @@ from sealpoint.admin.commands.check.subject import Subject
 from sealpoint.admin.commands.threads import is_paused
 from sealpoint.admin.thread.namespaces import is_running, newest_by_namespace, still_in_use
 from sealpoint.admin.thread.reading import RowReader, claims_seal
+from sealpoint.admin.thread.subgraphs import is_stateful
 from sealpoint.admin.thread.upcoming import UNNAMED, Upcoming
 from sealpoint.backends.database import Database
 from sealpoint.errors import SealpointError, UnavailableError, is_erased
@@ -53,6 +54,8 @@ class _Outcome:
 
 
 class ThreadChecker:
+    """Adds each thread's findings to a report, and keeps nothing else of it."""
+
     def __init__(
         self, subject: Subject, reader: RowReader, loader: Loader, report: CheckReport
     ) -> None:
@@ -95,8 +98,8 @@ class ThreadChecker:
             yield f"In {count:,} of the threads, the steps of {what} were not checked."
 
     def _is_reachable(self, at: Address) -> bool:
-        """The lasting state of a subgraph that is gone is never loaded again."""
-        return ":" in at.namespace or self._graphs.has_path(at.namespace)
+        """Say whether today's code may load a namespace, and not just a subgraph that is gone."""
+        return not is_stateful(at.namespace) or self._graphs.has_path(at.namespace)
 
     def _check_namespace(self, at: Address, outcome: _Outcome, *, may_wait: bool) -> list[str]:
         """Load one namespace. Returns those of the subgraphs that it would resume."""

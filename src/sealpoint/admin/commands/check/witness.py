@@ -27,7 +27,7 @@ _UNWITNESSED = Problem(
     "unwitnessed",
     "The thread took a step that the witness has not seen, so a rollback of it would pass",
     "Give every worker the same witness=. A worker that died just after a step also leaves this. "
-    "The thread's next step under the witness clears it.",
+    "The thread's next step clears it: for a finished one, call graph.update_state(config, None).",
 )
 
 
@@ -82,7 +82,7 @@ class WitnessChecker:
         return first
 
     def _first_with_revision(self, thread_id: str, *, before: str) -> str | None:
-        """An entry keeps only its newest step, but a worker with a witness marks each of them."""
+        """Return a thread's first witnessed step. An entry has only the last, so read the rows."""
         rows = self._reader.database.checkpoints(thread_id)
         older = takewhile(lambda row: not row.namespace and str(row.checkpoint_id) < before, rows)
         for opened in self._reader.open_each(older):

@@ -35,7 +35,7 @@ _NOT_NODES = ("__input__", "__interrupt__")
 
 @dataclass
 class Unreadable:
-    """Takes the place of a value that could not be inspected."""
+    """Stands for a value that could not be inspected."""
 
     problem: str
 
