@@ -112,7 +112,7 @@ def test_a_checkpoint_row_converts_both_ways(store, keys, database):
         for row in list(database.checkpoints("a")):
             metadata = reader.open(row, accept_unsealed=True).metadata
             assert reader.mapping(metadata)["user"] == "a"
-            assert database.metadata_cell(metadata) == row.metadata
+            assert database.metadata_column(metadata) == row.metadata
 
 
 def test_a_database_without_the_tables_is_refused(store):

@@ -1,4 +1,4 @@
-"""A load, `scan` and `verify` give one answer wherever they judge the same thing."""
+"""A load, `scan` and `verify` give one answer wherever they check the same thing."""
 
 import copy
 import random
@@ -83,12 +83,12 @@ def test_scan_lists_a_module_that_only_stock_would_import(store):
 
 
 def edit_at_random(store, tables, rng):
-    """Returns whether the edit shows in one row by itself, which is what `scan` judges."""
+    """Returns whether the edit shows in one row by itself, which is what `scan` checks."""
     table = rng.choice(sorted(tables))
-    rows, cell = tables[table], store.payload.get(table)
+    rows, column = tables[table], store.payload.get(table)
     row, other = rng.sample(rows, 2)
-    match rng.choice(["delete", "delete", "call", "link", "flip", "swap", "plant", "metadata"]):
-        case "call":
+    match rng.choice(["delete", "delete", "task", "link", "flip", "swap", "plant", "metadata"]):
+        case "task":
             task = rng.choice(tables["writes"])["task_id"]
             tables["writes"] = [row for row in tables["writes"] if row["task_id"] != task]
         case "link":
@@ -97,11 +97,11 @@ def edit_at_random(store, tables, rng):
         case "metadata":
             store.edit_metadata(rng.choice(tables["checkpoints"]), "step", 99)
             return True
-        case "flip" | "swap" | "plant" as edit if cell:
-            flipped = row[cell][:-1] + bytes([row[cell][-1] ^ 1])
-            row[cell] = flipped if edit == "flip" else other[cell]
+        case "flip" | "swap" | "plant" as edit if column:
+            flipped = row[column][:-1] + bytes([row[column][-1] ^ 1])
+            row[column] = flipped if edit == "flip" else other[column]
             if edit == "plant":
-                row["type"], row[cell] = packed([1])
+                row["type"], row[column] = packed([1])
             return True
         case _:
             rows.remove(row)
@@ -121,10 +121,10 @@ def test_verify_passes_an_edited_thread_exactly_if_every_load_does(store, keys, 
         store.restore(tables)
         graph = protect(stock, keys=keys)
         with open_database(store.location) as database, database.transaction():
-            judged = verify_thread(RowReader(database, keys), "t", Report())
-        loads = {at: succeeded(lambda: graph.get_state(at.config)) for at in judged.checkpoints}  # noqa: B023
-        # A load that finds the writes it counts on need not open the rest of their checkpoints.
-        assert all(loads[at] for at in loads if judged.loads(at)), round_number
+            verified = verify_thread(RowReader(database, keys), "t", Report())
+        loads = {at: succeeded(lambda: graph.get_state(at.config)) for at in verified.checkpoints}  # noqa: B023
+        # A load that finds the writes it requires need not open the rest of their checkpoints.
+        assert all(loads[at] for at in loads if verified.loads(at)), round_number
         answers.append(all(loads.values()))
         report = verify(store.location, keys)
         assert report.clean == answers[-1], round_number

@@ -135,7 +135,7 @@ def test_a_compact_thread_stays_small_also_after_a_prune(store, target, copy, ke
 
 @EVERY
 @TARGETS
-def test_second_attempts_and_calls_that_were_cut_short(store, target, copy, keys, key_file):
+def test_second_attempts_and_tasks_that_were_cut_short(store, target, copy, keys, key_file):
     eventful(graph := protect(chat(store.saver()), keys=keys), store)
     assert copy("--keys", key_file).status == 0
     copied = protect(chat(target.saver()), keys=keys)
@@ -145,7 +145,7 @@ def test_second_attempts_and_calls_that_were_cut_short(store, target, copy, keys
 
 @pytest.mark.parametrize("mode", ["stock", "sealed"])
 @TARGETS
-def test_the_copy_vouches_for_delta_writes(store, target, copy, keys, key_file, mode):
+def test_the_copy_requires_its_delta_writes(store, target, copy, keys, key_file, mode):
     converse(run_as(mode, chat(store.saver()), keys), 1)
     assert ("that had no seal" in copy("--keys", key_file).out) == (mode == "stock")
     rows = target.rows("writes")

@@ -30,9 +30,9 @@ def headers(store, keys):
 
 
 @EVERY
-@pytest.mark.parametrize("room", [2**24, 20_000], ids=["in memory", "read again"])
-def test_a_compact_thread_through_every_command(store, keys, key_file, room, monkeypatch):
-    monkeypatch.setattr(rereading, "_MOST_BYTES", room)
+@pytest.mark.parametrize("most_bytes", [2**24, 20_000], ids=["in memory", "read again"])
+def test_a_compact_thread_through_every_command(store, keys, key_file, most_bytes, monkeypatch):
+    monkeypatch.setattr(rereading, "_MOST_BYTES", most_bytes)
     stock, where = chat(store.saver()), (store.location, "--keys", key_file)
     eventful(graph := protect(stock, keys=keys, compact=True, compress=True), store)
     assert any(getattr(header, "compact", None) for header in headers(store, keys))
@@ -42,9 +42,11 @@ def test_a_compact_thread_through_every_command(store, keys, key_file, room, mon
         succeeds(command, *where)
     assert headers(store, keys.retire()) == before
     assert history(protect(stock, keys=keys.retire())) == expected
-    shown = succeeds("show", *where, "--thread", "t")
-    assert all(text in shown for text in ("question 0", "reply 1", "file 3: 'text 3", "cut short"))
-    assert "Write to log" not in shown
+    printed = succeeds("show", *where, "--thread", "t")
+    assert all(
+        text in printed for text in ("question 0", "reply 1", "file 3: 'text 3", "cut short")
+    )
+    assert "Write to log" not in printed
     succeeds("unseal", *where)
     assert history(stock) == expected
     assert not [
@@ -161,7 +163,7 @@ def test_rotate_keeps_header_keys_that_it_does_not_know(store, keys, key_file):
 
 
 @EVERY
-def test_verify_holds_a_whole_store_to_its_witness(store, keys, key_file, monkeypatch):
+def test_verify_checks_a_whole_store_against_its_witness(store, keys, key_file, monkeypatch):
     monkeypatch.setattr(adapter, "_FIRST_LIMIT", 2)
     monkeypatch.setitem(
         sys.modules, "watching", SimpleNamespace(witness=(witness := InMemoryStore()))
@@ -169,7 +171,7 @@ def test_verify_holds_a_whole_store_to_its_witness(store, keys, key_file, monkey
     stock = chat(store.saver())
     graph = protect(stock, keys=keys, witness=witness)
     converse(protect(stock, keys=keys), 1, "older than the witness")
-    for name in "restored", "deleted", "forgotten", "task", "sound":
+    for name in "restored", "deleted", "forgotten", "task", "valid":
         say(graph, "hello", name)
     backup = store.snapshot()
     answer(graph, "restored")
@@ -188,7 +190,7 @@ def test_verify_holds_a_whole_store_to_its_witness(store, keys, key_file, monkey
         return sorted(one["thread_id"] for one in findings)
 
     assert found() == ["deleted", "restored", "task"]
-    assert found("--thread", "deleted", "--thread", "sound") == ["deleted"]
+    assert found("--thread", "deleted", "--thread", "valid") == ["deleted"]
 
 
 def test_a_witness_that_is_unusable_or_damaged_is_never_an_all_clear(store, keys):
@@ -232,7 +234,7 @@ def test_show_names_the_nodes_that_were_sent_to(store):
     assert "step 1, loop: work\n" in succeeds("show", store.location, "--thread", "t")
 
 
-def test_show_blocks_nothing_without_a_list_to_judge_by(store, tmp_path):
+def test_show_blocks_nothing_without_a_list_to_go_by(store, tmp_path):
     say(protect(chat(store.saver()), allow=[Pet]), Pet(name="Rex"))
     show = "show", store.location, "--thread", "t"
     assert "round_trips:Pet\n" in succeeds(*show)

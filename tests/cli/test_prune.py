@@ -192,7 +192,7 @@ def test_writes_that_precede_their_checkpoint_stay_and_old_strays_go(store):
 
 
 @EVERY
-def test_a_call_whose_last_row_comes_after_the_prune(store, keys):
+def test_a_task_whose_last_row_comes_after_the_prune(store, keys):
     write(protect(notebook(store.saver()), keys=keys), 1)
     rows = store.rows("writes")
     late = rows.pop(max(n for n, row in enumerate(rows) if row["idx"] == 2))

@@ -9,6 +9,8 @@ from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command, interrupt
 
 from sealpoint import protect, prune, verify
+from sealpoint.admin.thread.subgraphs import callers_of
+from sealpoint.seal.rows import Address
 
 from tests.support.cli import EVERY
 from tests.support.stores import thread
@@ -126,3 +128,18 @@ def test_a_run_that_is_overtaken_survives(store, keys, overtake, durability):
         ended = slow.invoke({"notes": [note]}, thread(), durability=durability)
     assert ended["notes"] == notes == reader.get_state(thread()).values["notes"]
     assert verify(store.location, keys).clean
+
+
+@pytest.mark.parametrize(
+    ("namespace", "parents", "callers"),
+    [
+        ("a:1|b:2", ["a:1", "", "a:1|b:2", "a:1|b:2|c:3"], ["", "a:1"]),
+        ("a:1|1", ["", "a:1"], [""]),
+        ("a:1|1|b:2", ["", "a:1|1", "a:1"], ["", "a:1", "a:1|1"]),
+        ("a|b|c", ["", "a|b", "a:123456"], ["", "a:123456", "a|b"]),
+        ("a|b:2", ["", "a", "a:1", "ab"], ["", "a:1", "a"]),
+    ],
+)
+def test_the_callers_of_a_subgraph_are_the_graphs_around_it(namespace, parents, callers):
+    found = callers_of(Address("t", namespace, "id"), {"parents": dict.fromkeys(parents, "id")})
+    assert [each.namespace for each in found] == callers

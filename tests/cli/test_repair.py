@@ -116,7 +116,7 @@ def test_whichever_row_is_harmed_what_is_left_is_true(store, keys, removed, buil
             assert verify(store.location, keys).clean, (table, n)
             after = values(fresh())
             assert after.items() <= before.items(), (table, n)
-            # A load skips a DeltaChannel's ancestors, which have to be sound for its history.
+            # A load skips a DeltaChannel's ancestors, which have to be valid for its history.
             assert newest in after or not loads or build is chat, (table, n)
     assert repaired > 3
 
@@ -292,20 +292,20 @@ def test_stopped_after_every_change_where_there_are_no_transactions(store, keys,
 
 
 @pytest.mark.parametrize("table", ["checkpoints", "writes"])
-def test_any_cell_of_a_row_may_be_of_the_wrong_type(store, keys, removed, tmp_path, table):
+def test_any_value_of_a_row_may_be_of_the_wrong_type(store, keys, removed, tmp_path, table):
     pause(protect(shop(store.saver()), keys=keys), "t")
-    sound, copier = store.snapshot(), Copier(keys, overwrite=True, sound_only=True)
-    for column, cell in itertools.product(sound[table][-1], [None, 7, b"\xff", "text"]):
-        store.restore(sound)
+    valid, copier = store.snapshot(), Copier(keys, overwrite=True, sound_only=True)
+    for column, value in itertools.product(valid[table][-1], [None, 7, b"\xff", "text"]):
+        store.restore(valid)
         with contextlib.suppress(sqlite3.IntegrityError):
-            store.replace_rows(table, [*sound[table][:-1], sound[table][-1] | {column: cell}])
+            store.replace_rows(table, [*valid[table][:-1], valid[table][-1] | {column: value}])
         found, pruned = verify(store.location, keys), prune(store.location, keys, keep=9)
         # A row whose tag was changed is an unsealed one, which `prune` takes if it is well formed.
-        assert pruned.clean == found.clean or column == "type", (column, cell)
+        assert pruned.clean == found.clean or column == "type", (column, value)
         copier.copy(store.location, tmp_path / "copy")
-        assert verify(tmp_path / "copy", keys).clean, (column, cell)
-        assert repair(store.location, keys, removed=removed, force=True).clean, (column, cell)
-        assert verify(store.location, keys).clean, (column, cell)
+        assert verify(tmp_path / "copy", keys).clean, (column, value)
+        assert repair(store.location, keys, removed=removed, force=True).clean, (column, value)
+        assert verify(store.location, keys).clean, (column, value)
 
 
 def test_says_when_a_finished_step_is_in_no_checkpoint(store, keys, run):

@@ -14,6 +14,7 @@ from psycopg.conninfo import make_conninfo
 from sealpoint import Keyring, TamperError, protect, scan, verify
 
 import refund_app
+from tests.support import chat
 from tests.support.cli import EVERY, plant, sealpoint, succeeds
 from tests.support.graphs import DATA, ext, packed, pausing
 from tests.support.shop import SECRETS, Order, pause, shop, summary
@@ -165,7 +166,7 @@ def test_pending_sends_of_an_old_postgres_checkpoint_survive(store, keys, key_fi
 @pytest.mark.parametrize(
     "record", [("pickle", pickle.dumps(1)), packed(ext(1, "os", "getcwd", []))]
 )
-def test_seal_stops_at_what_it_should_not_vouch_for(store, keys, key_file, record):
+def test_seal_stops_at_what_it_should_not_make_authentic(store, keys, key_file, record):
     pause(shop(store.saver()), "a")
     plant(store, record)
     before = store.snapshot()
@@ -243,7 +244,7 @@ def test_sealed_writes_do_not_mix_with_a_second_run(store, keys, key_file, is_re
 
 
 @EVERY
-def test_seal_vouches_for_the_writes_of_a_delta_channel(store, keys, key_file):
+def test_seal_requires_the_writes_of_a_delta_channel(store, keys, key_file):
     pause(shop(store.saver()), "a")
     succeeds("seal", store.location, "--keys", key_file)
     rows = store.rows("writes")
@@ -270,8 +271,8 @@ def test_long_text_gets_a_row_and_seal_says_what_remains(store, keys, key_file):
 @EVERY
 def test_a_damaged_row_does_not_block_retiring_without_a_way_forward(store, keys, key_file):
     pause(protect(shop(store.saver()), keys=keys), "a")
-    rows, cell = store.rows("writes"), store.payload["writes"]
-    rows[0][cell] = rows[0][cell][:-1]
+    rows, column = store.rows("writes"), store.payload["writes"]
+    rows[0][column] = rows[0][column][:-1]
     store.replace_rows("writes", rows)
     keys.add().promote().save(key_file)
     for result in (
@@ -322,3 +323,13 @@ def test_key_commands(tmp_path, store):
     store.saver().setup()  # Empty, as the wrong store might be.
     assert sealpoint("keys", "retire", path, "--store", store.location).status == 2
     assert len(Keyring.load(path).keys) == 2
+
+
+def test_writes_of_a_saver_that_stored_no_task_path_are_no_finding(store, keys, key_file):
+    """A later saver adds the column, and leaves it empty in the rows that there are."""
+    chat.converse(graph := protect(stock := chat.chat(store.saver()), keys=keys), 2)
+    expected, rows = chat.history(graph), store.rows("writes")
+    store.replace_rows("writes", [row | {"task_path": ""} for row in rows])
+    assert verify(store.location, keys).clean
+    succeeds("unseal", store.location, "--keys", key_file)
+    assert chat.history(stock) == expected

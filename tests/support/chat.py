@@ -45,7 +45,7 @@ def converse(graph, turns, name="t", **configurable):
 
 
 def lose_last_write(store):
-    """As a crash would, where a store takes a call row by row."""
+    """As a crash would, where a store takes a task's writes row by row."""
     rows = store.rows("writes")
     rows.remove([row for row in rows if row["channel"] == "files"][-1])
     store.replace_rows("writes", rows)

@@ -64,12 +64,13 @@ def _graph(rng, path="graph", depth=0):
         return part
 
     builder, last = StateGraph(_state_class(rng, memory)), START
-    kinds = ["step", "ask", *["subgraph"] * (2 - depth) * 2, "fan"]
+    kinds = ["step", "ask", "ask", "fan", *["subgraph"] * (5, 2, 1, 0)[depth]]
     for number in range(rng.randint(2, 3)):
         name, kind = f"n{number}", rng.choice(kinds)
         if kind == "subgraph":
             inner = _graph(rng, f"{path}.{name}", depth + 1)
-            builder.add_node(name, inner.compile(checkpointer=rng.choice([True, None])))
+            inner = inner.compile(checkpointer=rng.choice([True, None]))
+            builder.add_node(name, _twice(inner) if rng.random() < 0.2 else inner)
         elif kind == "fan":
             builder.add_node(name, fan_out(f"{path}.{name}"))
         else:
@@ -82,6 +83,14 @@ def _graph(rng, path="graph", depth=0):
             builder.add_edge(last, name)
             last = name
     return builder
+
+
+def _twice(subgraph):
+    def node(state):
+        first = subgraph.invoke({"said": state.get("said", "")})
+        return {"said": subgraph.invoke({"said": f"{first['said'][-12:]}?"})["said"]}
+
+    return node
 
 
 def _summary(state):

@@ -140,8 +140,8 @@ def flip_byte(store, table, pick):
     """Damages the row that `pick` takes from a table's rows, and returns it."""
     rows = store.rows(table)
     row = pick(rows)
-    if cell := store.payload.get(table):
-        row[cell] = bytes(row[cell][:-1]) + bytes([row[cell][-1] ^ 1])
+    if column := store.payload.get(table):
+        row[column] = bytes(row[column][:-1]) + bytes([row[column][-1] ^ 1])
     else:
         store.edit_metadata(row, "step", 99)
     store.replace_rows(table, rows)

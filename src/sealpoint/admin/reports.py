@@ -96,7 +96,7 @@ class Report:
         channel: str | None = None,
         checkpoint_id: str | None = None,
     ) -> None:
-        """A row's own channel and checkpoint come first."""
+        """Add a finding about a row. Its own channel and checkpoint win over those given."""
         checkpoint_id = getattr(row, "checkpoint_id", checkpoint_id)
         channel = getattr(row, "channel", channel)
         where = str(row.thread_id), str(row.namespace), _text(checkpoint_id), _text(channel)
@@ -122,7 +122,7 @@ class Report:
     def add_thread_error(
         self, error: SealpointError, thread_id: object, namespace: str = ""
     ) -> None:
-        """For a fault that is in no one row."""
+        """Add a finding about a fault that is in no one row."""
         where = str(thread_id), namespace, error.checkpoint_id, error.channel
         self.add_finding(Finding(_kind_of(error), error.problem, "", *where))
 
@@ -152,10 +152,10 @@ class ScanReport(Report):
 
 @dataclass
 class VerifyReport(Report):
-    """Clean only if every row is sealed, authentic and in its place."""
+    """Clean only if every row is sealed, authentic and at its own location."""
 
     witnessed_threads: int = 0
-    """The number of threads that were held to a witness."""
+    """The number of threads that were checked against a witness."""
 
 
 @dataclass
@@ -200,8 +200,8 @@ _KINDS: list[tuple[type[SealpointError], FindingKind]] = [
 ]
 
 
-def _text(cell: object) -> str | None:
-    return None if cell is None else str(cell)
+def _text(value: object) -> str | None:
+    return None if value is None else str(value)
 
 
 def _kind_of(error: SealpointError) -> FindingKind:

@@ -118,7 +118,7 @@ class Database(ABC):
     """Without them each change counts at once, so their order has to be safe at every step."""
     has_write_lock = False
     """No other connection can write during a write transaction."""
-    has_write_cells = True
+    has_write_columns = True
     """Its rows have a write's own slot and task path."""
     can_change_rows = True
     """`put`, `replace` and `delete` work."""
@@ -212,7 +212,7 @@ class Database(ABC):
             checkpoint = load_plain(data)
             checkpoint["channel_values"] |= marks
             data = cleartext.dump_plain(checkpoint)
-        metadata = self.metadata_cell(stored.metadata)
+        metadata = self.metadata_column(stored.metadata)
         return self.put(CheckpointRow(*stored.at, stored.parent, tag, data, metadata))
 
     def add_task_writes(self, rows: Sequence[WriteRow]) -> None:
@@ -272,7 +272,7 @@ class Database(ABC):
         if stored.cleartext is not None:
             document = cleartext.with_record(stored.cleartext, body.data, stored.values)
             body = Encoded(PLAIN_JSON, cleartext.dump_plain(document))
-        metadata = self.metadata_cell(Encoded(PLAIN_JSON, cleartext.dump_plain(stored.metadata)))
+        metadata = self.metadata_column(Encoded(PLAIN_JSON, cleartext.dump_plain(stored.metadata)))
         return CheckpointRow(*stored.at, stored.parent, body.tag, body.data, metadata)
 
     def cleartext_metadata(self, row: CheckpointRow) -> Any:
@@ -283,7 +283,7 @@ class Database(ABC):
         """Return all the metadata of a checkpoint that has no seal, as a header would hold it."""
         return Encoded(PLAIN_JSON, b"{}" if row.metadata is None else row.metadata)
 
-    def metadata_cell(self, metadata: Encoded) -> Any:
+    def metadata_column(self, metadata: Encoded) -> Any:
         """Return metadata in the database's own form. It is the reverse of `metadata_of`."""
         if metadata.tag == PLAIN_JSON:
             return metadata.data

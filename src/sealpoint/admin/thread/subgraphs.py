@@ -27,10 +27,20 @@ def callers_of(at: Address, metadata: dict[Any, Any]) -> list[Address]:
         for namespace, checkpoint_id in parents.items()
         if type(namespace) is type(checkpoint_id) is str and _encloses(namespace, at.namespace)
     ]
-    return sorted(around, key=lambda caller: len(caller.namespace))
+    return sorted(around, key=lambda caller: _nearness(caller.namespace, at.namespace))
 
 
 def _encloses(outer: str, inner: str) -> bool:
-    if is_stateful(inner):  # Its namespace has lost the task ids of the graphs around it.
-        outer = "|".join(part.partition(":")[0] for part in outer.split("|"))
-    return inner != ROOT and (outer == ROOT or inner.startswith(f"{outer}|"))
+    if outer == ROOT:
+        return inner != ROOT
+    # The namespace of a subgraph that keeps its state has no task ids, not even the outer ones.
+    without_ids = "|".join(part.partition(":")[0] for part in outer.split("|"))
+    for prefix in f"{outer}|", f"{without_ids}|":
+        if inner.startswith(prefix):
+            # A number alone is a node's later call of a graph, which is beside the first.
+            return not inner.removeprefix(prefix).isdecimal()
+    return False
+
+
+def _nearness(outer: str, inner: str) -> tuple[int, bool]:
+    return (0 if outer == ROOT else outer.count("|") + 1), inner.startswith(outer)

@@ -241,9 +241,11 @@ class _Verifier:
             writes.tenants.setdefault(row_id, set()).add(tenant)
         if opened is None:
             writes.failed.add(row_id)
-        elif header and self._reader.database.has_write_cells:
+        elif header and self._reader.database.has_write_columns:
+            # Older savers store no path, and newer ones give those rows an empty one.
+            path = header.path if row.task_path == "" else row.task_path
             try:
-                check_columns(header, row.slot, row.task_path)
+                check_columns(header, row.slot, path)
             except TamperError:
                 writes.failed.add(row_id)
                 raise

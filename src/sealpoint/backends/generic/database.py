@@ -1,6 +1,6 @@
 """A store that is reached through a saver's own API, with a serializer that builds nothing.
 
-Its rows are what loads find, in the shape of a database's. One thread at a time is held in memory.
+Its rows are what loads find, in the shape of a database's. One thread at a time is kept in memory.
 """
 
 from collections import defaultdict
@@ -45,17 +45,17 @@ _FAULTS: dict[str, type[SealpointError]] = {
 
 class SaverDatabase(Database):
     has_transactions = False
-    has_write_cells = False
+    has_write_columns = False
     can_change_rows = False
 
     def __init__(self, loader: Loader, backend: Backend, identity: object) -> None:
         self._loader, self.backend, self._identity = loader, backend, identity
-        self._held: tuple[str, list[Row]] | None = None
+        self._cached: tuple[str, list[Row]] | None = None
         self._by_key: dict[tuple[Any, ...], Any] = {}
 
     @contextmanager
     def transaction(self, *, write: bool = False) -> Iterator[None]:
-        self._held = None
+        self._cached = None
         yield
 
     def close(self) -> None:
@@ -65,11 +65,11 @@ class SaverDatabase(Database):
         return self._loader.threads()
 
     def count(self, thread_id: str | None = None) -> int:
-        """For the whole store it is a lower bound, since counting would be reading it twice."""
+        """Count a thread's rows. For the store it is a lower bound, or it would be read twice."""
         return self._loader.count() if thread_id is None else len(self._rows(thread_id))
 
     def rows(self, thread_id: str) -> Iterator[Row]:
-        """Each checkpoint follows its own values: two may each have a copy of one."""
+        """Stream each checkpoint after its own values: two may each have a copy of one."""
         return iter(self._rows(thread_id))
 
     def checkpoints(self, thread_id: str, *, newest_first: bool = False) -> Iterator[CheckpointRow]:
@@ -106,14 +106,14 @@ class SaverDatabase(Database):
         return [row for row in self._rows(thread_id) if isinstance(row, kind)]
 
     def _rows(self, thread_id: str) -> list[Row]:
-        if self._held is None or self._held[0] != thread_id:
-            self._held, self._by_key = None, {}
+        if self._cached is None or self._cached[0] != thread_id:
+            self._cached, self._by_key = None, {}
             rows: dict[Row, None] = {}  # Checkpoints share values.
             for at, found in self._loader.thread(thread_id):
                 rows.update(dict.fromkeys(self._rows_or_fault(at, found)))
             self._by_key = {r[:4] if type(r) is ValueRow else r[:3]: r for r in rows if _is_kept(r)}
-            self._held = thread_id, list(rows)
-        return self._held[1]
+            self._cached = thread_id, list(rows)
+        return self._cached[1]
 
     def _rows_or_fault(
         self, at: Address, found: UnverifiedCheckpoint | SealpointError
@@ -129,17 +129,17 @@ class SaverDatabase(Database):
         return [CheckpointRow(*at, None, tag, found.problem.encode(errors="replace"), None)]
 
     def _checkpoint_rows(self, stored: UnverifiedCheckpoint) -> Iterator[Row]:
-        body, values = stored.body, {name: _as_cell(v) for name, v in stored.values.items()}
+        body, values = stored.body, {name: _encoded(v) for name, v in stored.values.items()}
         if record_in(body) is not None:
             versions = stored.cleartext["channel_versions"] if stored.cleartext else {}
-            # What the outline does not name stays in the row, where it is found to be planted.
+            # What the cleartext does not name stays in the row, where it is found to be planted.
             inline: dict[str, Any] = dict.fromkeys(values.keys() - versions.keys())
             row = self.sealed_row(replace(stored, values=inline))
         else:
-            inline = {name: cell for name, cell in values.items() if can_be_spliced(cell)}
+            inline = {name: value for name, value in values.items() if can_be_spliced(value)}
             versions = body["channel_versions"] if type(body) is dict else {}
             body = as_cell({**body, "channel_values": inline} if type(body) is dict else body)
-            row = CheckpointRow(*stored.at, stored.parent, *body, _as_cell(stored.metadata))
+            row = CheckpointRow(*stored.at, stored.parent, *body, _encoded(stored.metadata))
         for name in values.keys() - inline.keys():
             yield ValueRow(*stored.at[:2], name, str(versions.get(name)), *values[name])
         yield row
@@ -150,7 +150,7 @@ class SaverDatabase(Database):
         """Store a new checkpoint, after its parent.
 
         One that is sealed is laid out as `backend` says. Of one that is not, `body` is msgpack or a
-        dict, `values` has any cells that are not in it, and `metadata` is plain data. `fresh` names
+        dict, `values` has any that are not in it, and `metadata` is plain data. `fresh` names
         the values that no earlier checkpoint has stored under their versions; by default, all.
         """
         if record_in(stored.body) is not None:
@@ -160,7 +160,7 @@ class SaverDatabase(Database):
         else:
             handed = self._plain_for_saver(stored, fresh)
         where, (checkpoint, versions) = stored.at.at(stored.parent).config, handed
-        self._held = None
+        self._cached = None
         metadata = with_leaves(stored.metadata, plain)
         self._loader.write(lambda saver: Call(saver, "put", where, checkpoint, metadata, versions))
 
@@ -169,11 +169,11 @@ class SaverDatabase(Database):
     ) -> tuple[Any, Any]:
         parts = _entries(as_cell(stored.body))
         values = _entries(parts.pop("channel_values", as_cell({}))) | stored.values
-        checkpoint = {name: plain(cell) for name, cell in parts.items()}
+        checkpoint = {name: plain(value) for name, value in parts.items()}
         # A saver's own JSON can change a scalar, so only those that survive it are decoded.
         checkpoint["channel_values"] = {
-            name: value if cleartext.can_be_cleartext(value := plain(cell)) else cell
-            for name, cell in values.items()
+            name: scalar if cleartext.can_be_cleartext(scalar := plain(value)) else value
+            for name, value in values.items()
         }
         if not self.backend.layout.has_value_rows:
             whole = replace(stored, body=as_cell(checkpoint), cleartext=None)
@@ -184,12 +184,12 @@ class SaverDatabase(Database):
     def add_writes(
         self, at: Address, task_id: str, path: str, writes: Sequence[tuple[str, Encoded]]
     ) -> None:
-        """Store one call of a task, after its checkpoint: channels, each with its cell."""
+        """Store a task's writes, after their checkpoint: channels, each with its value."""
         handed = [
-            (channel, self.backend.write_for_saver(cell) if cell.tag == SEALED else plain(cell))
-            for channel, cell in writes
+            (channel, self.backend.write_for_saver(value) if value.tag == SEALED else plain(value))
+            for channel, value in writes
         ]
-        self._held = None
+        self._cached = None
         self._loader.write(
             lambda saver: Call(saver, "put_writes", at.config, handed, task_id, path)
         )
@@ -206,13 +206,13 @@ class SaverDatabase(Database):
         return self.add_checkpoint(replace(stored, metadata=recoding.plain_data(stored.metadata)))
 
     def add_task_writes(self, rows: Sequence[WriteRow]) -> None:
-        """A saver numbers the writes as they come, and special ones have slots of their own."""
+        """Add the special writes last, since a saver numbers the others as they come."""
         rows = sorted(rows, key=lambda row: (row.slot < 0, row.slot))
         writes = [(row.channel, Encoded(row.tag, row.data)) for row in rows]
         self.add_writes(rows[0].at, rows[0].task_id, rows[0].task_path, writes)
 
     def delete_thread(self, thread_id: str) -> None:
-        self._held = None
+        self._cached = None
         self._loader.write(lambda saver: Call(saver, "delete_thread", thread_id), "delete a thread")
 
     @property
@@ -245,22 +245,22 @@ def _is_kept(row: Row) -> bool:
     return type(row) is not WriteRow
 
 
-def _entries(cell: Encoded) -> dict[str, Any]:
-    if cell.tag == PLAIN_JSON:
-        cell = as_cell(load_plain(cell.data))
-    if (entries := entries_of(cell.data) if cell.tag == "msgpack" else None) is None:
+def _entries(value: Encoded) -> dict[str, Any]:
+    if value.tag == PLAIN_JSON:
+        value = as_cell(load_plain(value.data))
+    if (entries := entries_of(value.data) if value.tag == "msgpack" else None) is None:
         raise CorruptDataError("The row is not a checkpoint")
     return {name: Encoded("msgpack", data) for name, data in entries.items()}
 
 
-def _as_cell(value: Any) -> Encoded:
+def _encoded(value: Any) -> Encoded:
     with suppress(CorruptDataError):
         return as_cell(value)
     return Encoded("json", cleartext.dump_plain(value))
 
 
 def _write_rows(stored: UnverifiedCheckpoint) -> Iterator[WriteRow]:
-    """A saver tells neither a write's slot nor its task's path, so both follow its order."""
+    """Yield a checkpoint's writes. A saver tells no slot or path, so both follow its order."""
     by_task: dict[str, list[tuple[str, Any]]] = defaultdict(list)
     for task_id, channel, value in stored.writes:
         by_task[task_id].append((channel, value))
@@ -268,4 +268,4 @@ def _write_rows(stored: UnverifiedCheckpoint) -> Iterator[WriteRow]:
         slots = iter(range(len(writes)))
         for channel, value in writes:
             slot = WRITES_IDX_MAP[channel] if channel in WRITES_IDX_MAP else next(slots)
-            yield WriteRow(*stored.at, task_id, slot, f"{rank:010}", channel, *_as_cell(value))
+            yield WriteRow(*stored.at, task_id, slot, f"{rank:010}", channel, *_encoded(value))

@@ -1,4 +1,4 @@
-"""Finding and loading every checkpoint of some savers, and saying what could not be reached."""
+"""Finds and loads every checkpoint of some savers, and says what could not be reached."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -28,41 +28,44 @@ class Runner(Protocol):
 
 
 class Loader:
-    """`holders` are the savers inside `saver` that store rows, each with what runs its steps.
+    """Reads threads through a saver's API.
 
-    They are read one by one, since a wrapper may pick among them by what only a run passes.
+    `inner` are the savers inside `saver` that store rows, each with what runs its steps. They are
+    read one by one, since a wrapper may pick among them by what only a run passes.
     """
 
     def __init__(
-        self, saver: tuple[Any, Runner], holders: Sequence[tuple[Any, Runner]], backend: Backend
+        self, saver: tuple[Any, Runner], inner: Sequence[tuple[Any, Runner]], backend: Backend
     ) -> None:
         self._saver, self._run = saver
-        self._holders = [_Holder(*holder, backend) for holder in holders]
+        self._inner = [_InnerSaver(*each_saver, backend) for each_saver in inner]
 
     def threads(self) -> list[str]:
-        return sorted({thread for holder in self._holders for thread in holder.catalogue})
+        return sorted({thread for each_saver in self._inner for thread in each_saver.catalogue})
 
     @property
     def first_version(self) -> Any:
         return self._saver.get_next_version(None, None)
 
     def count(self) -> int:
-        return sum(len(found) for holder in self._holders for found in holder.catalogue.values())
+        return sum(
+            len(found) for each_saver in self._inner for found in each_saver.catalogue.values()
+        )
 
     def thread(self, thread_id: str) -> Iterator[tuple[Address, Loaded]]:
-        for holder in self._holders:
-            yield from holder.thread(thread_id)
+        for each_saver in self._inner:
+            yield from each_saver.thread(thread_id)
 
     def write(self, call: Callable[[Any], Effect], what: str = "store a checkpoint") -> None:
         def steps() -> Steps[None]:
             yield call(self._saver)
 
         asked(self._saver, self._run, steps, what)
-        for holder in self._holders:
-            vars(holder).pop("catalogue", None)
+        for each_saver in self._inner:
+            vars(each_saver).pop("catalogue", None)
 
 
-class _Holder:
+class _InnerSaver:
     def __init__(self, saver: Any, run: Runner, backend: Backend) -> None:
         self._saver, self._run, self._backend = saver, run, backend
         self._addresses = quirks_of(saver).addresses
@@ -85,7 +88,7 @@ class _Holder:
 
     @cached_property
     def _lists_namespaces(self) -> bool:
-        """A saver that cannot leave the thread open may not leave the namespace open either."""
+        """Whether it lists all namespaces. One that cannot list all threads may not."""
         try:
             return self._is_known or bool(self._run(lambda: self._listed(None, limit=1)))
         except Exception:
@@ -115,7 +118,7 @@ class _Holder:
             yield Address(thread_id, "", _NO_ID), Unreached(problem)
 
     def _line(self, line: Address, ids: set[str]) -> Iterator[tuple[Address, Loaded]]:
-        """Each checkpoint by its id, and then what a run would go on from, if that differs."""
+        """Yield each checkpoint by its id, then what a run would go on from if that differs."""
         newest = self._load(line)
         if _id_of(newest) not in {*ids, ""}:  # The thread has gone on since it was listed.
             ids = self._lines(self._list(line.thread_id))[line.namespace]
@@ -143,7 +146,7 @@ class _Holder:
 
     @staticmethod
     def _lines(found: list[Address]) -> dict[str, set[str]]:
-        """The checkpoint ids in each namespace."""
+        """Return the checkpoint ids in each namespace."""
         lines: dict[str, set[str]] = defaultdict(set)
         for at in found:
             lines[at.namespace].update(filter(None, [at.checkpoint_id]))
@@ -158,7 +161,7 @@ class _Holder:
                 claimed = Address.of(row.config)
                 at = wanted.at(wanted.checkpoint_id or claimed.checkpoint_id)
                 if claimed.as_text != at.as_text or type(at.checkpoint_id) is not str:
-                    return CorruptDataError("The saver answered with a row of another place")
+                    return CorruptDataError("The saver answered with a row of another location")
                 return self._backend.stored(row, at)
             except ConfigError:
                 raise
@@ -177,7 +180,7 @@ def _id_of(found: Loaded | None) -> str:
 
 
 def _differs(newest: UnverifiedCheckpoint, by_id: Loaded | None) -> bool:
-    """Writes aside, which a live thread adds at any time."""
+    """Return whether two loads differ, but for writes, which a live thread adds at any time."""
     if isinstance(by_id, UnverifiedCheckpoint):
         return replace(by_id, writes=[]) != replace(newest, writes=[])
     return by_id is None

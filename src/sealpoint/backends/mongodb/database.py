@@ -210,12 +210,12 @@ class MongoDatabase(Database):
         return hello.get("hosts"), server or self._client.nodes, collection.full_name
 
     def cleartext_metadata(self, row: CheckpointRow) -> Any:
-        return metadata_form.shown(row.metadata)
+        return metadata_form.cleartext(row.metadata)
 
     def metadata_of(self, row: CheckpointRow, decrypt: Callable[[Encoded], Encoded]) -> Encoded:
         return metadata_form.joined(row.metadata, decrypt)
 
-    def metadata_cell(self, metadata: Encoded) -> Any:
+    def metadata_column(self, metadata: Encoded) -> Any:
         return metadata_form.split(metadata)
 
     def close(self) -> None:

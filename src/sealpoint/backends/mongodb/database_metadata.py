@@ -17,16 +17,17 @@ _NIL = b"\xc0"
 _DEEPEST = 90  # A document may nest 100 deep.
 
 
-def shown(stored: Any) -> Any:
+def cleartext(stored: Any) -> Any:
+    """Return what a sealed checkpoint leaves readable, as plain data."""
     if type(stored) is dict:
-        return {key: shown(value) for key, value in stored.items()}
+        return {key: cleartext(value) for key, value in stored.items()}
     if not (leaf := _leaf(stored)):
         raise changed_metadata()
     return plain(leaf)
 
 
 def joined(stored: Any, decrypt: Callable[[Encoded], Encoded]) -> Encoded:
-    """The whole metadata as one value."""
+    """Return the whole metadata as one value."""
 
     def packed(part: Any) -> bytes:
         if type(part) is dict:
@@ -39,6 +40,8 @@ def joined(stored: Any, decrypt: Callable[[Encoded], Encoded]) -> Encoded:
 
 
 def split(metadata: Encoded) -> Any:
+    """Return metadata as the saver stores it. It is the reverse of `joined`."""
+
     def unpacked(data: bytes, depth: int) -> Any:
         entries = entries_of(data) if depth < _DEEPEST else None
         if entries is None or any("\0" in key for key in entries):

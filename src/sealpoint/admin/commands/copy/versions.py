@@ -1,4 +1,4 @@
-"""Spells the versions of a thread's channels as the target's saver counts on from them.
+"""Spells the versions of a thread's channels in the form that the target's saver uses.
 
 Some savers count in numbers, and others in text that starts with the number. LangGraph only ever
 compares versions, so either will do, but a thread cannot have both.

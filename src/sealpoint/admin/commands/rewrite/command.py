@@ -88,7 +88,7 @@ class Rewriter:
             self.selection.check_tenants(verified.tenants)
             is_mixed = report.keys and report.counts["unsealed"]
             if is_mixed and not (accept_unsealed or unsealer.was_interrupted):
-                # Once its neighbours are plain too, a planted row can no longer be told apart.
+                # Once its neighbours are plain too, a planted row looks like any other.
                 raise LeaveThread
             report.findings.clear()
             report.counts.clear()

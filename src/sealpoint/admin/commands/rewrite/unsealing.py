@@ -90,7 +90,10 @@ class ThreadUnsealer:
         for row, opened in self._rows.writes():
             if key_of(row) not in self._complete:
                 continue
-            plain = WriteRow(*row[:7], *opened.body) if opened else row
+            plain = row
+            if opened and opened.record:
+                tag, data = opened.body
+                plain = row._replace(task_path=opened.record.header.path, tag=tag, data=data)
             task_id, attempt = split_row_id(str(row.task_id))
             if attempt:  # A copy, since a sealed checkpoint may yet require it.
                 yield Change(None, plain._replace(task_id=task_id))
@@ -156,7 +159,7 @@ class ThreadUnsealer:
             checkpoint = load_plain(data)
             checkpoint["channel_values"] |= dict.fromkeys(marked, True)
             data = cleartext.dump_plain(checkpoint)
-        metadata = self._database.metadata_cell(opened.metadata)
+        metadata = self._database.metadata_column(opened.metadata)
         return CheckpointRow(*row[:4], tag, data, metadata)
 
 
