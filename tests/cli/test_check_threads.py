@@ -216,6 +216,30 @@ def test_an_applications_own_saver_is_checked(make, keys):
     assert found(protect(inside("new").compile(saver), keys=keys)) == [("missing-node", "t")]
 
 
+class ListsLittle(Homemade):
+    """Lists only the outer graph of one thread."""
+
+    def list(self, config, **query):
+        outer = {"configurable": {**config["configurable"], "checkpoint_ns": ""}}
+        return (
+            r for r in super().list(outer, **query) if not r.config["configurable"]["checkpoint_ns"]
+        )
+
+
+def test_a_subgraph_that_a_saver_does_not_list_is_checked():
+    protect(two_deep("old").compile(saver := ListsLittle())).invoke({"log": []}, thread())
+    assert found(protect(two_deep("old").compile(saver)), thread="t") == []
+    assert found(protect(two_deep("new").compile(saver)), thread="t") == [("missing-node", "t")]
+
+
+def test_a_paused_subgraph_whose_rows_were_removed_is_a_rollback(store, keys, witness):
+    graph = protect(inside("ask").compile(store.saver()), keys=keys, witness=witness)
+    graph.invoke({"log": []}, thread())
+    rows = store.snapshot()
+    store.restore({name: [r for r in rows[name] if not r["checkpoint_ns"]] for name in rows})
+    assert found(graph) == [("rollback", "t")]
+
+
 def test_it_may_be_called_from_the_savers_own_event_loop(tmp_path, keys):
     async def main():
         async with AsyncSqliteSaver.from_conn_string(str(tmp_path / "db")) as saver:

@@ -234,7 +234,7 @@ class Runs:
         assert scan(SealedSaver(store.idle(saver), keys), graph=graph, keys=keys).clean
         assert [use.name[1] for use in scan(store.idle(saver), keys=keys).blocked] == ["Parcel"]
         shown = read_history(store.idle(saver), "user:{2}*", keys=keys)
-        assert shown.state["lines"] == turn(0)["lines"]
+        assert shown.chosen.values["lines"] == turn(0)["lines"]
         assert len({step.at.namespace for step in shown.steps}) == 2
         path, record = next((p, r) for p, r in records(sound).items() if "sub:" in str(p[0]))
         store.restore(edited(sound, path, flipped(record)))

@@ -17,6 +17,7 @@ from sealpoint.admin.thread.reading import RowReader, claims_seal
 from sealpoint.admin.thread.subgraphs import is_stateful
 from sealpoint.admin.thread.upcoming import UNNAMED, Upcoming
 from sealpoint.backends.database import Database
+from sealpoint.backends.known_connections import is_dict_in_memory
 from sealpoint.errors import SealpointError, UnavailableError, is_erased
 from sealpoint.seal.rows import Address
 from sealpoint.wrappers.takeover import holdings_of
@@ -63,6 +64,9 @@ class ThreadChecker:
         self._graphs = Graphs(subject.graphs)
         savers = holdings_of(subject.saver, through_wrappers=True).stores
         self._has_own_wrapper = len(savers) > 1
+        # A saver may leave subgraphs out of a listing, and a witness may know of one that is gone.
+        has_witness = subject.seal is not None and subject.seal.witness is not None
+        self._looks_for_unlisted = has_witness or not all(map(is_dict_in_memory, savers))
         self._unmatched = Counter[str]()
 
     def check(self, addresses: list[Address]) -> None:
@@ -73,9 +77,9 @@ class ThreadChecker:
             outcome.problems[_BAD_NAME] = ""
         pending = [at for at in still_in_use(newest) if self._is_reachable(at)]
         for at in pending:
-            resumed = self._check_namespace(at, outcome, may_wait=is_running(at, newest))
-            if self._subject.seal and self._subject.seal.witness is not None:
-                # It may know of a subgraph whose rows have all been removed.
+            may_wait = at.namespace not in newest or is_running(at, newest)
+            resumed = self._check_namespace(at, outcome, may_wait=may_wait)
+            if self._looks_for_unlisted:
                 pending += [Address(thread_id, name, "") for name in resumed if name not in newest]
         report.threads = (report.threads or 0) + 1
         if outcome.is_erased and not outcome.problems:
