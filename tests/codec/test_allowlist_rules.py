@@ -31,6 +31,7 @@ from sealpoint import (
 from sealpoint.policy.safe import SAFE_NAMES
 
 from tests.support.graphs import Canary, ext, packed, run_python, strict
+from tests.support.releases import HAS
 
 
 class Colour(enum.Enum):
@@ -224,7 +225,8 @@ def test_unlisted_name_is_neither_imported_nor_called(form, tmp_path, monkeypatc
         with pytest.raises(BlockedTypeError) as caught:
             strict().loads_typed(naming(*name)[form])
         assert caught.value.types == {name}
-        if form not in ("code 6", "code 8"):  # With plain data inside, these two are malformed.
+        # With plain data inside, two are malformed, and one needs a LangGraph that has deltas.
+        if form not in ("code 6", "code 8") and (form != "code 7" or HAS["delta history"]):
             strict(on_blocked="data").loads_typed(naming(*name)[form])
     assert "planted" not in sys.modules
     assert not Canary.built

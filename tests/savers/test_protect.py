@@ -37,7 +37,7 @@ from sealpoint import (
 import refund_app
 from round_trips import Home, Hue, Pet
 from tests.support.graphs import DATA, Anything, Canary, holding, pausing, run_python
-from tests.support.releases import DeltaChannel
+from tests.support.releases import DeltaChannel, needs
 from tests.support.shop import extend
 from tests.support.stores import Driver, thread
 
@@ -159,6 +159,7 @@ def test_the_policy_covers_metadata(store):
         protect(graph).get_state(thread())
 
 
+@needs("GraphOutput")
 def test_returns_a_copy_and_changes_nothing_else():
     class Output(pydantic.BaseModel):
         value: int = 0
@@ -322,11 +323,14 @@ def test_refuses_to_run_on_an_unprotected_saver(keys):
         parent_of(child, InMemorySaver()),
         parent_of(child.with_config(tags=["x"]), InMemorySaver()),
         child.copy({"checkpointer": InMemorySaver()}),
-        copy.copy(child).with_config(configurable={"__pregel_checkpointer": InMemorySaver()}),
         protect(parent_of(sealed, InMemorySaver())),
     ):
         with pytest.raises(ConfigError, match="Protect the outermost graph"):
             graph.invoke({}, thread())
+    lending = thread(__pregel_checkpointer=InMemorySaver())
+    for graph, config in (child, lending), (copy.copy(child).with_config(lending), None):
+        with pytest.raises(ConfigError, match="Protect the outermost graph"):
+            graph.invoke({}, config)
     outer = protect(parent_of(child, InMemorySaver()))
     outer.invoke({"value": Pet(name="a")}, thread())
     assert outer.get_state(thread(), subgraphs=True).tasks[0].state.values["value"] == Pet(name="a")

@@ -7,6 +7,7 @@ from typing import Annotated, TypedDict
 
 import pytest
 from langgraph.channels import EphemeralValue, Topic, UntrackedValue
+from langgraph.errors import InvalidUpdateError
 from langgraph.func import entrypoint, task
 from langgraph.graph import END, START, StateGraph
 from langgraph.store.memory import InMemoryStore
@@ -233,7 +234,10 @@ def test_same_as_stock(store, keys, scenario, durability, monkeypatch):
 
         return [observed(seen) for seen in scenario(start)]
 
-    stock = play("stock", lambda graph: graph)
+    try:
+        stock = play("stock", lambda graph: graph)
+    except InvalidUpdateError:
+        pytest.skip("This LangGraph cannot play the scenario by itself.")
     assert stock
     assert play("protected", protect) == stock
     assert play("sealed", lambda graph: protect(graph, keys=keys, compress=True)) == stock

@@ -14,6 +14,7 @@ from langgraph.checkpoint.base import BaseCheckpointSaver
 HAS = {
     "DeltaChannel": hasattr(channels, "DeltaChannel"),
     "TranscriptChannel": find_spec("langgraph.channels.transcript") is not None,
+    "GraphOutput": hasattr(types, "GraphOutput"),
     "TimeoutPolicy": hasattr(types, "TimeoutPolicy"),
     "delta history": hasattr(BaseCheckpointSaver, "get_delta_channel_history"),
 }
