@@ -6,7 +6,7 @@ from sealpoint.admin.commands.prune.plan import Plan
 
 from tests.support import differential
 
-SEEDS = 5, 6, 7, 11
+SEEDS = 1, 4, 10, 11
 
 
 @pytest.mark.parametrize("seed", SEEDS)

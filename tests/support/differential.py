@@ -11,6 +11,7 @@ from contextlib import ExitStack, closing
 from itertools import count
 from typing import Annotated, TypedDict
 
+from langchain_core.runnables import RunnableLambda
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 from langgraph.graph import START, StateGraph
@@ -86,11 +87,18 @@ def _graph(rng, path="graph", depth=0):
 
 
 def _twice(subgraph):
+    def again(result):
+        return {"said": f"{result['said'][-12:]}?"}
+
     def node(state):
         first = subgraph.invoke({"said": state.get("said", "")})
-        return {"said": subgraph.invoke({"said": f"{first['said'][-12:]}?"})["said"]}
+        return {"said": subgraph.invoke(again(first))["said"]}
 
-    return node
+    async def async_node(state):
+        first = await subgraph.ainvoke({"said": state.get("said", "")})
+        return {"said": (await subgraph.ainvoke(again(first)))["said"]}
+
+    return RunnableLambda(node, async_node)
 
 
 def _summary(state):
