@@ -189,9 +189,8 @@ class TestKeyStore:
         # Entries that fill a page by themselves, and that sort before the real ones.
         rotated = keys.add().promote()
         filler = {"root": rotated.writing.id, "text": PADDING}
-        for_sync_calls(shelf).batch(
-            [PutOp(("sealpoint", "keys"), k, filler) for k in MORE_THAN_A_PAGE]
-        )
+        entries = {(("sealpoint", "keys"), key): filler for key in MORE_THAN_A_PAGE}
+        shelf.run(StoreClient(shelf.plain, "key store").put(entries))
         made = {name: worker().writing_key(name) for name in ODD}
         gone = made.pop("a")
         assert worker().erase("a") == [gone.id]

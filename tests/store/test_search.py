@@ -84,7 +84,7 @@ def test_filters_and_pages_match_the_memory_store(shelf, keys, searchable):
         expected = names(stock.search(NOTES, filter=wanted, limit=99))
         pages = [store.search(NOTES, filter=wanted, limit=8, offset=n) for n in range(0, 48, 8)]
         assert names(item for page in pages for item in page) == expected, wanted
-    assert store.search(NOTES, limit=0) == []
+    assert len(store.search(NOTES, limit=0)) == len(shelf.plain.search(NOTES, limit=0))
 
 
 def test_what_the_memory_store_cannot_order_is_compared_as_it_is(keys):

@@ -64,8 +64,10 @@ class ItemBackend:
     """It joins the item's key to those too."""
     pattern_characters = ""
     """Those with which a label, as part of a search's prefix, does not match itself."""
-    wildcard_label = ""
-    """The label that, in a search's prefix, matches any label."""
+
+    def is_wildcard(self, label: str) -> bool:
+        """Return whether, in a search's prefix, this label would stand for others."""
+        return False
 
     def prepare(self, store: Any) -> None:
         """Change what has to be changed in a store that goes under a seal."""

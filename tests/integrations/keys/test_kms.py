@@ -114,7 +114,8 @@ def test_a_wrapped_key_is_bound_to_its_id(service, request):
 )
 def test_an_unreachable_service(service, variable, request, keys, path, closed_url, monkeypatch):
     uri = request.getfixturevalue(service)()
-    keys.wrap(uri if service == "aws_key" else f"hcvault:///{uri.split('/', 3)[3]}").save(path)
+    uri = uri if service == "aws_key" else f"hcvault:///{uri.split('/', 3)[3]}"
+    keys.wrap(uri).save(path)
     monkeypatch.setenv(variable, closed_url)
     status, _, err = sealpoint("keys", "list", path)
     assert (status, "unreachable" in err) == (2, True)

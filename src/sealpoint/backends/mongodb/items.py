@@ -82,7 +82,9 @@ def _is_store(collection: Any) -> bool:
 class MongoDBItems(ItemBackend):
     stores = ("langgraph.store.mongodb.base.MongoDBStore",)
     dotted_filters = True
-    wildcard_label = "*"
+
+    def is_wildcard(self, label: str) -> bool:
+        return label == "*" or label.startswith("$")  # The latter would name a document's field.
 
     def is_no_limit(self, limit: int) -> bool:
         return limit == 0

@@ -15,6 +15,7 @@ from sealpoint.backends.items import ItemBackend
 from sealpoint.steps import Steps
 from sealpoint.stores.adapter import Namespace
 from sealpoint.stores.reserved import PROBE, is_reserved
+from sealpoint.text import printable
 from sealpoint.wrappers.store.inner import InnerStore
 
 _PUNCTUATION = re.compile(r"[^\w\-\x80-\U0010ffff]")
@@ -37,8 +38,9 @@ class NameCheck:
         """For a store that is not known: by a character, and whether it is in a key."""
 
     def check_prefix(self, prefix: Namespace) -> None:
-        if (wildcard := self._backend.wildcard_label) and wildcard in prefix:
-            raise self._refusal(f"a label that is {wildcard!r}")
+        for label in prefix:
+            if isinstance(label, str) and self._backend.is_wildcard(label):
+                raise self._refusal(f"the label {printable(repr(label))}")
 
     def check_put(self, put: PutOp) -> Steps[None]:
         namespace, backend = put.namespace, self._backend
