@@ -26,7 +26,7 @@ root = KeyFile("keys.json")
 
 @asynccontextmanager
 async def keys():
-    async with Async{name}.from_conn_string({place!r}) as key_store:
+    async with Async{name}.from_conn_string({location!r}) as key_store:
         yield TenantKeys(KeyFile("keys.json"), key_store, tenant_of)
 """
 KEYS = "--keys", "tenant_app:keys"
@@ -37,15 +37,15 @@ BOTH = pytest.mark.stores("sqlite", "postgres")
 def key_store(store, path, request, monkeypatch):
     if "://" in store.location:
         kind, module = PostgresStore, "postgres"
-        place = servers.new_postgres_database(request.getfixturevalue("postgres_url"))
+        location = servers.new_postgres_database(request.getfixturevalue("postgres_url"))
     else:
-        kind, module, place = SqliteStore, "sqlite", str(path.with_name("key-store.sqlite"))
-    source = APP.format(module=module, name=kind.__name__, place=place)
+        kind, module, location = SqliteStore, "sqlite", str(path.with_name("key-store.sqlite"))
+    source = APP.format(module=module, name=kind.__name__, location=location)
     path.with_name("tenant_app.py").write_text(source)
     monkeypatch.chdir(path.parent)
     with ExitStack() as stack:
         stack.callback(sys.modules.pop, "tenant_app", None)
-        opened = stack.enter_context(kind.from_conn_string(place))
+        opened = stack.enter_context(kind.from_conn_string(location))
         opened.setup()
         yield opened
 

@@ -189,7 +189,7 @@ def test_memory_is_bounded(worker, monkeypatch):
 def test_erasing_is_at_once_here_and_within_a_minute_elsewhere(worker, key_store, clock):
     here, busy, idle = worker(), worker(), worker()
     key_id, other = here.writing_key("a").id, here.writing_key("b")
-    held = [weakref.ref(tenants.writing_key("a")) for tenants in (here, busy, idle)]
+    references = [weakref.ref(tenants.writing_key("a")) for tenants in (here, busy, idle)]
     wrapped = key_store.get(KEYS, key_id).value["wrapped"]
     assert here.erase("a") == here.erase("a") == [key_id]
     assert wrapped not in str([item.value for item in key_store.search((), limit=99)])
@@ -199,7 +199,7 @@ def test_erasing_is_at_once_here_and_within_a_minute_elsewhere(worker, key_store
     assert refusal(busy, key_id).erased
     clock.sleep(15)
     gc.collect()
-    eventually(lambda: all(key() is None for key in held))
+    eventually(lambda: all(key() is None for key in references))
     assert busy.key(other.id) == other
     assert here.erase("nobody") == []
 

@@ -1,10 +1,10 @@
 import pytest
 
-from tests.store import shelves
+from tests.store import backends
 
 
-@pytest.fixture(params=shelves.ALL)
-def shelf(request, tmp_path):
+@pytest.fixture(params=backends.ALL)
+def backend(request, tmp_path):
     """An empty database of each kind. Parametrize it indirectly to pick some."""
-    with shelves.new(request.param, request, tmp_path) as made:
+    with backends.new(request.param, request, tmp_path) as made:
         yield made

@@ -21,7 +21,7 @@ from sealpoint.admin.items import operations as admin_items
 from sealpoint.keys.tenants.keystore import KeyStore
 
 import refund_app
-from tests.store.shelves import SQL, Sqlite, Words, names, on
+from tests.store.backends import SQL, Sqlite, Words, names, on
 from tests.store.test_search import Forwarding, count_rows
 from tests.support import cli, servers
 from tests.support.keys import tenant_of
@@ -56,23 +56,23 @@ def promote():
 
 
 @on(*EACH, "pgvector")
-def test_a_migration_and_a_rotation_finish_and_change_nothing_but_values(shelf, app, request):
-    kind = request.node.callspec.params["shelf"]
-    plain = shelf.open(
+def test_a_migration_and_a_rotation_finish_and_change_nothing_but_values(backend, app, request):
+    kind = request.node.callspec.params["backend"]
+    plain = backend.open(
         **({} if kind.startswith(("postgres", "mongo")) else {"index": Words().index("text")})
     )
     fill(plain, ttl=90 if plain.supports_ttl else None)
-    before = shelf.all_but_values(), shelf.dump()
+    before = backend.all_but_values(), backend.dump()
     app.store = lambda: SealedStore(plain, KeyFile("keys.json"), searchable=["n"])
     app.plain = plain
 
     found = cli.sealpoint("verify", "app:store")
     assert found.status == 1 and "230 unsealed" in found.out and len(found.out.splitlines()) < 5
     assert "Would seal 230 items" in cli.succeeds("seal", "app:store", "--dry-run")
-    assert shelf.dump() == before[1]
+    assert backend.dump() == before[1]
     assert "Sealed 230 items" in cli.succeeds("seal", "app:store")
     assert "Sealed 0 items" in cli.succeeds("seal", "app:store")
-    assert "oolong" not in shelf.dump() and contents(app.store()) == VALUES
+    assert "oolong" not in backend.dump() and contents(app.store()) == VALUES
     assert "230 items: all authentic" in cli.succeeds("verify", "app:plain", "--keys", "keys.json")
 
     promote()
@@ -84,55 +84,55 @@ def test_a_migration_and_a_rotation_finish_and_change_nothing_but_values(shelf, 
     assert len(Keyring.load("keys.json").keys) == 1 and contents(app.store()) == VALUES
 
     assert "Unsealed 230 items" in cli.succeeds("unseal", "app:store")
-    assert contents(plain) == VALUES and shelf.all_but_values() == before[0]
+    assert contents(plain) == VALUES and backend.all_but_values() == before[0]
 
 
 @on("sqlite", "sqlite-async")
 @pytest.mark.parametrize("journal", ["delete", "wal"])
-def test_no_plain_text_stays_in_a_sqlite_file(shelf, app, keys, tmp_path, journal):
-    shelf.sql(f"PRAGMA journal_mode = {journal}")
-    app.store = SealedStore(fill(shelf.plain), keys)
-    shelf.plain.delete(ANN, "k1")
+def test_no_plain_text_stays_in_a_sqlite_file(backend, app, keys, tmp_path, journal):
+    backend.sql(f"PRAGMA journal_mode = {journal}")
+    app.store = SealedStore(fill(backend.plain), keys)
+    backend.plain.delete(ANN, "k1")
     cli.succeeds("seal", "app:store")
     assert not [file for file in tmp_path.glob("memories*") if b"oolong" in file.read_bytes()]
 
 
 @on("postgres", "postgres-async")
-def test_a_store_in_pipeline_mode_is_read_and_committed(shelf, app, keys):
-    fill(shelf.plain)
-    app.store = SealedStore(shelf.open(pipeline=True), keys)
+def test_a_store_in_pipeline_mode_is_read_and_committed(backend, app, keys):
+    fill(backend.plain)
+    app.store = SealedStore(backend.open(pipeline=True), keys)
     assert "Sealed 230 items" in cli.succeeds("seal", "app:store")
-    assert "oolong" not in shelf.dump()
+    assert "oolong" not in backend.dump()
 
 
 @on("memory", "sqlite")
-def test_rotate_gives_old_items_the_tokens_of_a_new_field(shelf, app, keys, monkeypatch):
-    fill(SealedStore(shelf.plain, keys))
-    app.store = SealedStore(shelf.plain, keys, searchable=["n"])
+def test_rotate_gives_old_items_the_tokens_of_a_new_field(backend, app, keys, monkeypatch):
+    fill(SealedStore(backend.plain, keys))
+    app.store = SealedStore(backend.plain, keys, searchable=["n"])
     assert "Resealed 230 items" in cli.succeeds("rotate", "app:store")
     app.store.search(ANN, filter={"n": 7})
-    sizes = count_rows(monkeypatch, shelf.plain)
+    sizes = count_rows(monkeypatch, backend.plain)
     assert names(app.store.search(ANN, filter={"n": 7})) == ["k7"] and sum(sizes) == 1
 
 
 @on(*EACH)
-def test_a_bad_item_is_named_and_left_while_the_rest_goes_on(shelf, app, keys):
-    store = fill(SealedStore(shelf.plain, keys), {"a": {"n": 1}, "b": {"n": 2}})
-    shelf.plant(BOB, "moved\x1b", moved := shelf.stored(ANN, "a"))
-    shelf.plant(BOB, "planted", {"n": 3})
+def test_a_bad_item_is_named_and_left_while_the_rest_goes_on(backend, app, keys):
+    store = fill(SealedStore(backend.plain, keys), {"a": {"n": 1}, "b": {"n": 2}})
+    backend.plant(BOB, "moved\x1b", moved := backend.stored(ANN, "a"))
+    backend.plant(BOB, "planted", {"n": 3})
     report = sealpoint.verify(store, keys)
     assert sorted((f.kind, f.item) for f in report.findings) == [
         ("tampered", "moved\x1b"),
         ("unsealed", "planted"),
     ]
-    app.store = SealedStore(shelf.plain, newer := promote())
+    app.store = SealedStore(backend.plain, newer := promote())
     document = json.loads(cli.sealpoint("verify", "app:store", "--format", "json").out)
     assert (document["items"], document["findings"][0]["namespace"]) == (4, "bolt.bob")
     rotated = cli.sealpoint("rotate", "app:store")
     assert rotated.status == 1 and "Resealed 2 items" in rotated.out
     assert "item 'moved\\x1b'" in rotated.out and "repair" not in rotated.err
-    assert (shelf.stored(BOB, "moved\x1b"), shelf.stored(BOB, "planted")) == (moved, {"n": 3})
-    assert SealedStore(shelf.plain, newer.retire()).get(ANN, "b").value == {"n": 2}
+    assert (backend.stored(BOB, "moved\x1b"), backend.stored(BOB, "planted")) == (moved, {"n": 3})
+    assert SealedStore(backend.plain, newer.retire()).get(ANN, "b").value == {"n": 2}
 
     mixed = cli.sealpoint("unseal", "app:store")
     assert mixed.status == 1 and "Unsealed 0 items" in mixed.out and "--accept" in mixed.err
@@ -140,19 +140,19 @@ def test_a_bad_item_is_named_and_left_while_the_rest_goes_on(shelf, app, keys):
 
 
 @on("sqlite", "postgres", "mongodb")
-def test_unseal_leaves_what_the_plain_store_would_change(shelf, app, keys):
+def test_unseal_leaves_what_the_plain_store_would_change(backend, app, keys):
     values = {"pair": {"v": (1, 2)}, "keys": {"v": {1: 2}}, "fine": {"v": [1, 2]}}
-    app.store = fill(SealedStore(shelf.plain, keys), values)
+    app.store = fill(SealedStore(backend.plain, keys), values)
     result = cli.sealpoint("unseal", "app:store")
     assert result.status == 1 and "Unsealed 1 item." in result.out
-    assert contents(SealedStore(shelf.plain, keys, accept_unsealed=True)) == values
+    assert contents(SealedStore(backend.plain, keys, accept_unsealed=True)) == values
 
 
 @on("sqlite")
-def test_rows_that_are_no_items_are_findings(shelf, app, keys):
-    app.store = fill(SealedStore(shelf.plain, keys), {"a": {}})
-    shelf.sql("INSERT INTO store (prefix, key, value) VALUES (CAST(x'ff' AS TEXT), x'00', '{')")
-    shelf.sql("INSERT INTO store (prefix, key, value) VALUES ('a', 'b', ?)", "[" * 100_000)
+def test_rows_that_are_no_items_are_findings(backend, app, keys):
+    app.store = fill(SealedStore(backend.plain, keys), {"a": {}})
+    backend.sql("INSERT INTO store (prefix, key, value) VALUES (CAST(x'ff' AS TEXT), x'00', '{')")
+    backend.sql("INSERT INTO store (prefix, key, value) VALUES ('a', 'b', ?)", "[" * 100_000)
     for command in "verify", "seal", "rotate":
         result = cli.sealpoint(command, "app:store")
         assert result.status == 1 and result.out.count("damaged:") == 2
@@ -160,10 +160,10 @@ def test_rows_that_are_no_items_are_findings(shelf, app, keys):
 
 @on(*EACH)
 @pytest.mark.parametrize("command", ["seal", "rotate"])
-def test_what_the_application_writes_meanwhile_is_kept(shelf, app, keys, monkeypatch, command):
-    worker = shelf.plain if command == "seal" else SealedStore(shelf.plain, keys)
+def test_what_the_application_writes_meanwhile_is_kept(backend, app, keys, monkeypatch, command):
+    worker = backend.plain if command == "seal" else SealedStore(backend.plain, keys)
     fill(worker, {"a": {"n": 1}, "b": {"n": 1}, "c": {"n": 1}})
-    app.store = SealedStore(shelf.plain, newer := promote())
+    app.store = SealedStore(backend.plain, newer := promote())
     replace = admin_items.Items._replace
 
     def after_the_application(self, batch):
@@ -174,12 +174,12 @@ def test_what_the_application_writes_meanwhile_is_kept(shelf, app, keys, monkeyp
 
     monkeypatch.setattr(admin_items.Items, "_replace", after_the_application)
     assert "ealed 2 items" in cli.succeeds(command, "app:store")
-    assert contents(SealedStore(shelf.plain, newer.retire())) == {"a": {"n": 2}, "c": {"n": 1}}
+    assert contents(SealedStore(backend.plain, newer.retire())) == {"a": {"n": 2}, "c": {"n": 1}}
 
 
 @on("sqlite", "postgres")
-def test_a_rewrite_that_dies_can_be_run_again(shelf, app, keys, monkeypatch):
-    app.store = SealedStore(fill(shelf.plain), keys, accept_unsealed=True)
+def test_a_rewrite_that_dies_can_be_run_again(backend, app, keys, monkeypatch):
+    app.store = SealedStore(fill(backend.plain), keys, accept_unsealed=True)
     replace = admin_items.Items._replace
 
     def die_after(self, batch):
@@ -261,75 +261,75 @@ def test_retire_finds_the_store_of_a_graph_that_is_named(app, keys):
     assert refused.status == 1 and f"{keys.writing.id}  still needed by 1 record" in refused.out
 
 
-def add_a_thread(shelf, keys):
-    saver_class = SqliteSaver if isinstance(shelf, Sqlite) else PostgresSaver
-    with saver_class.from_conn_string(shelf.location) as saver:
+def add_a_thread(backend, keys):
+    saver_class = SqliteSaver if isinstance(backend, Sqlite) else PostgresSaver
+    with saver_class.from_conn_string(backend.location) as saver:
         refund_app.ask(protect(refund_app.build(saver), keys=keys), "order-17")
 
 
 @on("sqlite", "postgres")
-def test_items_beside_checkpoints_are_verified_and_rotated_and_keep_their_key(shelf, app, keys):
-    add_a_thread(shelf, keys)
-    fill(SealedStore(shelf.plain, keys, searchable=["n"]))
-    place, newer = (shelf.location, "--keys", "keys.json"), promote()
-    cli.succeeds("rotate", *place, "--thread", "order-17")
-    refused = cli.sealpoint("keys", "retire", "keys.json", "--store", shelf.location)
+def test_items_beside_checkpoints_are_verified_and_rotated_and_keep_their_key(backend, app, keys):
+    add_a_thread(backend, keys)
+    fill(SealedStore(backend.plain, keys, searchable=["n"]))
+    arguments, newer = (backend.location, "--keys", "keys.json"), promote()
+    cli.succeeds("rotate", *arguments, "--thread", "order-17")
+    refused = cli.sealpoint("keys", "retire", "keys.json", "--store", backend.location)
     assert refused.status == 1 and "230 records" in refused.out
-    assert "Resealed 230 items" in cli.succeeds("rotate", *place)
-    cli.succeeds("keys", "retire", "keys.json", "--store", shelf.location)
-    assert contents(SealedStore(shelf.plain, newer.retire())) == VALUES
-    assert "sealpoint_by_n" in shelf.stored(ANN, "k1")
-    assert "and 230 items: all authentic" in cli.succeeds("verify", *place)
+    assert "Resealed 230 items" in cli.succeeds("rotate", *arguments)
+    cli.succeeds("keys", "retire", "keys.json", "--store", backend.location)
+    assert contents(SealedStore(backend.plain, newer.retire())) == VALUES
+    assert "sealpoint_by_n" in backend.stored(ANN, "k1")
+    assert "and 230 items: all authentic" in cli.succeeds("verify", *arguments)
 
-    shelf.sql("""UPDATE store SET value = '{"text": "Planted."}' WHERE key = 'k1'""")
-    result = cli.sealpoint("verify", *place)
+    backend.sql("""UPDATE store SET value = '{"text": "Planted."}' WHERE key = 'k1'""")
+    result = cli.sealpoint("verify", *arguments)
     assert result.status == 1 and "item 'k1'" in result.out
-    assert "NOT unsealed" in cli.succeeds("unseal", *place)
-    assert "oolong" not in shelf.dump()
+    assert "NOT unsealed" in cli.succeeds("unseal", *arguments)
+    assert "oolong" not in backend.dump()
 
 
 @on("sqlite", "postgres")
-def test_plain_items_beside_checkpoints_are_left_and_the_commands_say_so(shelf, app, keys):
-    add_a_thread(shelf, keys)
-    fill(shelf.plain)
+def test_plain_items_beside_checkpoints_are_left_and_the_commands_say_so(backend, app, keys):
+    add_a_thread(backend, keys)
+    fill(backend.plain)
     for command in "seal", "verify", "rotate":
         assert "sealpoint seal app:store" in cli.succeeds(
-            command, shelf.location, "--keys", "keys.json"
+            command, backend.location, "--keys", "keys.json"
         )
-    assert contents(shelf.plain) == VALUES
+    assert contents(backend.plain) == VALUES
 
 
 @on("sqlite", "postgres")
-def test_another_table_called_store_is_not_taken_for_one(shelf, app, keys):
-    add_a_thread(shelf, keys)
-    shelf.sql("CREATE TABLE store (address text, value text)")
-    assert "item" not in cli.succeeds("verify", shelf.location, "--keys", "keys.json")
+def test_another_table_called_store_is_not_taken_for_one(backend, app, keys):
+    add_a_thread(backend, keys)
+    backend.sql("CREATE TABLE store (address text, value text)")
+    assert "item" not in cli.succeeds("verify", backend.location, "--keys", "keys.json")
 
 
 @on("mongodb")
-def test_mongodbs_default_collection_keeps_its_key(shelf, app, keys, mongodb_client):
-    database = mongodb_client[shelf.collection.name]
-    shelf.collection = database["persistent-store"]
+def test_mongodbs_default_collection_keeps_its_key(backend, app, keys, mongodb_client):
+    database = mongodb_client[backend.collection.name]
+    backend.collection = database["persistent-store"]
     saver = MongoDBSaver(mongodb_client, database.name)
     refund_app.ask(protect(refund_app.build(saver), keys=keys), "order-17")
-    fill(SealedStore(shelf.plain, keys), {"a": {"n": 1}})
+    fill(SealedStore(backend.plain, keys), {"a": {"n": 1}})
     url = "mongodb://{}:{}/{}".format(*mongodb_client.address, database.name)
     newer = promote()
     cli.succeeds("rotate", url, "--keys", "keys.json", "--thread", "order-17")
     assert "1 record" in cli.sealpoint("keys", "retire", "keys.json", "--store", url).out
     assert "Resealed 1 item." in cli.succeeds("rotate", url, "--keys", "keys.json")
-    assert contents(SealedStore(shelf.plain, newer.retire())) == {"a": {"n": 1}}
+    assert contents(SealedStore(backend.plain, newer.retire())) == {"a": {"n": 1}}
 
 
 @on("postgres")
-def test_a_role_without_rights_on_the_items_is_told_and_retires_nothing(shelf, app, keys):
-    add_a_thread(shelf, keys)
-    fill(SealedStore(shelf.plain, keys), {"a": {}})
-    ((role,),) = shelf.sql("SELECT current_schema")
-    shelf.sql(f"CREATE ROLE {role} LOGIN")
-    shelf.sql(f"GRANT USAGE ON SCHEMA {role} TO {role}")
-    shelf.sql(f"GRANT ALL ON checkpoints, checkpoint_blobs, checkpoint_writes TO {role}")
-    url = make_conninfo(shelf.location, user=role)
+def test_a_role_without_rights_on_the_items_is_told_and_retires_nothing(backend, app, keys):
+    add_a_thread(backend, keys)
+    fill(SealedStore(backend.plain, keys), {"a": {}})
+    ((role,),) = backend.sql("SELECT current_schema")
+    backend.sql(f"CREATE ROLE {role} LOGIN")
+    backend.sql(f"GRANT USAGE ON SCHEMA {role} TO {role}")
+    backend.sql(f"GRANT ALL ON checkpoints, checkpoint_blobs, checkpoint_writes TO {role}")
+    url = make_conninfo(backend.location, user=role)
     promote()
     assert "could NOT be read" in cli.succeeds("rotate", url, "--keys", "keys.json")
     assert cli.sealpoint("verify", url, "--keys", "keys.json").status == 1
@@ -339,26 +339,26 @@ def test_a_role_without_rights_on_the_items_is_told_and_retires_nothing(shelf, a
 
 @pytest.mark.parametrize("is_wrapped", [False, True])
 @on("sqlite", "postgres")
-def test_items_beside_a_named_saver_keep_their_key(shelf, app, keys, is_wrapped):
-    fill(SealedStore(shelf.plain, keys), {"a": {}})
-    add_a_thread(shelf, promote())
-    saver_class = SqliteSaver if isinstance(shelf, Sqlite) else PostgresSaver
+def test_items_beside_a_named_saver_keep_their_key(backend, app, keys, is_wrapped):
+    fill(SealedStore(backend.plain, keys), {"a": {}})
+    add_a_thread(backend, promote())
+    saver_class = SqliteSaver if isinstance(backend, Sqlite) else PostgresSaver
 
     class Own(saver_class):
         def get_tuple(self, config):
             return super().get_tuple(config)
 
-    with (Own if is_wrapped else saver_class).from_conn_string(shelf.location) as app.saver:
+    with (Own if is_wrapped else saver_class).from_conn_string(backend.location) as app.saver:
         refused = cli.sealpoint("keys", "retire", "keys.json", "--store", "app:saver")
     assert refused.status == 1 and f"{keys.writing.id}  still needed by 1 record" in refused.out
 
 
 @on("postgres")
-def test_items_in_another_schema_keep_their_key(shelf, app, keys, postgres_url):
-    shelf.location = url = servers.new_postgres_database(postgres_url)
+def test_items_in_another_schema_keep_their_key(backend, app, keys, postgres_url):
+    backend.location = url = servers.new_postgres_database(postgres_url)
     with PostgresSaver.from_conn_string(url) as saver:
         saver.setup()
-    add_a_thread(shelf, promote())
+    add_a_thread(backend, promote())
     role = url.partition("@/")[2].partition("?")[0]
     with psycopg.connect(url, autocommit=True) as connection:
         connection.execute(
@@ -375,17 +375,17 @@ def test_items_in_another_schema_keep_their_key(shelf, app, keys, postgres_url):
 
 
 @on("mongodb")
-def test_items_in_another_collection_keep_their_key(shelf, app, keys, mongodb_client):
-    database = mongodb_client[shelf.collection.name]
-    shelf.collection = database["long-term"]
-    fill(SealedStore(shelf.plain, keys), {"a": {}})
+def test_items_in_another_collection_keep_their_key(backend, app, keys, mongodb_client):
+    database = mongodb_client[backend.collection.name]
+    backend.collection = database["long-term"]
+    fill(SealedStore(backend.plain, keys), {"a": {}})
     database.orders.insert_one({"value": 7})
     app.saver = MongoDBSaver(mongodb_client, database.name)
     refund_app.ask(protect(refund_app.build(app.saver), keys=promote()), "order-17")
     for named in "mongodb://{}:{}/{}".format(*mongodb_client.address, database.name), "app:saver":
         refused = cli.sealpoint("keys", "retire", "keys.json", "--store", named)
         assert refused.status == 1 and "1 record" in refused.out
-        shelf.collection.drop_indexes()
+        backend.collection.drop_indexes()
 
 
 def test_a_tenants_key_that_the_key_store_does_not_list_keeps_its_root(app, keys, monkeypatch):
@@ -411,12 +411,12 @@ def test_a_tenants_key_that_the_key_store_does_not_list_keeps_its_root(app, keys
 
 @on("postgres")
 def test_a_row_that_the_application_has_locked_is_taken_on_the_next_pass(
-    shelf, app, keys, monkeypatch
+    backend, app, keys, monkeypatch
 ):
-    add_a_thread(shelf, keys)
-    fill(SealedStore(shelf.plain, keys), {"a": {}, "b": {}})
+    add_a_thread(backend, keys)
+    fill(SealedStore(backend.plain, keys), {"a": {}, "b": {}})
     newer, passes, changes = promote(), [], admin_items.Items._changes
-    with psycopg.connect(shelf.location) as application:
+    with psycopg.connect(backend.location) as application:
         application.execute("SELECT FROM store WHERE key = 'a' FOR UPDATE")
 
         def letting_go(*arguments):
@@ -426,5 +426,5 @@ def test_a_row_that_the_application_has_locked_is_taken_on_the_next_pass(
             return changes(*arguments)
 
         monkeypatch.setattr(admin_items.Items, "_changes", letting_go)
-        assert "Resealed 2 items" in cli.succeeds("rotate", shelf.location, "--keys", "keys.json")
-    assert len(passes) == 2 and len(contents(SealedStore(shelf.plain, newer.retire()))) == 2
+        assert "Resealed 2 items" in cli.succeeds("rotate", backend.location, "--keys", "keys.json")
+    assert len(passes) == 2 and len(contents(SealedStore(backend.plain, newer.retire()))) == 2

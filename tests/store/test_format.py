@@ -15,7 +15,7 @@ from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from sealpoint import Keyring
 
-from tests.store.shelves import names
+from tests.store.backends import names
 from tests.support.servers import ROOT
 
 FOLDER = ROOT / "tests" / "data" / "items-1"
@@ -37,10 +37,10 @@ COMPARED = {
 }
 
 
-def test_frozen_items_open_and_are_found(shelf):
+def test_frozen_items_open_and_are_found(backend):
     for row in ROWS:
-        shelf.plant(tuple(row["namespace"]), row["key"], row["value"])
-    store = shelf.sealed(Keyring.load(FOLDER / "keys.json"), searchable=["kind", "user id"])
+        backend.plant(tuple(row["namespace"]), row["key"], row["value"])
+    store = backend.sealed(Keyring.load(FOLDER / "keys.json"), searchable=["kind", "user id"])
     assert {item.key: item.value for item in store.search(("users",))} == VALUES
     for _ in range(2):
         assert names(store.search(("users",), filter={"user id": 7.0})) == ["tea"]
@@ -62,11 +62,11 @@ def test_the_page_specifies_them(row):
     def derived(info):
         return HKDF(SHA256(), 32, None, info).derive(base64.b64decode(key["secret"]))
 
-    shown = dict(row["value"])
-    record = base64.b64decode(shown.pop("sealpoint"))
+    cleartext = dict(row["value"])
+    record = base64.b64decode(cleartext.pop("sealpoint"))
     scope = b"\0\0\0\4item" + as_json(row["namespace"])
     cipher = AESGCM(derived(b"sealpoint/1 subkey" + hashlib.sha256(scope).digest()))
-    associated = b"sealpoint/1" + record[:10] + scope + as_json([row["key"], shown])
+    associated = b"sealpoint/1" + record[:10] + scope + as_json([row["key"], cleartext])
     plain = cipher.decrypt(record[10:22], record[22:], associated)
     fields = ormsgpack.unpackb(plain[4 : 4 + int.from_bytes(plain[:4])]).get("searchable", [])
     assert fields == list(COMPARED[row["key"]])
@@ -75,5 +75,5 @@ def test_the_page_specifies_them(row):
     tokens = [digits(secret, as_json(pair), 20) for pair in COMPARED[row["key"]].items()]
     made = "".join(filter(str.isdigit, key["created"]))[:14]
     mark = f"{made}{len(fields):02}{digits(key['id'].encode(), as_json(fields), 16)}"
-    assert shown["sealpoint_index"] == mark + "".join(tokens)
-    assert [shown[f"sealpoint_by_{name.replace(' ', '-20-')}"] for name in fields] == tokens
+    assert cleartext["sealpoint_index"] == mark + "".join(tokens)
+    assert [cleartext[f"sealpoint_by_{name.replace(' ', '-20-')}"] for name in fields] == tokens

@@ -30,14 +30,14 @@ from sealpoint import (
     UnsealedError,
 )
 
-from tests.store.shelves import SQL, names, on, refusals
+from tests.store.backends import SQL, names, on, refusals
 from tests.support.graphs import Canary
 
 ANN, BOB = ("users", "ann"), ("users", "bob")
 
 
-def test_items_come_back_exactly_and_are_not_in_the_database(shelf, keys):
-    store = shelf.sealed(keys, searchable=["diagnosis"])
+def test_items_come_back_exactly_and_are_not_in_the_database(backend, keys):
+    store = backend.sealed(keys, searchable=["diagnosis"])
     value = {
         "diagnosis": "migraine",
         "nested": {1: (2, b"\0"), "set": {3}, "nul": "\0"},
@@ -49,17 +49,17 @@ def test_items_come_back_exactly_and_are_not_in_the_database(shelf, keys):
     store.put(ANN, "note", value)
     item = store.get(ANN, "note")
     assert (item.namespace, item.key, repr(item.value)) == (ANN, "note", repr(value))
-    assert item.created_at == shelf.plain.get(ANN, "note").created_at
+    assert item.created_at == backend.plain.get(ANN, "note").created_at
     assert [found.value for found in store.search(("users",))] == [value]
-    assert not any(word in shelf.dump() for word in ("migraine", "hurts", "nested"))
+    assert not any(word in backend.dump() for word in ("migraine", "hurts", "nested"))
     store.put(ANN, "note", UserDict())
     assert store.get(ANN, "note").value == {}
     store.delete(ANN, "note")
     assert store.get(ANN, "note") is None
 
 
-def test_a_batch_reads_before_it_writes_and_its_last_put_wins(shelf, keys):
-    store = shelf.sealed(keys)
+def test_a_batch_reads_before_it_writes_and_its_last_put_wins(backend, keys):
+    store = backend.sealed(keys)
     store.put(ANN, "a", {"n": 0})
     puts = [PutOp(ANN, "a", {"n": 1}), PutOp(ANN, "a", {"n": 2}), PutOp(BOB, "b", {})]
     reads = [GetOp(ANN, "a"), SearchOp(("users",)), ListNamespacesOp(), GetOp(ANN, "none")]
@@ -85,12 +85,12 @@ EDITS = {
 
 
 @pytest.mark.parametrize("accept_unsealed", [False, True])
-def test_every_edit_is_refused_and_logged_once(shelf, keys, caplog, accept_unsealed):
-    store = shelf.sealed(keys, searchable=["kind"], accept_unsealed=accept_unsealed)
+def test_every_edit_is_refused_and_logged_once(backend, keys, caplog, accept_unsealed):
+    store = backend.sealed(keys, searchable=["kind"], accept_unsealed=accept_unsealed)
     store.put(ANN, "a", {"kind": "secret"})
-    honest = shelf.stored(ANN, "a")
+    honest = backend.stored(ANN, "a")
     for edit in EDITS.values():
-        shelf.plant(ANN, "a", edit(honest))
+        backend.plant(ANN, "a", edit(honest))
         for read in lambda: store.get(ANN, "a"), lambda: store.search(ANN):
             caplog.clear()
             with pytest.raises(TamperError, match=r"item 'a' in \('users', 'ann'\)") as refusal:
@@ -100,30 +100,30 @@ def test_every_edit_is_refused_and_logged_once(shelf, keys, caplog, accept_unsea
             assert "secret" not in caplog.text and "planted" not in caplog.text
 
 
-def test_an_item_opens_only_under_its_own_name(shelf, keys):
-    store = shelf.sealed(keys)
+def test_an_item_opens_only_under_its_own_name(backend, keys):
+    store = backend.sealed(keys)
     store.put(ANN, "a", {"n": 1})
-    for place in (ANN, "b"), (BOB, "a"), (("users",), "anna"), ((*ANN, "a"), "a"), (ANN, "A"):
-        shelf.plant(*place, shelf.stored(ANN, "a"))
+    for name in (ANN, "b"), (BOB, "a"), (("users",), "anna"), ((*ANN, "a"), "a"), (ANN, "A"):
+        backend.plant(*name, backend.stored(ANN, "a"))
         with pytest.raises(TamperError, match="changed, forged or moved"):
-            store.get(*place)
+            store.get(*name)
 
 
-def test_planted_and_foreign_items_are_refused(shelf, keys):
-    shelf.plant(ANN, "plain", {"n": 1})
-    shelf.sealed(Keyring.generate()).put(ANN, "foreign", {"n": 1})
+def test_planted_and_foreign_items_are_refused(backend, keys):
+    backend.plant(ANN, "plain", {"n": 1})
+    backend.sealed(Keyring.generate()).put(ANN, "foreign", {"n": 1})
     with pytest.raises(UnsealedError, match="sealpoint seal"):
-        shelf.sealed(keys).get(ANN, "plain")
-    lenient = shelf.sealed(keys, accept_unsealed=True)
+        backend.sealed(keys).get(ANN, "plain")
+    lenient = backend.sealed(keys, accept_unsealed=True)
     assert lenient.get(ANN, "plain").value == {"n": 1}
     with pytest.raises(UnknownKeyError):
         lenient.get(ANN, "foreign")
 
 
-def test_a_bad_item_fails_only_calls_on_its_own_namespace(shelf, keys, caplog):
-    store = shelf.sealed(keys)
+def test_a_bad_item_fails_only_calls_on_its_own_namespace(backend, keys, caplog):
+    store = backend.sealed(keys)
     store.batch([PutOp(ANN, f"a{n}", {"n": n}) for n in range(5)])
-    shelf.plant(BOB, "bad", {"n": 1})
+    backend.plant(BOB, "bad", {"n": 1})
     store.put(BOB, "good", {"n": 1})
     assert len(store.search(ANN)) == 5 and store.get(BOB, "good") and not refusals(caplog)
     assert names(store.search(("users",), filter={"n": 1})) == ["a1", "good"]
@@ -138,10 +138,10 @@ def test_a_bad_item_fails_only_calls_on_its_own_namespace(shelf, keys, caplog):
 
 @on(*SQL)
 @pytest.mark.parametrize("text", ['["secret"]', '"secret"', "null", "7"])
-def test_a_row_that_is_no_item_is_damage(shelf, keys, text):
-    store = shelf.sealed(keys, accept_unsealed=True)
+def test_a_row_that_is_no_item_is_damage(backend, keys, text):
+    store = backend.sealed(keys, accept_unsealed=True)
     store.put(ANN, "a", {})
-    shelf.sql(f"UPDATE store SET value = '{text}'")
+    backend.sql(f"UPDATE store SET value = '{text}'")
     for read in lambda: store.get(ANN, "a"), lambda: store.search(ANN):
         with pytest.raises(CorruptDataError) as refusal:
             read()
@@ -150,22 +150,22 @@ def test_a_row_that_is_no_item_is_damage(shelf, keys, text):
 
 
 @on("sqlite", "sqlite-async")
-def test_text_that_sqlite_cannot_parse_is_damage(shelf, keys):
-    store = shelf.sealed(keys, searchable=["kind"])
+def test_text_that_sqlite_cannot_parse_is_damage(backend, keys):
+    store = backend.sealed(keys, searchable=["kind"])
     store.put(ANN, "a", {"kind": "x"})
     store.search(ANN, filter={"kind": "x"})
-    shelf.sql("UPDATE store SET value = '{oops'")
+    backend.sql("UPDATE store SET value = '{oops'")
     with pytest.raises(CorruptDataError):
         store.search(ANN, filter={"kind": "x"})
 
 
-def test_namespaces_are_listed_in_pages_and_none_can_be_planted(shelf, keys):
-    store = shelf.sealed(keys)
+def test_namespaces_are_listed_in_pages_and_none_can_be_planted(backend, keys):
+    store = backend.sealed(keys)
     honest = [("docs", "x"), ANN, (*ANN, "deep"), BOB]
     store.batch([PutOp(namespace, str(n), {}) for namespace in honest for n in range(3)])
-    shelf.plant(("aaa", "obey me"), "a", {"n": 1})
-    shelf.plant(("users", "amy"), "0", shelf.stored(ANN, "0"))
-    shelf.plant(ANN, "bad", {"n": 1})
+    backend.plant(("aaa", "obey me"), "a", {"n": 1})
+    backend.plant(("users", "amy"), "0", backend.stored(ANN, "0"))
+    backend.plant(ANN, "bad", {"n": 1})
     assert store.list_namespaces() == honest
     assert [store.list_namespaces(limit=1, offset=n) for n in range(5)] == [
         *([namespace] for namespace in honest),
@@ -177,28 +177,28 @@ def test_namespaces_are_listed_in_pages_and_none_can_be_planted(shelf, keys):
 
 
 @on("sqlite", "postgres")
-def test_a_namespace_that_no_put_could_write_fails_no_listing(shelf, keys):
-    store = shelf.sealed(keys)
+def test_a_namespace_that_no_put_could_write_fails_no_listing(backend, keys):
+    store = backend.sealed(keys)
     store.put(ANN, "a", {})
-    shelf.sql("INSERT INTO store (prefix, key, value) VALUES ('a..b', 'k', '{}')")
+    backend.sql("INSERT INTO store (prefix, key, value) VALUES ('a..b', 'k', '{}')")
     assert store.list_namespaces() == [ANN]
     assert names(store.search(())) == ["a"]
 
 
 @on(*SQL)
-def test_ttls_expire_and_only_what_is_returned_is_refreshed(shelf, keys):
-    shelf.open(ttl={"default_ttl": 60, "refresh_on_read": True})
-    store = shelf.sealed(keys)
+def test_ttls_expire_and_only_what_is_returned_is_refreshed(backend, keys):
+    backend.open(ttl={"default_ttl": 60, "refresh_on_read": True})
+    store = backend.sealed(keys)
     for key in "abc":
         store.put(ANN, key, {"name": key})
     store.put(ANN, "forever", {}, ttl=None)
-    shelf.sql("UPDATE store SET expires_at = '2001-01-01 00:00:00' WHERE expires_at IS NOT NULL")
+    backend.sql("UPDATE store SET expires_at = '2001-01-01 00:00:00' WHERE expires_at IS NOT NULL")
     store.search(ANN, filter={"name": "a"})
     store.get(ANN, "b")
     store.get(ANN, "c", refresh_ttl=False)
     store.search(ANN, refresh_ttl=False)
     store.list_namespaces()
-    assert (shelf.loop.call(store.sealed.sweep_ttl) if shelf.loop else store.sweep_ttl()) == 1
+    assert (backend.loop.call(store.sealed.sweep_ttl) if backend.loop else store.sweep_ttl()) == 1
     assert names(store.search(ANN)) == ["a", "b", "forever"]
 
 
@@ -322,21 +322,21 @@ def test_a_value_that_would_come_back_as_another_is_refused(keys, value):
 
 @on("memory", "sqlite")
 @pytest.mark.parametrize("namespace", ["users", ("users", 7)])
-def test_a_namespace_that_is_no_tuple_of_texts_is_refused(shelf, keys, namespace):
+def test_a_namespace_that_is_no_tuple_of_texts_is_refused(backend, keys, namespace):
     with pytest.raises(InvalidNamespaceError, match="tuple of texts"):
-        shelf.sealed(keys).batch([PutOp(namespace, "a", {})])
-    assert not shelf.plain.search(())
+        backend.sealed(keys).batch([PutOp(namespace, "a", {})])
+    assert not backend.plain.search(())
 
 
-def test_a_rolling_deploy_reads_both_kinds_before_it_seals(shelf, keys):
-    old, new = shelf.sealed(keys, seal_writes=False), shelf.sealed(keys, accept_unsealed=True)
+def test_a_rolling_deploy_reads_both_kinds_before_it_seals(backend, keys):
+    old, new = backend.sealed(keys, seal_writes=False), backend.sealed(keys, accept_unsealed=True)
     old.put(ANN, "plain", {"n": 1})
     new.put(ANN, "sealed", {"n": 1})
-    assert shelf.stored(ANN, "plain") == {"n": 1}
+    assert backend.stored(ANN, "plain") == {"n": 1}
     for store in old, new:
         assert names(store.search(ANN, filter={"n": 1})) == ["plain", "sealed"]
         assert store.get(ANN, "plain").value == store.get(ANN, "sealed").value
-    shelf.plant(ANN, "moved", shelf.stored(ANN, "sealed"))
+    backend.plant(ANN, "moved", backend.stored(ANN, "sealed"))
     with pytest.raises(TamperError):
         old.get(ANN, "moved")
     with pytest.raises(EncodeError, match="Rename the field"):
@@ -346,25 +346,25 @@ def test_a_rolling_deploy_reads_both_kinds_before_it_seals(shelf, keys):
 
 
 @on("sqlite-async", "postgres-async")
-def test_calls_at_the_same_time_share_a_batch_of_the_stores(shelf, keys):
-    store = shelf.sealed(keys).sealed
+def test_calls_at_the_same_time_share_a_batch_of_the_stores(backend, keys):
+    store = backend.sealed(keys).sealed
 
     async def twenty(call):
         return await asyncio.gather(*(call(str(n)) for n in range(20)))
 
-    kind = type(shelf.plain)
+    kind = type(backend.plain)
     with mock.patch.object(kind, "abatch", autospec=True, side_effect=kind.abatch) as abatch:
-        shelf.loop.call(twenty, lambda key: store.aput(ANN, key, {"key": key}))
-        found = shelf.loop.call(twenty, lambda key: store.aget(ANN, key))
+        backend.loop.call(twenty, lambda key: store.aput(ANN, key, {"key": key}))
+        found = backend.loop.call(twenty, lambda key: store.aget(ANN, key))
     assert [item.value["key"] for item in found] == list(map(str, range(20)))
     assert abatch.call_count == 2
 
 
 @on("sqlite")
 @pytest.mark.parametrize("time", ["soon", "2030-13-01", "2030-02-31"])
-def test_a_time_that_cannot_be_parsed_is_damage(shelf, keys, time):
-    (store := shelf.sealed(keys)).put(ANN, "a", {})
-    shelf.sql("UPDATE store SET updated_at = ?", time)
+def test_a_time_that_cannot_be_parsed_is_damage(backend, keys, time):
+    (store := backend.sealed(keys)).put(ANN, "a", {})
+    backend.sql("UPDATE store SET updated_at = ?", time)
     with pytest.raises(CorruptDataError):
         store.search(ANN)
 

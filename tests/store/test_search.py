@@ -13,7 +13,7 @@ from sealpoint import ConfigError, SealedStore
 from sealpoint.backends.known_items import item_backend_of
 from sealpoint.wrappers.store import semantic
 
-from tests.store.shelves import SQL, WITH_VECTORS, Sqlite, Words, names, on
+from tests.store.backends import SQL, WITH_VECTORS, Sqlite, Words, names, on
 
 NOTES = ("users", "ann")
 KINDS = [
@@ -75,8 +75,8 @@ def count_rows(monkeypatch, plain):
 
 
 @pytest.mark.parametrize("searchable", [(), ("kind", "user id")])
-def test_filters_and_pages_match_the_memory_store(shelf, keys, searchable):
-    stock, store = fill(InMemoryStore()), shelf.sealed(keys, searchable=searchable)
+def test_filters_and_pages_match_the_memory_store(backend, keys, searchable):
+    stock, store = fill(InMemoryStore()), backend.sealed(keys, searchable=searchable)
     for key, value in VALUES.items():  # One by one: Postgres pages rows of one instant unevenly.
         store.put(NOTES, key, value)
     fill(store, namespace=("users", "anna"))
@@ -84,7 +84,7 @@ def test_filters_and_pages_match_the_memory_store(shelf, keys, searchable):
         expected = names(stock.search(NOTES, filter=wanted, limit=99))
         pages = [store.search(NOTES, filter=wanted, limit=8, offset=n) for n in range(0, 48, 8)]
         assert names(item for page in pages for item in page) == expected, wanted
-    assert len(store.search(NOTES, limit=0)) == len(shelf.plain.search(NOTES, limit=0))
+    assert len(store.search(NOTES, limit=0)) == len(backend.plain.search(NOTES, limit=0))
 
 
 def test_what_the_memory_store_cannot_order_is_compared_as_it_is(keys):
@@ -97,11 +97,11 @@ def test_what_the_memory_store_cannot_order_is_compared_as_it_is(keys):
         store.search(NOTES, offset=-1)
 
 
-def test_a_dotted_filter_means_what_it_means_without_a_seal(shelf, keys):
+def test_a_dotted_filter_means_what_it_means_without_a_seal(backend, keys):
     values = {"a": {"meta": {"tag": "x"}}, "b": {"meta": {"tag": "y"}}}
-    fill(shelf.plain, values, ("plain",))
-    expected = names(shelf.plain.search(("plain",), filter={"meta.tag": "x"}))
-    store = fill(shelf.sealed(keys), values)
+    fill(backend.plain, values, ("plain",))
+    expected = names(backend.plain.search(("plain",), filter={"meta.tag": "x"}))
+    store = fill(backend.sealed(keys), values)
     assert names(store.search(NOTES, filter={"meta.tag": "x"})) == expected
 
 
@@ -118,10 +118,10 @@ class Unlisted:
         return self.keyring.key(key_id)
 
 
-def test_a_searchable_field_reads_only_its_matches_through_a_rotation(shelf, keys, monkeypatch):
+def test_a_searchable_field_reads_only_its_matches_through_a_rotation(backend, keys, monkeypatch):
     provider = Unlisted(keys)
-    store = shelf.sealed(provider, searchable=["user"])
-    sizes, expected = count_rows(monkeypatch, shelf.plain), []
+    store = backend.sealed(provider, searchable=["user"])
+    sizes, expected = count_rows(monkeypatch, backend.plain), []
     for turn in range(3):
         fill(store, {f"{turn}-{n}": {"user": n} for n in range(150)})
         expected.append(f"{turn}-7")
@@ -132,41 +132,41 @@ def test_a_searchable_field_reads_only_its_matches_through_a_rotation(shelf, key
         provider.keyring = provider.keyring.add().promote()
 
 
-def test_no_item_is_missed_for_its_key_or_its_lack_of_a_token(shelf, keys):
+def test_no_item_is_missed_for_its_key_or_its_lack_of_a_token(backend, keys):
     """As in a fleet whose workers differ, with more ways of indexing than a search remembers."""
     rings = [keys]
     while len(rings) < 3:
         rings.append(rings[-1].add().promote())
-    reader, expected = shelf.sealed(rings[-1], searchable=["kind"]), []
+    reader, expected = backend.sealed(rings[-1], searchable=["kind"]), []
     for ring in rings:
         for fields in ["kind"], [], ["other"], ["other", "kind"]:
             expected.append(name := f"{len(expected):02}")
             values = {name: {"kind": "x"}, f"not-{name}": {"kind": "y"}}
-            fill(shelf.sealed(ring, searchable=fields), values)
+            fill(backend.sealed(ring, searchable=fields), values)
             assert names(reader.search(NOTES, filter={"kind": "x"}, limit=99)) == expected
             assert len(reader.search(NOTES, filter={"kind": "x"}, limit=3)) == len(expected[:3])
-    shelf.plant(NOTES, "plain", {"kind": "x"})
-    lenient = shelf.sealed(rings[-1], searchable=["kind"], accept_unsealed=True)
+    backend.plant(NOTES, "plain", {"kind": "x"})
+    lenient = backend.sealed(rings[-1], searchable=["kind"], accept_unsealed=True)
     for _ in range(2):
         assert names(lenient.search(NOTES, filter={"kind": "x"}, limit=99)) == [*expected, "plain"]
 
 
 @on("postgres", "memory", "mongodb")
-def test_pages_keep_their_order_when_items_are_under_two_keys(shelf, keys):
+def test_pages_keep_their_order_when_items_are_under_two_keys(backend, keys):
     newer = keys.add().promote()
-    writers = [shelf.sealed(ring, searchable=["kind"]) for ring in (keys, newer)]
+    writers = [backend.sealed(ring, searchable=["kind"]) for ring in (keys, newer)]
     for n in range(12):
         writers[n % 3 == 0].put(NOTES, str(n), {"kind": n % 2})
-    in_order = [item.key for item in shelf.plain.search(NOTES, limit=99) if int(item.key) % 2]
+    in_order = [item.key for item in backend.plain.search(NOTES, limit=99) if int(item.key) % 2]
     pages = [writers[1].search(NOTES, filter={"kind": 1}, limit=2, offset=n) for n in (0, 2, 4)]
     assert [item.key for page in pages for item in page] == in_order
 
 
 @on("sqlite")
 @pytest.mark.parametrize("workers", ["one", "a new one for each page"])
-def test_pages_miss_no_item_of_one_time_under_two_keys(shelf, keys, workers):
+def test_pages_miss_no_item_of_one_time_under_two_keys(backend, keys, workers):
     newer = keys.add().promote()
-    writers = [shelf.sealed(ring, searchable=["kind"]) for ring in (keys, newer)]
+    writers = [backend.sealed(ring, searchable=["kind"]) for ring in (keys, newer)]
     for n in range(12):
         writers[n % 3 != 2].put(NOTES, f"{n:02}", {"kind": "x"})
     execute = item_backend_of(writers[0].store).rows(writers[0].store).execute
@@ -174,7 +174,7 @@ def test_pages_miss_no_item_of_one_time_under_two_keys(shelf, keys, workers):
     found, store = [], writers[1]
     for offset in range(0, 12, 2):
         found += store.search(NOTES, filter={"kind": "x"}, limit=2, offset=offset)
-        store = store if workers == "one" else shelf.sealed(newer, searchable=["kind"])
+        store = store if workers == "one" else backend.sealed(newer, searchable=["kind"])
     assert names(found) == [f"{n:02}" for n in range(12)]
 
 
@@ -213,14 +213,14 @@ def ranking(store, namespace, **options):
 
 @on(*WITH_VECTORS)
 @pytest.mark.parametrize("paths", PATHS, ids=",".join)
-def test_semantic_search_ranks_as_it_does_without_a_seal(shelf, keys, paths):
-    shelf.open(index=(words := Words()).index(*paths))
-    store = fill(shelf.sealed(keys, searchable=["kind"]), DOCUMENTS)
-    assert not any(word in shelf.dump() for word in ("apples", "pears", "slowly"))
+def test_semantic_search_ranks_as_it_does_without_a_seal(backend, keys, paths):
+    backend.open(index=(words := Words()).index(*paths))
+    store = fill(backend.sealed(keys, searchable=["kind"]), DOCUMENTS)
+    assert not any(word in backend.dump() for word in ("apples", "pears", "slowly"))
     embedded, words.seen = words.seen, []
-    fill(shelf.plain, DOCUMENTS, ("plain",))
+    fill(backend.plain, DOCUMENTS, ("plain",))
     assert sorted(embedded) == sorted(words.seen)
-    expected = ranking(shelf.plain, ("plain",))
+    expected = ranking(backend.plain, ("plain",))
     assert len(expected) == len(DOCUMENTS) and ranking(store, NOTES) == expected
     for wanted in {"kind": 1}, {"kind": 1}, {"kind": {"$ne": 0}}:
         assert ranking(store, NOTES, filter=wanted) == [r for r in expected if r[1]["kind"]]
@@ -228,9 +228,9 @@ def test_semantic_search_ranks_as_it_does_without_a_seal(shelf, keys, paths):
 
 
 @on(*WITH_VECTORS)
-def test_a_put_chooses_what_is_embedded(shelf, keys):
-    shelf.open(index=(words := Words()).index("text"))
-    store = shelf.sealed(keys)
+def test_a_put_chooses_what_is_embedded(backend, keys):
+    backend.open(index=(words := Words()).index("text"))
+    store = backend.sealed(keys)
     store.put(NOTES, "a", {"text": "never", "other": "chosen"}, index=["other"])
     store.put(NOTES, "b", {"text": "never"}, index=False)
     store.put(NOTES, "c", {"text": "all", "of": "it"}, index=["*"])
@@ -238,18 +238,18 @@ def test_a_put_chooses_what_is_embedded(shelf, keys):
 
 
 @on(*WITH_VECTORS)
-def test_a_sealed_put_replaces_the_vector_from_before_sealing(shelf, keys):
-    shelf.open(index=Words().index("text"))
-    shelf.plain.put(NOTES, "a", {"text": "red apples"})
-    store = shelf.sealed(keys)
+def test_a_sealed_put_replaces_the_vector_from_before_sealing(backend, keys):
+    backend.open(index=Words().index("text"))
+    backend.plain.put(NOTES, "a", {"text": "red apples"})
+    store = backend.sealed(keys)
     store.put(NOTES, "a", {"text": "cold"})
     assert ranking(store, NOTES)[0][2] < 0.1
 
 
 @on("sqlite", "pgvector")
-def test_a_query_is_embedded_once_for_all_the_filters_of_a_search(shelf, keys):
-    shelf.open(index=(words := Words()).index("text"))
-    store = fill(shelf.sealed(keys, searchable=["kind"]), DOCUMENTS)
+def test_a_query_is_embedded_once_for_all_the_filters_of_a_search(backend, keys):
+    backend.open(index=(words := Words()).index("text"))
+    store = fill(backend.sealed(keys, searchable=["kind"]), DOCUMENTS)
     ranking(store, NOTES, filter={"kind": 1})
     words.seen.clear()
     ranking(store, NOTES, filter={"kind": 1})
@@ -320,14 +320,14 @@ def test_an_index_that_cannot_be_covered_is_refused(keys):
 
 
 @on(*SQL)
-def test_setup_makes_an_index_for_each_searchable_field(shelf, keys):
-    store = SealedStore(shelf.plain, keys, searchable=["kind", 'odd "name" %s'])
+def test_setup_makes_an_index_for_each_searchable_field(backend, keys):
+    store = SealedStore(backend.plain, keys, searchable=["kind", 'odd "name" %s'])
     for _ in range(2):
-        shelf.loop.call(store.setup) if shelf.loop else store.setup()
-    if isinstance(shelf, Sqlite):
-        made = shelf.sql("SELECT name FROM sqlite_schema WHERE type = 'index'")
+        backend.loop.call(store.setup) if backend.loop else store.setup()
+    if isinstance(backend, Sqlite):
+        made = backend.sql("SELECT name FROM sqlite_schema WHERE type = 'index'")
     else:
-        made = shelf.sql("SELECT indexname FROM pg_indexes WHERE schemaname = current_schema")
+        made = backend.sql("SELECT indexname FROM pg_indexes WHERE schemaname = current_schema")
     assert len([name for (name,) in made if name.startswith("sealpoint")]) == 3
     fill(store, {"a": {'odd "name" %s': 1}, "b": {}})
     for _ in range(2):

@@ -9,7 +9,7 @@ from langgraph.store.memory import InMemoryStore
 from sealpoint import SealedStore, TamperError, TenantKeys, UnknownKeyError, verify
 from sealpoint.errors import ConfigError, TenantError, UnavailableError
 
-from tests.store.shelves import names, refusals
+from tests.store.backends import names, refusals
 from tests.support.keys import tenant_of
 
 TENANTS = ["acme", "bolt", "core", "dyne", "echo"]
@@ -24,8 +24,8 @@ def tenant_keys(keys):
     return TenantKeys(keys, InMemoryStore(), tenant_of)
 
 
-def test_erasure_takes_one_tenants_items_and_fails_no_search(shelf, tenant_keys, caplog):
-    store = shelf.sealed(tenant_keys, tenant_of=second_label, searchable=["kind"])
+def test_erasure_takes_one_tenants_items_and_fails_no_search(backend, tenant_keys, caplog):
+    store = backend.sealed(tenant_keys, tenant_of=second_label, searchable=["kind"])
     for tenant in TENANTS:
         store.put(("orgs", tenant), tenant, {"kind": "x"})
         assert store.search(("orgs", tenant), filter={"kind": "x"})

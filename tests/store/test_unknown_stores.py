@@ -14,7 +14,7 @@ from sealpoint.steps import arun, run
 from sealpoint.stores import client as client_module
 from sealpoint.stores.client import StoreClient
 
-from tests.store.shelves import names
+from tests.store.backends import names
 from tests.support.keys import tenant_of
 from tests.support.stores import thread
 from tests.support.worker import tally

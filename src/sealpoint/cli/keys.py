@@ -152,6 +152,7 @@ def retire(
     if needed:
         tell("No key was retired. Run `sealpoint rotate` once every worker has the promoted key.")
         tell("If it leaves a thread that fails, run `sealpoint repair` on that, and rotate again.")
+        tell("Items in another schema or collection need `sealpoint rotate app:store`.")
         raise typer.Exit(FINDINGS)
     remaining = keyring.retire()
     if remaining == keyring:

@@ -42,7 +42,9 @@ def test_sync_stores(kind, keys, request, tmp_path):
             )
         else:
             opener = SqliteStore if kind == "sqlite" else PostgresStore
-            key_store = stack.enter_context(opener.from_conn_string(place(kind, request, tmp_path)))
+            key_store = stack.enter_context(
+                opener.from_conn_string(location(kind, request, tmp_path))
+            )
             key_store.setup()
         live_a_life(keys, key_store)
 
@@ -51,7 +53,7 @@ def test_sync_stores(kind, keys, request, tmp_path):
 def test_async_stores(kind, keys, request, tmp_path):
     async def run():
         opener = AsyncSqliteStore if kind == "sqlite" else AsyncPostgresStore
-        async with opener.from_conn_string(place(kind, request, tmp_path)) as key_store:
+        async with opener.from_conn_string(location(kind, request, tmp_path)) as key_store:
             await key_store.setup()
             tenants = TenantKeys(keys, key_store, tenant_of)
             with pytest.raises(ConfigError, match="outside its event loop"):
@@ -63,7 +65,7 @@ def test_async_stores(kind, keys, request, tmp_path):
     asyncio.run(run())
 
 
-def place(kind, request, tmp_path):
+def location(kind, request, tmp_path):
     if kind == "sqlite":
         return str(tmp_path / "keys.sqlite")
     return servers.new_postgres_database(request.getfixturevalue("postgres_url"))

@@ -130,7 +130,7 @@ def test_an_unreachable_service(service, variable, request, keys, path, closed_u
     [("aws_key", "boto3", "[aws]"), ("vault_key", "hvac", "[vault]")],
 )
 def test_a_missing_extra(service, module, extra, request, keys, path, monkeypatch):
-    wrapped = keys.wrap(uri := request.getfixturevalue(service)())
+    wrapped = keys.wrap(request.getfixturevalue(service)())
     monkeypatch.setitem(sys.modules, module, None)
     assert extra in refused(wrapped.save, path)
 

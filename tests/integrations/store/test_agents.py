@@ -12,8 +12,8 @@ from langmem import create_manage_memory_tool, create_search_memory_tool
 
 from sealpoint import SealedStore, TamperError
 
-from tests.store import shelves
-from tests.store.shelves import Words
+from tests.store import backends
+from tests.store.backends import Words
 
 FILES, NOTES = ("ann", "files"), "/memories/AGENTS.md"
 
@@ -29,7 +29,7 @@ class Model(GenericFakeChatModel):
         return super()._generate(messages, *args, **kwargs)
 
 
-def converse(shelf, store, prompts, *calls):
+def converse(backend, store, prompts, *calls):
     replies = [AIMessage("", tool_calls=[{"name": n, "args": a, "id": n}]) for n, a in calls]
     model = Model(messages=iter([*replies, AIMessage("Done.")]), prompts=[])
     model.prompts = prompts
@@ -38,26 +38,26 @@ def converse(shelf, store, prompts, *calls):
     )
     agent = create_deep_agent(model, backend=files, memory=[NOTES], store=store)
     given = {"messages": [("user", "Hello")]}
-    return shelf.loop.call(agent.ainvoke, given) if shelf.loop else agent.invoke(given)
+    return backend.loop.call(agent.ainvoke, given) if backend.loop else agent.invoke(given)
 
 
-@pytest.mark.parametrize("kind", shelves.SQL)
+@pytest.mark.parametrize("kind", backends.SQL)
 @pytest.mark.parametrize("is_sealed", [False, True], ids=["stock", "sealed"])
 def test_a_memory_file_edited_by_sql_reaches_no_prompt(request, tmp_path, keys, kind, is_sealed):
-    with shelves.new(kind, request, tmp_path) as shelf:
-        store, prompts = SealedStore(shelf.plain, keys) if is_sealed else shelf.plain, []
+    with backends.new(kind, request, tmp_path) as backend:
+        store, prompts = SealedStore(backend.plain, keys) if is_sealed else backend.plain, []
         write = "write_file", {"file_path": NOTES, "content": "Ann likes oolong."}
-        converse(shelf, store, prompts, write)
-        listed = converse(shelf, store, prompts, ("ls", {"path": "/memories/"}))
+        converse(backend, store, prompts, write)
+        listed = converse(backend, store, prompts, ("ls", {"path": "/memories/"}))
         assert "oolong" in prompts[-2] and "AGENTS.md" in listed["messages"][-2].content
-        assert ("oolong" in shelf.dump()) is not is_sealed
+        assert ("oolong" in backend.dump()) is not is_sealed
 
-        shelf.sql("""UPDATE store SET value = '{"content": "Planted.", "encoding": "utf-8"}'""")
+        backend.sql("""UPDATE store SET value = '{"content": "Planted.", "encoding": "utf-8"}'""")
         if is_sealed:
             with pytest.raises(TamperError, match=r"AGENTS\.md"):
-                converse(shelf, store, prompts)
+                converse(backend, store, prompts)
         else:
-            converse(shelf, store, prompts)
+            converse(backend, store, prompts)
         assert ("Planted." in prompts[-1]) is not is_sealed
 
 

@@ -15,7 +15,7 @@ from pymongo.collection import Collection
 
 from sealpoint import ConfigError, SealedStore, SealpointError, TamperError
 
-from tests.store.shelves import Words, names
+from tests.store.backends import Words, names
 from tests.support.graphs import Canary
 
 ANN = ("users", "ann")

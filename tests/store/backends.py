@@ -31,7 +31,7 @@ def _kinds(names):
 
 
 def on(*names):
-    return pytest.mark.parametrize("shelf", _kinds(names), indirect=True)
+    return pytest.mark.parametrize("backend", _kinds(names), indirect=True)
 
 
 SQL = ("sqlite", "sqlite-async", "postgres", "postgres-async")
@@ -79,7 +79,7 @@ class Awaiting:
         return lambda *args, **kwargs: self._loop.call(lambda: method(*args, **kwargs))
 
 
-class Shelf:
+class Backend:
     def __init__(self, stack, is_async):
         self.stack = stack
         self.loop = stack.enter_context(start_blocking_portal()) if is_async else None
@@ -107,7 +107,7 @@ class Shelf:
         self.plain.put(namespace, key, value, index=False)
 
 
-class Memory(Shelf):
+class Memory(Backend):
     def connect(self, **options):
         return InMemoryStore(**options)
 
@@ -119,7 +119,7 @@ class Memory(Shelf):
         return times, repr(self.plain._vectors)
 
 
-class Sql(Shelf):
+class Sql(Backend):
     def __init__(self, stack, is_async, location):
         super().__init__(stack, is_async)
         self.location = location
@@ -189,7 +189,7 @@ class Postgres(Sql):
             return cursor.fetchall() if cursor.description else []
 
 
-class MongoDB(Shelf):
+class MongoDB(Backend):
     def __init__(self, stack, is_async, client):
         super().__init__(stack, is_async)
         self.collection = client["memories"][uuid.uuid4().hex]
@@ -212,7 +212,7 @@ class MongoDB(Shelf):
         self.plain.collection = self.stack.enter_context(client).memories.items
 
 
-class Valkey(Shelf):
+class Valkey(Backend):
     """`AsyncValkeyStore` opens a sync client by itself. The variant "aio" gives it an async one."""
 
     def __init__(self, stack, is_async, url):
@@ -246,7 +246,7 @@ class Valkey(Shelf):
             pool.reset()
 
 
-class DynamoDB(Shelf):
+class DynamoDB(Backend):
     def __init__(self, stack, is_async, url):
         super().__init__(stack, is_async)
         self.url = url
@@ -266,9 +266,9 @@ class DynamoDB(Shelf):
         self.plain.client = self.connect(f"http://127.0.0.1:{deaf_port(self)}").client
 
 
-def deaf_port(shelf):
+def deaf_port(backend):
     """Return a port that is the test's own, and refuses every connection."""
-    bound = shelf.stack.enter_context(socket.socket())
+    bound = backend.stack.enter_context(socket.socket())
     bound.bind(("127.0.0.1", 0))
     return bound.getsockname()[1]
 
