@@ -5,6 +5,7 @@ from datetime import timedelta
 from typing import Annotated, TypedDict
 
 import pytest
+from langgraph.checkpoint.base import empty_checkpoint
 from langgraph.graph import START, StateGraph
 from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command, interrupt
@@ -393,3 +394,137 @@ def test_verify_reports_a_rollback_beside_a_junk_row(store, fleet):
     junk = backup["checkpoints"][0] | {"checkpoint_id": "zzz"}
     store.restore(backup | {"checkpoints": [*backup["checkpoints"], junk]})
     assert fleet.findings() == {"rollback", "tampered"}
+
+
+def test_checkpoints_that_a_restore_discarded_do_not_come_back(store, fleet, tmp_path):
+    fleet.build = asking
+    fleet.say("begin")
+    backup = store.snapshot()
+    answered(fleet, "approve", "done")
+    discarded = store.rows("checkpoints")
+    store.restore(backup)
+    fleet.repair(tmp_path)
+    answered(fleet, "reject")
+    store.replace_rows("checkpoints", discarded)
+    fleet.assert_refused()
+
+
+def test_an_answer_from_before_a_deletion_does_not_count_in_a_copy(store, fleet):
+    fleet.build = asking
+    fleet.worker().invoke({"notes": []}, thread("template"))
+    saver = fleet.worker(trimming(store)).checkpointer
+    saver.copy_thread("template", "t")
+    answered(fleet, "approve")
+    approved = store.rows("writes")
+    saver.delete_thread("t")
+    saver.copy_thread("template", "t")
+    honest = store.rows("writes")
+    store.replace_rows("writes", approved)
+    fleet.assert_refused()
+    store.replace_rows("writes", honest)
+    assert answered(fleet, "reject", "done") == {"notes": ["reject"]}
+
+
+def test_a_run_at_an_old_checkpoint_does_not_mix_with_the_hidden_first(store, fleet):
+    def decide(_):
+        return {"notes": [interrupt("?")]}
+
+    fleet.build = StateGraph(DeltaNotes).add_node(decide).add_edge(START, "decide").compile
+    fleet.say("begin")
+    paused = fleet.worker().get_state(thread()).config
+    before = store.rows("writes")
+    answered(fleet, "approve")
+    first_run = store.rows("writes")
+    store.replace_rows("writes", before)
+    fleet.worker().invoke(Command(resume="reject"), paused)
+    assert fleet.state() == {"notes": ["begin", "reject"]}
+    store.replace_rows("writes", first_run)
+    with pytest.raises(TamperError):
+        fleet.state()
+
+
+def hooked(store, method, action):
+    """Return a saver that does something just before one of its own methods."""
+    base = type(trimming(store))
+
+    def run(self, *arguments, **options):
+        action()
+        return getattr(base, method)(self, *arguments, **options)
+
+    return type("Hooked", (base,), {method: run})(store.saver().conn)
+
+
+def test_a_rollback_during_a_prune_does_not_become_the_truth(store, fleet):
+    fleet.say(1)
+    backup = store.snapshot()
+    fleet.say(2)
+    fleet.worker(hooked(store, "prune", lambda: store.restore(backup))).checkpointer.prune(["t"])
+    fleet.assert_refused()
+
+
+@pytest.mark.parametrize("is_emptied", [False, True])
+def test_a_rollback_during_a_listing_is_refused(store, fleet, is_emptied):
+    fleet.say(1)
+    backup = {table: [] if is_emptied else rows for table, rows in store.snapshot().items()}
+    fleet.say(2)
+    worker = fleet.worker(hooked(store, "list", lambda: store.restore(backup)))
+    with pytest.raises(RollbackError):
+        list(worker.get_state_history(thread(checkpoint_ns=""), limit=1))
+
+
+def test_a_run_that_ends_during_a_deletion_leaves_the_id_usable(store, fleet):
+    fleet.say(1)
+    rows = []
+    saver = hooked(store, "delete_thread", lambda: (fleet.say(2), rows.append(store.snapshot())))
+    fleet.worker(saver).checkpointer.delete_thread("t")
+    assert fleet.state() == {}
+    store.restore(rows[0])
+    fleet.assert_refused()
+
+
+def test_a_deletion_that_is_tried_again_is_remembered(store, fleet):
+    fleet.say(1)
+    backup = store.snapshot()
+    for item in fleet.witness.search(("sealpoint", "witness")):
+        fleet.witness.delete(item.namespace, item.key)
+    store.saver().delete_thread("t")
+    fleet.worker().checkpointer.delete_thread("t")
+    store.restore(backup)
+    fleet.assert_refused()
+
+
+def test_deleted_runs_do_not_come_back(store, fleet):
+    class ByRun(type(store.saver())):
+        def delete_for_runs(self, run_ids):
+            where = "json_extract(CAST(metadata AS TEXT), '$.run_id') = ?"
+            self.conn.execute(f"DELETE FROM checkpoints WHERE {where}", run_ids)
+            self.conn.commit()
+
+    for run in "first", "second":
+        fleet.worker().invoke({"notes": [run]}, thread() | {"metadata": {"run_id": run}})
+    for run, left in ("second", {"notes": ["first"]}), ("first", {}):
+        backup = store.snapshot()
+        fleet.worker(ByRun(store.saver().conn)).checkpointer.delete_for_runs([run])
+        assert (fleet.state(), fleet.findings()) == (left, set())
+        after = store.snapshot()
+        store.restore(backup)
+        fleet.assert_refused()
+        store.restore(after)
+
+
+@pytest.mark.stores("memory")
+def test_a_thread_may_be_named_by_a_number(fleet):
+    saver = fleet.worker().checkpointer
+    first = saver.put(thread(7, checkpoint_ns=""), empty_checkpoint(), {}, {})
+    saver.put(first, empty_checkpoint(), {}, {})
+    assert saver.get_tuple(first).config == first
+    assert len(list(saver.list(thread(7)))) == 2
+
+
+def test_verify_keeps_an_alarm_of_a_thread_that_moves_on(store, fleet):
+    fleet.say(1)
+    row, backup = list(fleet.worker().checkpointer.list(thread()))[1], store.snapshot()
+    store_again(fleet.worker().checkpointer, row)
+    store.restore(backup)
+    fleet.witness.after_next_answer = lambda: fleet.say(2)
+    assert fleet.findings() == {"rollback"}

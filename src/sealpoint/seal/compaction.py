@@ -15,8 +15,8 @@ from sealpoint.seal.headers import Layout
 from sealpoint.seal.rows import Encoded
 from sealpoint.seal.segments import SALT_SIZE, new_segment
 
-# Naming a segment, or a piece of one, would cost more than storing these again.
-_SMALLEST_VALUE, _SHORTEST_RUN = 256, 32
+# Naming a segment, or a piece of one, would cost more time or space than storing these again.
+_SMALLEST_VALUE, _SHORTEST_RUN = 1024, 32
 _FEW_PIECES, _PIECE_COST = 32, 8
 _LONG_HEADS = {0xDC: 3, 0xDD: 5, 0xDE: 3, 0xDF: 5}
 _MAP_MARKERS = {*range(0x80, 0x90), 0xDE, 0xDF}

@@ -32,8 +32,15 @@ class Repair(NamedTuple):
     """The witness was told to accept the store as it was, after which steps run again."""
 
     checkpoint_id: str
-    restart: int
-    """Above every revision and attempt before then, so that none of those passes for a new one."""
+    """The newest checkpoint that was accepted."""
+    discarded_up_to: str
+    """The newest that the witness had seen by then."""
+    revision: int
+    """The highest revision or attempt that it had seen. New ones begin above it."""
+
+    def covers(self, checkpoint_id: str, revision: int) -> bool:
+        is_discarded = self.checkpoint_id < checkpoint_id <= self.discarded_up_to
+        return is_discarded and revision <= self.revision
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,22 +64,34 @@ class WitnessEntry:
 
     def next_revision(self, checkpoint_id: str, stored: int = 0) -> int:
         """Return the revision for a checkpoint that is about to replace one of `stored`."""
-        highest = max(stored, self.revisions.get(checkpoint_id, 0))
-        if self.deletion and checkpoint_id <= self.deletion.up_to:
-            highest = max(highest, self.deletion.revision)
-        if self.repair and stored:
-            highest = max(highest, self.repair.restart)
-        return highest + 1
+        return max(stored, self.revisions.get(checkpoint_id, 0), self._used(checkpoint_id)) + 1
 
     def next_write_revision(self, checkpoint_id: str, slot: WriteSlot, stored: int = 0) -> int:
         """Return the revision for a special write that is about to replace one of `stored`."""
         seen = self.special.get(slot, 0) if checkpoint_id == self.at.checkpoint_id else 0
-        return max(stored, seen, self.first_attempt(checkpoint_id)) + 1
+        return max(stored, seen, self._used(checkpoint_id)) + 1
 
     def first_attempt(self, checkpoint_id: str) -> int:
-        """Return the attempt for a task with no results. Before a repair it may have had some."""
-        repair = self.repair
-        return repair.restart if repair and repair.checkpoint_id == checkpoint_id else 0
+        """Return the attempt for a task that has no results, and may once have had some."""
+        used = self._used(checkpoint_id)
+        return used + 1 if used else 0
+
+    def _used(self, checkpoint_id: str) -> int:
+        """Return the highest number that a deleted or discarded row here may have had."""
+        used = 0
+        if self.deletion and checkpoint_id <= self.deletion.up_to:
+            used = self.deletion.revision
+        if self.repair and checkpoint_id <= self.repair.discarded_up_to:
+            used = max(used, self.repair.revision)
+        return used
+
+    def refuses(self, checkpoint_id: str, revision: int) -> bool:
+        """Tell whether a checkpoint was deleted, discarded or replaced."""
+        if self.deletion and self.deletion.covers(checkpoint_id, revision):
+            return True
+        if self.repair and self.repair.covers(checkpoint_id, revision):
+            return True
+        return _is_outdated(revision, self.revisions.get(checkpoint_id, 0))
 
     @property
     def highest_number(self) -> int:
@@ -83,7 +102,7 @@ class WitnessEntry:
             *self.revisions.values(),
             *(split_row_id(row_id)[1] for row_id in self.finished),
             self.deletion.revision if self.deletion else 0,
-            self.repair.restart if self.repair else 0,
+            self.repair.revision if self.repair else 0,
         )
 
 
@@ -100,10 +119,16 @@ def entry_of(at: Address, revision: int, writes: Iterable[Write]) -> WitnessEntr
     return WitnessEntry(at, finished, 0, special, revisions)
 
 
+def unseen(at: Address, outer: WitnessEntry) -> WitnessEntry:
+    """Return what its outer graph's entry says of a subgraph's namespace that has none."""
+    return WitnessEntry(at.at(""), deletion=outer.deletion, repair=outer.repair)
+
+
 def merged(known: WitnessEntry, news: WitnessEntry) -> WitnessEntry:
     """Return all that two entries know, so that an entry never moves back."""
     revisions = _highest_of(known.revisions, news.revisions)
-    deletion, repair = known.deletion or news.deletion, known.repair or news.repair
+    deletion = max(filter(None, (known.deletion, news.deletion)), default=None)
+    repair = max(filter(None, (known.repair, news.repair)), key=lambda r: r[1:], default=None)
     if known.at.checkpoint_id != news.at.checkpoint_id:
         newer = known if known.at.checkpoint_id > news.at.checkpoint_id else news
         return replace(newer, revisions=revisions, deletion=deletion, repair=repair)
@@ -118,9 +143,11 @@ def _highest_of(one: dict[_K, int], other: dict[_K, int]) -> dict[_K, int]:
     return one | {key: number for key, number in other.items() if number >= one.get(key, number)}
 
 
-def accepted(known: WitnessEntry, stored: WitnessEntry) -> WitnessEntry:
-    """Return the entry that takes the store as it is, on purpose, in place of what is known."""
-    return replace(stored, repair=Repair(stored.at.checkpoint_id, known.highest_number + 1))
+def accepted(known: Iterable[WitnessEntry], stored: WitnessEntry) -> WitnessEntry:
+    """Return the entry that takes a namespace as it is, in place of what is known of its thread."""
+    seen = deletion_of([*known, stored])
+    assert seen is not None
+    return replace(stored, repair=Repair(stored.at.checkpoint_id, *seen))
 
 
 def deletion_of(entries: Iterable[WitnessEntry]) -> Deletion | None:
@@ -128,6 +155,7 @@ def deletion_of(entries: Iterable[WitnessEntry]) -> Deletion | None:
     up_to, revision = "", 0
     for entry in entries:
         up_to = max(up_to, entry.at.checkpoint_id, entry.deletion.up_to if entry.deletion else "")
+        up_to = max(up_to, entry.repair.discarded_up_to if entry.repair else "")
         revision = max(revision, entry.highest_number)
     return Deletion(up_to, revision) if up_to else None
 
@@ -151,13 +179,15 @@ def check_newest(entry: WitnessEntry, newest_id: str | None) -> None:
 def check(
     entry: WitnessEntry, at: Address, header: CheckpointHeader | None, writes: Sequence[Write]
 ) -> None:
-    """Raise if the witness knows that a checkpoint was deleted, or has a later version of it."""
+    """Raise if the witness knows that a checkpoint or a write at it is not the latest version."""
     checkpoint_id, revision = at.checkpoint_id, header.revision if header else 0
     is_newest = checkpoint_id == entry.at.checkpoint_id
     if entry.deletion and entry.deletion.covers(checkpoint_id, revision):
         problem = "The thread was deleted, and the store has its checkpoints again"
-    elif _is_outdated(revision, entry.revisions.get(checkpoint_id, 0)):
-        problem = "The checkpoint was replaced or deleted, and the store has the earlier version"
+    elif header and entry.refuses(checkpoint_id, revision):
+        problem = "The store has a checkpoint again that was replaced or discarded"
+    elif entry.deletion and _has_deleted_writes(entry.deletion, checkpoint_id, writes):
+        problem = "The thread was deleted, and the store has its writes again"
     elif is_newest and _lacks_results(entry, writes):
         problem = "The store lacks the writes of a task that the witness has seen finish"
     elif is_newest and _lacks_special_writes(entry, writes):
@@ -165,6 +195,15 @@ def check(
     else:
         return
     raise RollbackError(problem).locate(at.thread_id, checkpoint_id)
+
+
+def _has_deleted_writes(deletion: Deletion, checkpoint_id: str, writes: Sequence[Write]) -> bool:
+    """At a checkpoint that was stored anew, each new write has a higher revision or attempt."""
+    return checkpoint_id <= deletion.up_to and any(
+        max(write.header.revision, split_row_id(write.row_id)[1]) <= deletion.revision
+        for write in writes
+        if write.header
+    )
 
 
 def _is_outdated(revision: int, seen: int) -> bool:

@@ -279,7 +279,8 @@ class _Verifier:
             verified.tenants = {tenant}
         elif self._tenant_of:
             metadata = self._reader.mapping(opened.metadata)
-            verified.tenants = gate.named_tenant(self._tenant_of, row.thread_id, metadata)
+            with suppress(Exception):  # The application's function may expect a live config.
+                verified.tenants = gate.named_tenant(self._tenant_of, row.thread_id, metadata)
         if self._backend.layout.has_value_rows:
             verified.values = self._value_rows(row, opened, stored)
         failed = self.thread.failed_values

@@ -12,7 +12,7 @@ from langgraph.store.base import BaseStore
 
 from sealpoint.admin.thread.reading import RowReader
 from sealpoint.admin.thread.verification import VerifiedThread
-from sealpoint.errors import SealpointError, TamperError, UnknownKeyError
+from sealpoint.errors import RollbackError, SealpointError, TamperError, UnknownKeyError
 from sealpoint.seal import gate, witness, witness_items
 from sealpoint.seal.rows import Address
 from sealpoint.seal.witness import Deletion, WitnessEntry
@@ -86,8 +86,10 @@ class WitnessSnapshot:
         entries = self._entries.get(thread_id, {})
         if namespace in entries:
             return entries[namespace]
-        deletion = entries[""].deletion if "" in entries else self._deletion(thread_id)
-        return WitnessEntry(Address(thread_id, namespace, ""), deletion=deletion)
+        at = Address(thread_id, namespace, "")
+        if "" in entries:
+            return witness.unseen(at, entries[""])
+        return WitnessEntry(at, deletion=self._deletion(thread_id))
 
     def _deletion(self, thread_id: str) -> Deletion | None:
         marker = self._markers and self._markers.get(witness_items.marker_name(thread_id))
@@ -115,34 +117,42 @@ class WitnessSnapshot:
             except TamperError as error:
                 yield Alarm(error, witness_items.marker_name(thread_id), thread_id)
                 return
-            try:
-                self._check(entry, verified, addresses)
-            except TamperError as error:
-                if self._still_stands(entry):
-                    yield Alarm(error, witness_items.entry_name(entry.at), thread_id, namespace)
+            if refusal := self._refusal(entry, verified, addresses):
+                yield Alarm(refusal, witness_items.entry_name(entry.at), thread_id, namespace)
 
-    def _check(self, entry: WitnessEntry, verified: VerifiedThread, line: list[Address]) -> None:
+    def _refusal(
+        self, entry: WitnessEntry, verified: VerifiedThread, line: list[Address]
+    ) -> TamperError | None:
         keys = self._reader.opener.sealer.keys
         if any(gate.is_false_erasure(keys, each, entry) for each in verified.erased_keys):
-            if not verified.tenant:  # Otherwise its other rows have shown it already.
-                raise gate.false_erasure().locate(entry.at.thread_id)
-            return
+            # With a tenant, its other rows have shown it already.
+            return None if verified.tenant else gate.false_erasure().locate(entry.at.thread_id)
         # A row that does not open cannot stand for a newer one. It has a finding of its own.
         opened = [at for at in line if verified.checkpoints[at].has_opened]
-        ids = [at.checkpoint_id for at in line if at == entry.at] + [at[2] for at in opened]
-        witness.check_newest(entry, max(ids, default=None))
-        for at in opened:
-            writes = _standing_writes(verified, entry) if at == entry.at else []
-            witness.check(entry, at, verified.checkpoints[at].header, writes)
+        ids = [at.checkpoint_id for at in (*opened, *{entry.at}.intersection(line))]
+        try:
+            for at in opened:
+                if at != entry.at:
+                    writes = verified.writes[at].stored if at in verified.writes else []
+                    witness.check(entry, at, verified.checkpoints[at].header, writes)
+        except RollbackError as error:
+            return error
+        try:
+            witness.check_newest(entry, max(ids, default=None))
+            if entry.at in opened:
+                header = verified.checkpoints[entry.at].header
+                witness.check(entry, entry.at, header, _standing_writes(verified, entry))
+        except RollbackError as error:
+            # The application may have deleted the thread since, and even begun it again.
+            return error if self._is_unchanged(entry) else None
+        return None
 
-    def _still_stands(self, entry: WitnessEntry) -> bool:
-        """Return whether the witness still has an entry: the thread may be deleted by now."""
+    def _is_unchanged(self, entry: WitnessEntry) -> bool:
         name = witness_items.entry_name(entry.at)
         if (value := self.value_of(name)) is None:
-            return not entry.at.checkpoint_id
+            return False
         with suppress(TamperError):
-            now = self._opened(name, value)
-            return not entry.at.checkpoint_id or now == entry
+            return self._opened(name, value) == entry
         return True
 
     def alarms(self, thread_id: str, verified: VerifiedThread) -> list[Alarm]:
@@ -237,7 +247,7 @@ class WitnessSnapshot:
         }
         deletion = None if _covers_any(known.deletion, verified) else known.deletion
         stored = replace(stored, revisions=revisions | stored.revisions, deletion=deletion)
-        entry = witness.accepted(known, stored)
+        entry = witness.accepted([known, *self._entries.get(at.thread_id, {}).values()], stored)
         return witness_items.sealed_entry(self._reader.opener.sealer, record.key, entry)
 
 

@@ -4,7 +4,9 @@ It spares queries, and is bounded in bytes. What has been forgotten is read agai
 Only checkpoints that have passed the gate, or that this worker has sealed, get into it.
 """
 
+import secrets
 import threading
+import time
 from collections import OrderedDict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -23,6 +25,7 @@ MOST_BYTES = 64 * 1024 * 1024
 # Each entry is more work for Python's collector, and few are of use for long.
 _MOST_ENTRIES = 4096
 _MOST_CHILDREN = 8
+_WITNESSED_SECONDS = 1.0
 # Generous estimates of what Python's own objects take.
 _ENTRY_BYTES, _ITEM_BYTES = 2000, 800
 
@@ -49,6 +52,7 @@ class CheckpointSummary:
     revision: int = 0
     tenant_key_id: str | None = None
     """The key that sealed it, if that is a tenant's."""
+    was_stored_again: bool = False
 
 
 def summary_of(
@@ -92,7 +96,9 @@ class CacheEntry:
     children: dict[str, Child] = field(default_factory=dict)
     was_absent: bool = False
     """A load has found no such checkpoint."""
-    awaits_history: bool = False
+    first_attempt: int = 0
+    """For the tasks that have no results at it, if the witness has passed it."""
+    witnessed_until: float = 0.0
     """It has just passed the gate, and LangGraph is about to ask for its delta history."""
     key: "ref[Key] | None" = None
     value_bytes: int = 0
@@ -179,24 +185,34 @@ class CheckpointCache:
             entry.children = dict(children[-_MOST_CHILDREN:])
             self._weigh(parent, entry)
 
-    def expect_history(self, name: Name, is_expected: bool) -> bool:
-        """Set `awaits_history`, and return what it was."""
+    def add_witnessed(self, name: Name, *, is_passed: bool) -> None:
+        """Remember that a checkpoint has just been checked against the witness."""
+        with self._lock:
+            if (entry := self._entries.get(name)) is not None:
+                entry.witnessed_until = time.monotonic() + _WITNESSED_SECONDS
+                if is_passed and not entry.first_attempt:
+                    # The witness no longer knows which tasks ran here, and their rows may have
+                    # been hidden. Under a number of their own, new results cannot mix with those.
+                    entry.first_attempt = 1000 + secrets.randbelow(10**8)
+
+    def take_witnessed(self, name: Name) -> bool:
+        """Tell, only once, whether a checkpoint has just been checked against the witness."""
         with self._lock:
             if (entry := self._entries.get(name)) is None:
                 return False
-            was_expected, entry.awaits_history = entry.awaits_history, is_expected
-            return was_expected
+            deadline, entry.witnessed_until = entry.witnessed_until, 0.0
+            return time.monotonic() < deadline
 
     def add_absence(self, name: Name) -> None:
-        """Remember that a checkpoint is gone. Its thread may be too, and that id any tenant's."""
+        """Remember that a load has found no such checkpoint or, without an id, none at all."""
         with self._lock:
-            if _whole_thread(name) in self._entries:
+            # Its thread may be gone too, and that id any tenant's.
+            if (name[3] or not name[2]) and _whole_thread(name) in self._entries:
                 self._drop(_whole_thread(name))
-            if name[3] is not None:
-                entry = self._touch(name)
-                entry.summary, entry.was_absent = None, True
-                self._drop_values(name, entry)
-                self._weigh(name, entry)
+            entry = self._touch(name)
+            entry.summary, entry.was_absent = None, True
+            self._drop_values(name, entry)
+            self._weigh(name, entry)
 
     def forget(self, thread_ids: Iterable[object] | None = None) -> None:
         """Forget some threads, or all."""
@@ -274,9 +290,9 @@ def _whole_thread(name: Name) -> Name:
     return name[0], name[1], "\0", None
 
 
-def _by_slot(writes: list[Write], time: int) -> dict[WriteSlot, Write]:
+def _by_slot(writes: list[Write], learnt: int) -> dict[WriteSlot, Write]:
     return {
-        (row_id, header.slot): Write(row_id, channel, header, time)
+        (row_id, header.slot): Write(row_id, channel, header, learnt)
         for row_id, channel, header, _ in writes
         if header
     }

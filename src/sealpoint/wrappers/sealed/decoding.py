@@ -32,6 +32,10 @@ def load(
     key = opened.record.key if opened.record else None
     reader.cache.add_checkpoint(name, summary(reader, verified, row), key, kept)
     reader.cache.add_read_writes(name, verified.complete, began)
+    if witness := reader.parts.witness:
+        entry = witness.last_read(opened.at, reader.scope)
+        is_passed = entry is not None and opened.at.checkpoint_id < entry.at.checkpoint_id
+        reader.cache.add_witnessed(name, is_passed=is_passed)
     for change in reader.parts.after_decoding:
         change(row)
     return row

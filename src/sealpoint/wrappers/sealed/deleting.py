@@ -3,14 +3,13 @@
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from sealpoint.errors import ConfigError, SealpointError, TamperError
 from sealpoint.seal import gate, segments, witness
 from sealpoint.seal.checkpoints import RowSealer
 from sealpoint.seal.rows import Address
 from sealpoint.seal.witness import WitnessEntry
-from sealpoint.seal.writes import fully_arrived
 from sealpoint.steps import Effect, Steps
 from sealpoint.wrappers.sealed import tenants, writing
 from sealpoint.wrappers.sealed.listing import Listing
@@ -36,13 +35,19 @@ def delete_threads(reader: Reader, thread_ids: Sequence[str], deletion: Effect) 
         result = yield deletion
     except Exception:
         with suppress(SealpointError):
-            yield from _witness_again(reader, [e for each in known.values() for e in each], {})
+            yield from _put_back(reader, [entry for each in known.values() for entry in each])
         raise
     finally:
         reader.cache.forget(thread_ids)
-    for thread_id, entries in known.items():
+    for thread_id, deleted in known.items():
         assert own_witness is not None
-        yield from own_witness.remember_deletion(thread_id, reader.scope, entries)
+        # A run may have stored more meanwhile, before its rows went or after.
+        meanwhile = yield from own_witness.forget(thread_id, reader.scope)
+        for entry in meanwhile:
+            if not (yield from _is_stored(reader, entry)):
+                deleted.append(entry)
+        yield from own_witness.remember_deletion(thread_id, reader.scope, deleted)
+        yield from _put_back(reader, meanwhile)
     return result
 
 
@@ -85,7 +90,7 @@ def delete_for_runs(reader: Reader, run_ids: Sequence[str], call: Effect) -> Ste
 def _trim(reader: Reader, thread_ids: Sequence[str], leaving: _Leaving, call: Effect) -> Steps[Any]:
     """Have the saver delete some checkpoints, once the others no longer need them."""
     lines = []
-    for thread_id in thread_ids:  # This checks the witness too, which is about to be rewritten.
+    for thread_id in thread_ids:
         lines += [(line, set(leaving(line))) for line in (yield from survey(reader, thread_id))]
     for line, gone in lines:
         if any(e.needed_parent in gone and e.at.checkpoint_id not in gone for e in line):
@@ -95,23 +100,57 @@ def _trim(reader: Reader, thread_ids: Sequence[str], leaving: _Leaving, call: Ef
             )
     for line, gone in lines:
         yield from _move_segments(reader, line, gone)
-    entries: list[WitnessEntry] = []
+    lowered: list[_Lowered] = []
     try:
-        for thread_id in thread_ids:
-            if reader.parts.witness:
-                entries += yield from reader.parts.witness.forget(thread_id, reader.scope)
+        for line, gone in lines:
+            if reader.parts.witness and line[-1].at.checkpoint_id in gone:
+                lowered.append((yield from _lower_entry(reader, line, gone)))
         result = yield call
     except Exception:
-        yield from _witness_again(reader, entries, {})
+        with suppress(SealpointError):
+            yield from _put_back(reader, [each.before for each in lowered])
         raise
     finally:
         reader.cache.forget(thread_ids)
-    deleted = {
-        line[0].at.as_text[:2]: [each for each in line if each.at.checkpoint_id in gone]
-        for line, gone in lines
-    }
-    yield from _witness_again(reader, entries, deleted)
+    for each in lowered:
+        yield from _remember_trimming(reader, each)
     return result
+
+
+class _Lowered(NamedTuple):
+    """The entry of a namespace whose newest checkpoints are deleted."""
+
+    before: WitnessEntry
+    after: WitnessEntry | None
+
+
+def _lower_entry(reader: Reader, line: list[Surveyed], gone: set[str]) -> Steps[_Lowered]:
+    """Take an entry back to the newest checkpoint that stays, before the others go."""
+    assert reader.parts.witness is not None
+    known, _ = yield from reader.parts.witness.read(line[-1].at, reader.scope)
+    before = witness.merged(known, witness.entry_of(line[-1].at, line[-1].revision, ()))
+    kept = [each.at for each in line if each.at.checkpoint_id not in gone]
+    if not kept:
+        yield from reader.parts.witness.remove(before.at, reader.scope)
+        return _Lowered(before, None)
+    after = replace(before, at=kept[-1], finished={}, unnamed=0, special={})
+    key = yield from tenants.writing_key(reader, after.at)
+    yield from reader.parts.witness.overwrite(after, reader.scope, key)
+    return _Lowered(before, after)
+
+
+def _remember_trimming(reader: Reader, lowered: _Lowered) -> Steps[None]:
+    """Have the witness refuse the deleted checkpoints, if the saver has in fact deleted them."""
+    assert reader.parts.witness is not None
+    before, after = lowered
+    if (yield from reader.fetch(before.at)):
+        yield from _put_back(reader, [before])
+    elif after is not None:
+        key = yield from tenants.writing_key(reader, after.at)
+        yield from reader.parts.witness.tell(witness.accepted([before], after), reader.scope, key)
+    elif not before.at.namespace:
+        thread_id = before.at.thread_id
+        yield from reader.parts.witness.remember_deletion(thread_id, reader.scope, [before])
 
 
 def _move_segments(reader: Reader, line: list[Surveyed], gone: set[str]) -> Steps[None]:
@@ -132,7 +171,11 @@ def _move_segments(reader: Reader, line: list[Surveyed], gone: set[str]) -> Step
         body = sealer.checkpoint(header, record.body, metadata, rows.cleartext)
         yield from writing.store(reader, replace(rows, body=body, metadata=metadata), ())
         again = yield from reader.open_record(at)
-        if again and again.header and gate.needs_of(again.header, "").segment_owners & gone:
+        if (
+            again
+            and again.header
+            and gate.needs_of(again.header, at.checkpoint_id).segment_owners & gone
+        ):
             raise ConfigError(
                 "Nothing was deleted: this saver cannot store a checkpoint again, and a "
                 "compact one that is kept needs the older ones",
@@ -140,28 +183,17 @@ def _move_segments(reader: Reader, line: list[Surveyed], gone: set[str]) -> Step
             ).locate(at.thread_id)
 
 
-def _witness_again(
-    reader: Reader, entries: list[WitnessEntry], deleted: dict[Any, list[Surveyed]]
-) -> Steps[None]:
-    """Put back the entries that were taken out for a deletion, less what it has deleted."""
-    for old in entries:
-        assert reader.parts.witness is not None
-        at, gone = old.at.at(None), deleted.get(old.at.as_text[:2], [])
-        unverified = yield from reader.fetch(at)
-        if unverified is None:
-            if gone and not at.namespace:
-                yield from reader.parts.witness.remember_deletion(at.thread_id, reader.scope, [old])
-            continue
-        entry = old
-        if gone:
-            opened = (yield from reader.verify(unverified, None, ())).opened
-            # Those that were newer must not come back as the thread's newest.
-            newer = (each for each in gone if each.at.checkpoint_id > opened.at.checkpoint_id)
-            entry = replace(
-                witness.entry_of(opened.at, 0, fully_arrived(opened.writes)),
-                revisions=old.revisions | {e.at.checkpoint_id: e.revision + 1 for e in newer},
-                deletion=old.deletion,
-                repair=old.repair,
-            )
-        key = yield from tenants.writing_key(reader, at)
-        yield from reader.parts.witness.tell(entry, reader.scope, key)
+def _put_back(reader: Reader, entries: list[WitnessEntry]) -> Steps[None]:
+    """Give the witness back those entries whose rows have not been deleted after all."""
+    for entry in entries:
+        if reader.parts.witness and (yield from _is_stored(reader, entry)):
+            key = yield from tenants.writing_key(reader, entry.at)
+            yield from reader.parts.witness.tell(entry, reader.scope, key)
+
+
+def _is_stored(reader: Reader, entry: WitnessEntry) -> Steps[bool]:
+    try:
+        yield from reader.check_newest(entry)
+    except TamperError:
+        return False
+    return True

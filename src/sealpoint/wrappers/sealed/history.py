@@ -136,9 +136,10 @@ class History:
 
     def _child(self, verified: VerifiedCheckpoint | None = None) -> Child:
         """Return what an ancestor is held to: the loaded checkpoint's tenant, and its child."""
-        header = verified.opened.header if verified else None
-        needs = gate.needs_of(header, "") if header else None
-        return Child(self._summary.tenant, needs.parent_writes if needs else ())
+        if verified is None or verified.opened.header is None:
+            return Child(self._summary.tenant, ())
+        needs = gate.needs_of(verified.opened.header, verified.opened.at.checkpoint_id)
+        return Child(self._summary.tenant, needs.parent_writes)
 
     def _values(self, verified: VerifiedCheckpoint, channels: Collection[str]) -> dict[str, Any]:
         if verified.opened.header and verified.opened.header.channels.isdisjoint(channels):

@@ -2,13 +2,14 @@
 
 import copy
 from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointTuple
 
 from sealpoint.errors import ConfigError, SealpointError, TamperError, TenantError, UnknownKeyError
-from sealpoint.seal import cleartext
+from sealpoint.seal import cleartext, witness
 from sealpoint.seal.checkpoints import OpenedCheckpoint
 from sealpoint.seal.rows import Address, UnverifiedCheckpoint
 from sealpoint.seal.witness import WitnessEntry
@@ -45,6 +46,8 @@ class Listing:
         self._config = with_keys(reader.config or {"configurable": dict(asked)}, reader.keys)
         self._extra = reader.extra.get("list", {})
         self._entries: dict[tuple[str, str], WitnessEntry | None] = {}
+        self._unlisted: dict[str, WitnessEntry] = {}
+        """The entries of the namespaces whose newest row has yet to come."""
         self._related: tuple[Any, Related] = None, {}
         self._is_across_threads = self._asked.get("thread_id") is None
         self._before = named_in(before)[1]
@@ -73,7 +76,10 @@ class Listing:
     def each(self, visit: Visit) -> Steps[None]:
         """Across threads, a bad row is logged and left out. Within one, it is raised."""
         if not self._is_across_threads:
-            yield from self._check_thread()
+            try:
+                yield from self._check_thread()
+            except TenantError:
+                return  # A tenant's listing has only its own threads.
         elif searchable := self._by_store.keys() - cleartext.LANGGRAPH_METADATA:
             from sealpoint.wrappers.sealed.searchable import hidden_keys
 
@@ -94,6 +100,8 @@ class Listing:
                     counts = yield from listing._visit(claimed, row, began, visit)
                     remaining = None if remaining is None else remaining - counts
             if len(page) < size:
+                for namespace in list(self._unlisted) if remaining != 0 else ():
+                    yield from self._check_first_row(namespace, None)
                 return
             ids = list(dict.fromkeys(str(claimed.checkpoint_id) for claimed, _ in page))
             # Threads may share an id, so the page may have ended among the rows of its last.
@@ -120,14 +128,30 @@ class Listing:
     def _check_thread(self) -> Steps[None]:
         """Hold each namespace that is listed to the witness, whether or not a row of it is left."""
         reader, thread_id = self._reader, self._asked["thread_id"]
-        namespaces = [self._asked.get("checkpoint_ns")]
+        namespace = self._asked.get("checkpoint_ns")
         if reader.parts.witness is None:
             return
-        if namespaces == [None]:
-            entries = yield from reader.parts.witness.entries(thread_id, reader.scope)
-            namespaces = ["", *(entry.at.namespace for entry in entries)]
-        for namespace in namespaces:
-            yield from self._entry(Address(thread_id, namespace or "", None))
+        yield from self._entry(Address(thread_id, namespace or "", None))
+        if namespace is None:
+            for entry in (yield from reader.parts.witness.entries(thread_id, reader.scope)):
+                if (name := entry.at.as_text[:2]) not in self._entries:
+                    with suppress(TamperError):  # Then it is read again, in case of a race.
+                        yield from reader.check_newest(entry)
+                        self._entries[name] = entry
+                    yield from self._entry(entry.at)
+        if not (self._wanted or self._before or self._asked.get("checkpoint_id") or self._extra):
+            seen = (each for each in self._entries.values() if each and each.at.checkpoint_id)
+            self._unlisted = {entry.at.namespace: entry for entry in seen}
+
+    def _check_first_row(self, namespace: str, checkpoint_id: str | None) -> Steps[None]:
+        """Hold the page itself to the witness: the store may have changed since it was checked."""
+        entry = self._unlisted.pop(namespace, None)
+        if entry and (checkpoint_id or "") < entry.at.checkpoint_id:
+            assert self._reader.parts.witness is not None
+            now, _ = yield from self._reader.parts.witness.read(entry.at, self._reader.scope)
+            # An honest deletion takes the entry away, or back, before the rows.
+            if now.at.checkpoint_id >= entry.at.checkpoint_id and now.deletion == entry.deletion:
+                witness.check_newest(entry, checkpoint_id)
 
     def _entry(self, at: Address) -> Steps[WitnessEntry | None]:
         """Return a namespace's witness entry, once its newest checkpoint is checked against it."""
@@ -194,6 +218,8 @@ class Listing:
             else:
                 unverified = yield from reader.fetch(asked)
             verified = unverified and (yield from self._verified(unverified))
+            if verified and self._unlisted:
+                yield from self._check_first_row(asked.namespace, asked.checkpoint_id)
             return bool(
                 verified
                 and self._matches(verified.opened)

@@ -49,11 +49,9 @@ class SealedOperations:
         verified = yield from reader.read(asked)
         verified = yield from _checked_against_children(reader, asked, verified)
         if verified is None:
-            if asked.checkpoint_id or not asked.namespace:
-                reader.cache.add_absence(reader.name(asked))
+            reader.cache.add_absence(reader.name(asked))
             return None
         row = decoding.load(reader, verified, began)
-        reader.cache.expect_history(reader.name(verified.opened.at), True)
         echoes = asked.checkpoint_id and reader.backend.echoes_config
         return row._replace(config=config) if echoes else row
 
@@ -66,7 +64,6 @@ class SealedOperations:
 
         def emit(reader: Reader, verified: VerifiedCheckpoint, began: int) -> Steps[bool]:
             row = decoding.load(reader, verified, began, may_be_extended=False)
-            reader.cache.expect_history(reader.name(verified.opened.at), True)
             yield Emit(row)
             return True
 
@@ -81,7 +78,7 @@ class SealedOperations:
         _refuse_unused(extra, reader)
         summary = reader.cache.entry(reader.name(at)).summary
         # A load asks for the history at once, and has only just read the witness.
-        is_checked = reader.cache.expect_history(reader.name(at), False) or not self._parts.witness
+        is_checked = not self._parts.witness or reader.cache.take_witnessed(reader.name(at))
         if summary is None or not is_checked:
             began = reader.cache.now()
             if (verified := (yield from reader.read(at))) is None:
@@ -89,6 +86,7 @@ class SealedOperations:
                 return {channel: {"writes": []} for channel in channels}
             row = decoding.load(reader, verified, began)
             at = verified.opened.at
+            reader.cache.take_witnessed(reader.name(at))
             summary = reader.cache.entry(reader.name(at)).summary or decoding.summary(
                 reader, verified, row
             )

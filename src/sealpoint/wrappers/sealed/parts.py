@@ -14,7 +14,6 @@ from sealpoint.wrappers.options import SealOptions
 from sealpoint.wrappers.policy import cipher_of, decrypted
 from sealpoint.wrappers.saver import AnySaver
 from sealpoint.wrappers.sealed.cache import CheckpointCache
-from sealpoint.wrappers.sealed.witness import Witness
 from sealpoint.wrappers.serializers import Serializers
 from sealpoint.wrappers.takeover import holdings_of
 
@@ -48,7 +47,11 @@ class Parts:
         self.opener = Opener(self.sealer, options.reads_unsealed)
         self.tenant_of = tenant_finder(options.keys)
         self.cache = CheckpointCache()
-        self.witness = None if options.witness is None else Witness(options.witness, self.sealer)
+        self.witness = None
+        if options.witness is not None:
+            from sealpoint.wrappers.sealed.witness import Witness
+
+            self.witness = Witness(options.witness, self.sealer)
 
 
 def _has_own_code(saver: object) -> bool:

@@ -102,7 +102,7 @@ class Reader:
             return verified
         found_id = verified.opened.at.checkpoint_id if verified else None
         if at.checkpoint_id and (found_id or "") < entry.at.checkpoint_id:
-            yield from self._check_newest(entry)
+            yield from self.check_newest(entry)
         else:
             witness.check_newest(entry, found_id)
         return verified
@@ -112,7 +112,7 @@ class Reader:
 
         def checked() -> Steps[WitnessEntry | None]:
             if entry := (yield from self._witness_entry(at)):
-                yield from self._check_newest(entry)
+                yield from self.check_newest(entry)
             return entry
 
         return _twice_if_refused(checked)
@@ -127,10 +127,10 @@ class Reader:
             return None
         entry, outer = yield from self.parts.witness.read(at, self.scope)
         if at.namespace and PARENT_TASK_KEY not in (self.config or {}).get("configurable", {}):
-            yield from self._check_newest(outer)
+            yield from self.check_newest(outer)
         return entry
 
-    def _check_newest(self, entry: WitnessEntry) -> Steps[None]:
+    def check_newest(self, entry: WitnessEntry) -> Steps[None]:
         """Fetch the newest checkpoint in an entry's namespace, and raise if it is behind."""
         if entry.at.checkpoint_id:
             newest = yield from self.fetch(entry.at.at(None))

@@ -45,7 +45,7 @@ def save_checkpoint(reader: Reader, key: Key, new: NewCheckpoint) -> Steps[None]
             )
             yield from writing.put_checkpoint(reader, key, new, alone)
         entry = yield from tell_witness(reader, key, new.at)
-        is_outrun = entry and entry.revisions.get(new.at.checkpoint_id, 0) > base.revision
+        is_outrun = entry and entry.refuses(new.at.checkpoint_id, base.revision)
         if not (is_outrun and (yield from _is_behind_witness(reader, new.at))):
             return
 
@@ -72,11 +72,13 @@ def _base_of(reader: Reader, new: NewCheckpoint) -> Steps[Base]:
     old = replaced.header if replaced else None
 
     parent_name = reader.name(new.parent)
+    began_empty = cache.entry(parent_name).was_absent
     if new.parent.checkpoint_id and not (yield from _has_parent(reader, new)):
         if new.replayed:
             raise _parent_is_gone(TamperError, "its DeltaChannel could not be rebuilt", new)
         is_witnessed = entry and (entry.at.checkpoint_id or entry.deletion)
-        if is_witnessed and not replaced and _began_empty(reader, new):
+        # LangGraph starts from an empty state if a load does not find its checkpoint.
+        if is_witnessed and not replaced and began_empty:
             raise _parent_is_gone(RollbackError, "the thread would lose its state", new)
     return Base(
         parent=cache.entry(parent_name).summary or NO_PARENT,
@@ -88,10 +90,14 @@ def _base_of(reader: Reader, new: NewCheckpoint) -> Steps[Base]:
 
 
 def _may_be_stored(reader: Reader, new: NewCheckpoint, entry: WitnessEntry | None) -> bool:
-    """LangGraph stores a checkpoint once, right after its parent. Scripts store one again."""
+    """LangGraph stores a checkpoint once, after it has loaded or stored its parent.
+
+    Scripts store one again, and this says whether to look for the row that it would replace.
+    """
     if reader.cache.entry(reader.name(new.at)).summary:
         return True
-    if new.parent.checkpoint_id and not reader.cache.entry(reader.name(new.parent)).summary:
+    parent = reader.cache.entry(reader.name(new.parent))
+    if parent.summary.was_stored_again if parent.summary else not parent.was_absent:
         return True
     if entry and new.at.checkpoint_id <= entry.at.checkpoint_id:
         return True
@@ -106,14 +112,6 @@ def _has_parent(reader: Reader, new: NewCheckpoint) -> Steps[bool]:
         return (yield from decoding.read_and_load(reader, new.parent)) is not None
     # A worker has no more of a `DeltaChannel` than its newest writes, so it asks beforehand.
     return not new.replayed or (yield from _exist(reader, new.parent, [new.parent.checkpoint_id]))
-
-
-def _began_empty(reader: Reader, new: NewCheckpoint) -> bool:
-    """LangGraph starts from an empty state, at step -1, if it does not find its checkpoint."""
-    return reader.cache.entry(reader.name(new.parent)).was_absent or new.metadata.get("step") in (
-        -1,
-        0,
-    )
 
 
 def _parent_is_gone(kind: type[TamperError], outcome: str, new: NewCheckpoint) -> TamperError:
@@ -158,7 +156,11 @@ def _exist(reader: Reader, parent: Address, ids: Collection[str]) -> Steps[bool]
         return False
     if opened is None:
         return False
-    named = gate.needs_of(opened.header, "").segment_owners if opened.header else set()
+    named = (
+        gate.needs_of(opened.header, parent.checkpoint_id).segment_owners
+        if opened.header
+        else set()
+    )
     return named.union([parent.checkpoint_id]).issuperset(ids)
 
 
@@ -170,7 +172,7 @@ def save_writes(
         stored_as = _row_id(reader, at, task, None) if has_results else task
         return (yield from writing.put_writes(reader, key, at, writes, stored_as, path, {}))
     for _ in range(_MOST_TRIES):
-        if not (yield from _save_witnessed_writes(reader, key, at, writes, task, path)):
+        if (yield from _save_witnessed_writes(reader, key, at, writes, task, path)):
             break
     return None
 
@@ -178,7 +180,7 @@ def save_writes(
 def _save_witnessed_writes(
     reader: Reader, key: Key, at: Address, writes: Sequence[tuple[str, Any]], task: str, path: str
 ) -> Steps[bool]:
-    """Store writes and tell the witness. Return whether they have to be stored again."""
+    """Store writes and tell the witness. Return False if they have to be stored again."""
     assert reader.parts.witness is not None
     slots, name = writing.slots_of(writes), reader.name(at)
     replaces = max(slots, default=0) < 0
@@ -203,16 +205,17 @@ def _save_witnessed_writes(
         yield from decoding.read_and_load(reader, at)
     told = yield from tell_witness(reader, key, at)
     if not (told and replaces and told.at.checkpoint_id == at.checkpoint_id):
-        return False
+        return True
     is_outrun = any(told.special.get((stored_as, s), 0) > own for s, own in revisions.items())
-    return is_outrun and (yield from _is_behind_witness(reader, at))
+    return not (is_outrun and (yield from _is_behind_witness(reader, at)))
 
 
 def _row_id(reader: Reader, at: Address, task_id: str, entry: WitnessEntry | None) -> str:
     """Return the row id for a task's results, such that they mix with no earlier run's."""
     name = reader.name(at)
     attempt = reader.cache.entry(name).next_attempts.get(task_id, 0)
-    if entry and (first := entry.first_attempt(at.checkpoint_id)) > attempt:
+    first = reader.cache.entry(name).first_attempt
+    if entry and (first := first or entry.first_attempt(at.checkpoint_id)) > attempt:
         results = (write for write in reader.cache.writes(name) if not is_special(write))
         if all(write.task_id != task_id for write in results):
             attempt = first

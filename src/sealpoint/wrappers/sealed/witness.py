@@ -5,6 +5,7 @@ from collections import OrderedDict
 from dataclasses import dataclass, replace
 from typing import Any
 
+from langgraph.checkpoint.base import empty_checkpoint
 from langgraph.store.base import BaseStore
 
 from sealpoint.errors import TamperError
@@ -45,17 +46,18 @@ class Witness:
         items = yield from self._client.get(names)
         found: list[WitnessEntry | None] = []
         for name, item in zip(names, items, strict=True):
-            found.append(None if item is None else (yield from self._opened(name, item, scope)))
-        if any(found):
-            deletion = next(entry.deletion for entry in found if entry)
-        else:
-            deletion = yield from self._deletion(at.thread_id, scope)
-        entries = [
-            entry or WitnessEntry(address, deletion=deletion)
-            for entry, address in zip(found, addresses, strict=True)
-        ]
-        self._namespace(at, scope).known = entries[0]
-        return entries[0], entries[-1]
+            found.append(
+                None if item is None else (yield from self._opened(at.thread_id, name, item, scope))
+            )
+        outer = found[-1]
+        if outer is None:
+            # A subgraph's first entry may be written before that of its outer graph.
+            deletion = (
+                found[0].deletion if found[0] else (yield from self._deletion(at.thread_id, scope))
+            )
+            outer = WitnessEntry(addresses[-1], deletion=deletion)
+        entry = self._namespace(at, scope).known = found[0] or witness.unseen(at, outer)
+        return entry, outer
 
     def last_read(self, at: Address, scope: Scope) -> WitnessEntry | None:
         """Return the entry of a namespace as this worker last saw it, with no round trip."""
@@ -90,18 +92,24 @@ class Witness:
         if known.deletion and known.deletion.covers(newest, news.revisions.get(newest, 1)):
             return  # Its thread was deleted during the run.
         if (entry := witness.merged(known, news)) != known:
-            yield from self._put(entry, scope, key)
+            yield from self.overwrite(entry, scope, key)
 
-    def _put(self, entry: WitnessEntry, scope: Scope, key: Key) -> Steps[None]:
+    def overwrite(self, entry: WitnessEntry, scope: Scope, key: Key) -> Steps[None]:
+        """Store an entry over whatever the witness has, which only a deletion may call for."""
         item = witness_items.sealed_entry(self._sealer, key, entry)
         yield from self._client.put({witness_items.entry_name(entry.at, scope): item})
         self._namespace(entry.at, scope).known = replace(entry, key_id=key.id)
+
+    def remove(self, at: Address, scope: Scope) -> Steps[None]:
+        """Remove the entry of one namespace, whose rows are about to be deleted."""
+        yield from self._client.delete([witness_items.entry_name(at, scope)])
+        self._namespace(at, scope).known = None
 
     def entries(self, thread_id: object, scope: Scope) -> Steps[list[WitnessEntry]]:
         """Return the entry of every namespace of a thread that has one."""
         found = []
         for name, item in (yield from self._items(thread_id, scope)):
-            found.append((yield from self._opened(name, item, scope)))
+            found.append((yield from self._opened(thread_id, name, item, scope)))
         return found
 
     def forget(self, thread_id: object, scope: Scope) -> Steps[list[WitnessEntry]]:
@@ -112,7 +120,7 @@ class Witness:
         items, found = (yield from self._items(thread_id, scope)), []
         for name, item in items:
             try:
-                found.append((yield from self._opened(name, item, scope)))
+                found.append((yield from self._opened(thread_id, name, item, scope)))
             except TamperError:
                 continue  # Deleting the thread is one way to be rid of a damaged entry.
         with self._lock:
@@ -130,7 +138,9 @@ class Witness:
             earlier = yield from self._deletion(thread_id, scope)
         except TamperError:
             earlier = None
-        before = WitnessEntry(Address(thread_id, "", ""), deletion=earlier)
+        # With nothing to go by, an earlier try may have got as far as deleting the rows.
+        up_to = "" if deleted else empty_checkpoint()["id"]
+        before = WitnessEntry(Address(thread_id, "", up_to), deletion=earlier)
         if deletion := witness.deletion_of([before, *deleted]):
             item = witness_items.marker(thread_id, deletion)
             yield from self._client.put({witness_items.marker_name(thread_id, scope): item})
@@ -145,11 +155,18 @@ class Witness:
         )
         return [((tuple(item.namespace), item.key), item.value) for item in items]
 
-    def _opened(self, name: ItemName, item: Any, scope: Scope) -> Steps[WitnessEntry]:
+    def _opened(
+        self, thread_id: object, name: ItemName, item: Any, scope: Scope
+    ) -> Steps[WitnessEntry]:
         entry: WitnessEntry = yield WithKeys(
             witness_items.opened_entry, self._sealer, name, item, scope
         )
-        return entry
+        # The caller may name its thread by a number, and a saver tell that from its text.
+        return (
+            entry
+            if type(thread_id) is str
+            else replace(entry, at=entry.at._replace(thread_id=thread_id))
+        )
 
     def _namespace(self, at: Address, scope: Scope) -> _Namespace:
         name = scope, str(at.thread_id), at.namespace

@@ -88,6 +88,7 @@ def put_checkpoint(reader: Reader, key: Key, new: NewCheckpoint, base: Base) -> 
     rows = UnverifiedCheckpoint(new.at, header.parent, record, searchable, readable, placed.records)
     reader.savers_keys = yield from store(reader, rows, placed.new_rows)
     summary = summary_of(header, checkpoint["channel_versions"], readable, key, key.tenant)
+    summary.was_stored_again = base.is_stored
     reader.cache.add_checkpoint(reader.name(new.at), summary, key, placed.compact)
     return placed
 
