@@ -1,7 +1,7 @@
 """What a sealed saver does for each of LangGraph's calls."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointTuple, get_checkpoint_metadata
@@ -14,19 +14,22 @@ from sealpoint.steps import Emit, Steps
 from sealpoint.wrappers.arguments import names_no_thread
 from sealpoint.wrappers.configs import named_in, with_keys
 from sealpoint.wrappers.options import SealOptions
-from sealpoint.wrappers.protected import PlainOperations
-from sealpoint.wrappers.saver import AnySaver, Extra, Histories
+from sealpoint.wrappers.saver import TYPE_CHECKING, AnySaver, Extra, Histories
 from sealpoint.wrappers.sealed import decoding, saving, tenants
 from sealpoint.wrappers.sealed.cache import CheckpointSummary
 from sealpoint.wrappers.sealed.history import History
-from sealpoint.wrappers.sealed.listing import Listing
 from sealpoint.wrappers.sealed.parts import Parts
 from sealpoint.wrappers.sealed.reading import Reader, VerifiedCheckpoint
 from sealpoint.wrappers.sealed.writing import NewCheckpoint
 from sealpoint.wrappers.serializers import Serializers
 
+if TYPE_CHECKING:
+    from sealpoint.wrappers.protected import PlainOperations
+
 
 class SealedOperations:
+    """Code that few workers need, such as that for listing or deleting, is imported on use."""
+
     def __init__(
         self, saver: AnySaver, listed: JsonPlusSerializer, options: SealOptions, is_protected: bool
     ) -> None:
@@ -35,7 +38,11 @@ class SealedOperations:
         )
         self._parts = Parts(saver, options, serializers)
         self.inner = self._parts.inner
-        self._plain = None if options.seal_writes else PlainOperations(saver, listed)
+        self._plain = None
+        if not options.seal_writes:
+            from sealpoint.wrappers.protected import PlainOperations
+
+            self._plain = PlainOperations(saver, listed)
         self.writing = serializers.writing if options.seal_writes else listed
 
     def prepare(self, config: RunnableConfig | None) -> Steps[None]:
@@ -56,6 +63,8 @@ class SealedOperations:
         return row._replace(config=config) if echoes else row
 
     def search(self, config: RunnableConfig | None, query: Extra, extra: Extra) -> Steps[None]:
+        from sealpoint.wrappers.sealed.listing import Listing
+
         reader, scope_keys = Reader(self._parts, config, {"list": extra}), self._parts.scope_keys
         if config is not None and named_in(config)[0] is None:
             is_tenants = reader.tenant is not None and "thread_id" not in config["configurable"]
@@ -132,8 +141,6 @@ class SealedOperations:
         reader, at = Reader(self._parts, config, {"put_writes": extra}), Address.of(config)
         key = yield from tenants.writing_key(reader, at)
         return (yield from saving.save_writes(reader, key, at, writes, task_id, path))
-
-    # Few workers delete or copy, so that code is imported when one does.
 
     def delete_thread(self, thread_id: str, extra: Extra) -> Steps[Any]:
         from sealpoint.wrappers.sealed.deleting import delete_threads
@@ -216,7 +223,7 @@ def _check_not_deleted(reader: Reader, at: Address) -> Steps[None]:
 
 
 def _put_plain(
-    plain: PlainOperations, reader: Reader, config: RunnableConfig, new: NewCheckpoint
+    plain: "PlainOperations", reader: Reader, config: RunnableConfig, new: NewCheckpoint
 ) -> Steps[RunnableConfig]:
     """Store a checkpoint with no seal, under `seal_writes=False`."""
     values, versions = new.checkpoint["channel_values"], new.checkpoint["channel_versions"]
