@@ -1,6 +1,5 @@
 """What a backend says of its savers: how they store things, and how their tuples are shaped."""
 
-import traceback
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -33,7 +32,7 @@ class AncestorWrite(NamedTuple):
 
 
 class Backend:
-    """The defaults are those of a saver that stores each checkpoint whole, through its `serde`."""
+    """How one database's savers store things. By default, each checkpoint whole, by `serde`."""
 
     savers: tuple[str, ...] = ()
     """Its saver classes, by name, because most of their packages are optional."""
@@ -45,7 +44,7 @@ class Backend:
     json_checkpoint = False
     dropped_metadata: tuple[str, ...] = ()
     atomic_writes = False
-    """It stores all of a `put_writes` call or none, so two calls never interleave."""
+    """It stores all of a task's writes or none, so those of two runs never interleave."""
     writes_in_order = True
     replaces_writes = True
     """A later answer, interrupt or error of a task takes the place of the earlier one."""
@@ -70,23 +69,23 @@ class Backend:
         return False
 
     def is_own_serializer(self, serde: object) -> bool:
-        """Whether `sealed_serde` can stand in for a serializer that is not LangGraph's."""
+        """Tell whether `sealed_serde` can stand in for a serializer that is not LangGraph's."""
         return False
 
     def sealed_serde(self, own: Any, decrypt: Callable[[Encoded], Encoded]) -> SerializerProtocol:
-        """What stands in for the saver's `own` serializer under a seal. It builds nothing."""
+        """Return what stands in for the saver's serializer under a seal. It builds nothing."""
         return OpaqueSerde(decrypt)
 
     def cleartext_checkpoint_of(
         self, checkpoint: Any, row_versions: Mapping[str, Any]
     ) -> dict[str, Any]:
-        """What stays readable of a checkpoint whose values have rows of their own."""
+        """Return what stays readable of a checkpoint whose values have rows of their own."""
         return cleartext.cleartext_checkpoint_of(checkpoint, row_versions)
 
     def sealed_for_saver(
         self, sealed: UnverifiedCheckpoint, fresh: Collection[str]
     ) -> tuple[Any, Any]:
-        """The checkpoint and the new versions to `put`. `fresh` names the rows not yet stored."""
+        """Return the checkpoint and the new versions to `put`. `fresh` names the new rows."""
         if sealed.cleartext is None:
             empty: dict[str, Any] = {"channel_values": {}, "channel_versions": {}}
             return {"id": sealed.at.checkpoint_id, **empty, cleartext.RECORD_KEY: sealed.body}, {}
@@ -95,18 +94,18 @@ class Backend:
         return checkpoint, {name: versions[name] for name in fresh}
 
     def row_version(self, version: Any) -> Any:
-        """The version that a new row of a channel value is stored under."""
+        """Return the version that a new row of a channel value is stored under."""
         return version
 
-    def snapshot_for_saver(self, cell: Encoded) -> Any:
-        """What a saver is handed for the sealed value of a delta snapshot."""
-        return cell
+    def snapshot_for_saver(self, record: Encoded) -> Any:
+        """Return what a saver is handed for the sealed value of a delta snapshot."""
+        return record
 
-    def write_for_saver(self, cell: Encoded) -> Any:
-        return cell
+    def write_for_saver(self, record: Encoded) -> Any:
+        return record
 
     def stored(self, row: CheckpointTuple, at: Address) -> UnverifiedCheckpoint:
-        """What a saver has returned through `sealed_serde`, as the checkpoint at an address."""
+        """Return what a saver has loaded through `sealed_serde`, as a checkpoint at an address."""
         link = row.parent_config
         parent = link["configurable"]["checkpoint_id"] if link else None
         body: Any = row.checkpoint
@@ -125,23 +124,19 @@ class Backend:
         return stored
 
     def plain_for_saver(self, checkpoint: Any, new_versions: Any) -> tuple[Any, Any]:
-        """An unsealed checkpoint and its new versions, such that every value stays exact."""
-        return checkpoint if self.layout.has_value_rows else with_byte_arrays_kept(
-            checkpoint
-        ), new_versions
-
-    def looks_sealed(self, checkpoint: Any) -> bool:
-        """Whether a checkpoint that was read without keys is the outside of a sealed one."""
-        return isinstance(checkpoint, dict) and cleartext.RECORD_KEY in checkpoint
+        """Return an unsealed checkpoint and its new versions, such that each value stays exact."""
+        if self.layout.has_value_rows:
+            return checkpoint, new_versions
+        return with_byte_arrays_kept(checkpoint), new_versions
 
     def matches(self, metadata: Mapping[str, Any], wanted: Mapping[str, Any]) -> bool:
-        """The saver's own idea of a match for `list(filter=...)`."""
+        """Tell whether metadata matches a `list(filter=...)`, as the saver itself would."""
         return all(at_path(metadata, key) == value for key, value in wanted.items())
 
     def addresses(
         self, saver: Any, thread_id: Any, before: str | None, limit: int | None
     ) -> Effect | None:
-        """One query, if the database has one, for the newest checkpoints' identifiers alone.
+        """Return one query, if the database has one, for the newest checkpoints' identifiers.
 
         It covers one thread, or all. By it, a listing gets past a row that the saver cannot parse.
         """
@@ -154,9 +149,9 @@ class Backend:
     def ancestor_writes(
         self, saver: Any, parent: Address, since: str, channels: Sequence[str]
     ) -> Effect | None:
-        """One query, if the database has one, for some channels' writes at a line of checkpoints.
+        """Return one query, if the database has one, for some channels' writes at ancestors.
 
-        The line runs from `parent` back to `since`. The result has the fields of `AncestorWrite`.
+        They run from `parent` back to `since`. The result has the fields of `AncestorWrite`.
         """
         return None
 
@@ -180,7 +175,7 @@ class Backend:
 
 
 def with_byte_arrays_kept(checkpoint: Any) -> Any:
-    """Inside a checkpoint, msgpack would turn a channel's bytearray into bytes."""
+    """Return a checkpoint whose bytearray channels msgpack will not turn into bytes."""
     values = checkpoint["channel_values"]
     if bytearray not in map(type, values.values()):
         return checkpoint
@@ -188,14 +183,8 @@ def with_byte_arrays_kept(checkpoint: Any) -> Any:
     return {**checkpoint, "channel_values": kept}
 
 
-def raised_in(error: BaseException) -> list[tuple[str, str]]:
-    """The module and function of each frame of an error, the innermost last."""
-    frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
-    return [(str(frame.f_globals.get("__name__")), frame.f_code.co_name) for frame in frames]
-
-
 def reads_as_its_class_does(saver: Any, backend: Backend) -> bool:
-    """False for a subclass that finds its rows in a way of its own, which a query would miss."""
+    """Tell whether a query finds what the saver does. A subclass may have a way of its own."""
     for cls in type(saver).__mro__:
         if f"{cls.__module__}.{cls.__name__}" in backend.savers:
             return True
@@ -209,6 +198,7 @@ def cannot_be_sealed(saver: object, why: str, fix: str) -> ConfigError:
 
 
 def at_path(metadata: Any, path: str) -> Any:
+    """Return the value that a filter's key names, which may be a dotted path."""
     if path in metadata:
         return metadata[path]
     for key in path.split("."):

@@ -30,28 +30,28 @@ class OpaqueSerde:
             obj = obj[RECORD_KEY]
         if type(obj) is Encoded:
             return obj
-        # An outline or readable metadata, in stock's very bytes, which a filter may compare.
+        # A cleartext checkpoint or metadata, in stock's very bytes, which a filter may compare.
         return ("null", b"") if obj is None else ("msgpack", ormsgpack.packb(obj))
 
     def loads_typed(self, data: tuple[str, bytes]) -> Any:
         return self._decrypt(Encoded(*data))
 
 
-def plain(cell: Any) -> Any:
-    """The value in a cell if it is plain data, with no record in it; otherwise the cell."""
-    if type(cell) is Encoded:
-        if cell.tag == "null" and not cell.data:
+def plain(stored: Any) -> Any:
+    """Decode stored bytes if they are plain data that names no class, or else leave them."""
+    if type(stored) is Encoded:
+        if stored.tag == "null" and not stored.data:
             return None
-        if cell.tag == "msgpack" and type(cell.data) is bytes:
+        if stored.tag == "msgpack" and type(stored.data) is bytes:
             try:
-                return unpack_flat(cell.data)
+                return unpack_flat(stored.data)
             except SealpointError:
                 pass
-    return cell
+    return stored
 
 
 def with_leaves(metadata: Any, read: Callable[[Encoded], Any]) -> Any:
-    """Metadata passes through the serializer whole, leaf by leaf or not at all, by saver."""
+    """Apply `read` to each encoded part. Savers encode metadata whole, by leaf, or not at all."""
     if type(metadata) is Encoded:
         return read(metadata)
     if type(metadata) is dict:

@@ -162,7 +162,9 @@ class JsonPlusSerializer(jsonplus.JsonPlusSerializer):
         if others and (pickled := self._pickled(obj)):
             return pickled
         channel = next((name for name, value in _being_stored.get() if value is obj), None)
-        if isinstance(obj, BaseException) and channel in (ERROR, None):
+        # A saver may have put the write in a dict of its own.
+        has_failed = any(name == ERROR for name, _ in _being_stored.get())
+        if channel in (ERROR, None) and (isinstance(obj, BaseException) or has_failed):
             losses = others  # It is a node's own failure, which no state is made from.
         for loss in losses:
             self._encoder.warn_of(loss, channel)

@@ -1,7 +1,7 @@
 """`protect`: wires the allowlist and the seal into a copy of a graph."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.graph import StateGraph
@@ -12,7 +12,6 @@ from sealpoint.codec.kinds.base import Upgrade
 from sealpoint.codec.kinds.custom import Codec
 from sealpoint.codec.serializer import NOTHING
 from sealpoint.errors import ConfigError
-from sealpoint.keys.provider import KeyProvider
 from sealpoint.limits import DEFAULT_LIMITS, Limits
 from sealpoint.policy.derive import AnyGraph, Derivation, derive
 from sealpoint.policy.names import TypeName, TypeSpec, parse_name
@@ -21,6 +20,9 @@ from sealpoint.protection.options import Options
 from sealpoint.protection.uncovered import warn_of_uncovered
 from sealpoint.protection.wiring import Wiring
 from sealpoint.wrappers.policy import settings_given
+
+if TYPE_CHECKING:
+    from sealpoint.keys.provider import KeyProvider
 
 
 def allowlist(graph: AnyGraph | StateGraph[Any, Any, Any, Any]) -> frozenset[TypeName]:
@@ -50,7 +52,7 @@ def protect(
     mode: Literal["enforce", "report"] = "enforce",
     on_blocked: Literal["raise", "data"] = "raise",
     limits: Limits = DEFAULT_LIMITS,
-    keys: KeyProvider | None = None,
+    keys: "KeyProvider | None" = None,
     accept_unsealed: bool = False,
     searchable: Iterable[str] = (),
     compress: bool = False,

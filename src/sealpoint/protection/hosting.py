@@ -1,11 +1,10 @@
 """Wrapping the saver and the long-term store that a host brings to a graph."""
 
-from collections.abc import Iterable
 from dataclasses import fields, replace
 from typing import Any
 
 from langgraph.checkpoint.base import BaseCheckpointSaver
-from langgraph.store.base import BaseStore, Op, PutOp, Result
+from langgraph.store.base import BaseStore
 
 from sealpoint._langgraph import adapter_like, behind_adapter
 from sealpoint.codec.events import logger
@@ -82,24 +81,24 @@ class Hosting:
     def _new_store(self, store: BaseStore) -> BaseStore:
         """Seal the host's store, in the way of any `SealedStore` that the graph has."""
         assert self.options is not None
-        keys, accept, model = self.options.keys, self.options.reads_unsealed, self._own_store
+        keys, model = self.options.keys, self._own_store
+        accept, seals = self.options.reads_unsealed, self.options.seal_writes
         if isinstance(model, SealedStore):
-            sealed = SealedStore(
+            return SealedStore(
                 store,
                 model.keys,
                 accept_unsealed=accept or model.accept_unsealed,
                 searchable=model.searchable,
                 tenant_of=model.tenant_of,
+                seal_writes=seals and model.seal_writes,
             )
-        elif tenant_finder(keys):
+        if tenant_finder(keys):
             raise ConfigError(
                 "The host's long-term store cannot be sealed without knowing each item's tenant",
                 "Compile the graph with store=SealedStore(InMemoryStore(), keys, tenant_of=...). "
                 "The host's store then takes the place of the one in memory.",
             )
-        else:
-            sealed = SealedStore(store, keys, accept_unsealed=accept)
-        return sealed if self.options.seal_writes else _WritingPlain(sealed)
+        return SealedStore(store, keys, accept_unsealed=accept, seal_writes=seals)
 
 
 def _joined(hosts: SealOptions | None, graphs: SealOptions | None) -> SealOptions | None:
@@ -117,33 +116,3 @@ def _adapted(adapter: Any, wrapper: SaverWrapper) -> Any:
     vars(twin).update({name: getattr(wrapper, name) for name in _NOT_FORWARDED})
     twin.with_allowlist = lambda extra: _adapted(adapter, wrapper.with_allowlist(extra))
     return twin
-
-
-class _WritingPlain(BaseStore):
-    """For `seal_writes=False`: it reads sealed items, and writes what any worker can read."""
-
-    def __init__(self, sealed: SealedStore) -> None:
-        self._sealed = sealed
-        self.supports_ttl, self.ttl_config = sealed.supports_ttl, sealed.ttl_config
-
-    def batch(self, ops: Iterable[Op]) -> list[Result]:
-        reads, puts = _split(ops := list(ops))
-        results = self._sealed.batch(reads)
-        self._sealed.store.batch(puts)
-        return _in_order(ops, results)
-
-    async def abatch(self, ops: Iterable[Op]) -> list[Result]:
-        reads, puts = _split(ops := list(ops))
-        results = await self._sealed.abatch(reads)
-        await self._sealed.store.abatch(puts)
-        return _in_order(ops, results)
-
-
-def _split(ops: list[Op]) -> tuple[list[Op], list[Op]]:
-    puts: list[Op] = [op for op in ops if isinstance(op, PutOp)]
-    return [op for op in ops if not isinstance(op, PutOp)], puts
-
-
-def _in_order(ops: list[Op], read: list[Result]) -> list[Result]:
-    results = iter(read)
-    return [None if isinstance(op, PutOp) else next(results) for op in ops]

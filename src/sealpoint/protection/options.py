@@ -17,7 +17,7 @@ from sealpoint.wrappers.policy import settings_given
 
 @dataclass(frozen=True)
 class Options:
-    """All is checked but the names of classes, which are first looked for in a graph."""
+    """Checked arguments. The names of classes are resolved later, first among a graph's own."""
 
     base: Settings
     seal: SealOptions | None
@@ -27,7 +27,7 @@ class Options:
 
     @classmethod
     def among(cls, given: Mapping[str, Any]) -> Self:
-        """From arguments by name."""
+        """Check the arguments of `protect`, given by name."""
         if given["mode"] not in ("enforce", "report"):
             raise ConfigError('mode must be "enforce" or "report"')
         for name in ("renames", "upgrades"):
@@ -48,6 +48,7 @@ class Options:
         return cls(base, seal, allow, dict(given["renames"]), dict(given["upgrades"]))
 
     def settings_for(self, derivation: Derivation) -> Settings:
+        """Return the allowlist's settings for the graphs of a derivation."""
         declared = derivation.declared
         renames = parse.parse_renames(self.renames, declared.classes)
         upgrades = parse.parse_upgrades(self.upgrades, declared.classes)

@@ -24,10 +24,11 @@ from sealpoint.seal.record import Record, Sealer, digest
 from sealpoint.seal.rows import Encoded
 from sealpoint.steps import Call, Steps, WithKeys, arun, run
 from sealpoint.wrappers import evidence
+from sealpoint.wrappers.allowlisting import AllowlistingSerde
 from sealpoint.wrappers.options import Protection, SealOptions
 from sealpoint.wrappers.policy import cipher_of, decrypted
 from sealpoint.wrappers.refusals import log_refusal
-from sealpoint.wrappers.serializers import AllowlistingSerde, Serializers
+from sealpoint.wrappers.serializers import Serializers
 from sealpoint.wrappers.takeover import Takeover, Wrapper, holdings_of
 
 _Entries = Mapping[FullKey, tuple[Any, int | None]]
@@ -60,7 +61,7 @@ class ProtectedCache(BaseCache[Any], Wrapper):
         self._tenant: str | None = None
 
     def for_run(self, config: RunnableConfig) -> Self:
-        """A cache's calls have no config, so each run gets a cache that knows its tenant."""
+        """Return a cache that knows a run's tenant, since a cache's own calls have no config."""
         if self._tenant_of is None:
             return self
         bound = copy.copy(self)
@@ -86,7 +87,7 @@ class ProtectedCache(BaseCache[Any], Wrapper):
         await self._takeover.view.aclear(namespaces)
 
     def _is_usable(self) -> Steps[bool]:
-        """A run that names no tenant has no key to cache under."""
+        """Check the cache, and tell whether this run has a key. One without a tenant has none."""
         self._takeover.check()
         for leaf in list(self._unproven):
             probe: _Entries = {((evidence.PROBE,), evidence.PROBE): ([0], 1)}
@@ -107,10 +108,10 @@ class ProtectedCache(BaseCache[Any], Wrapper):
             return {}
         asked = {self._stored_key(key): key for key in keys}
         try:
-            cells = yield Call(self._takeover.view, "get", list(asked))
+            found = yield Call(self._takeover.view, "get", list(asked))
             values = {}
-            for stored in filter(cells.__contains__, asked):
-                if (content := (yield WithKeys(self._open, stored, cells[stored]))) is not None:
+            for stored in filter(found.__contains__, asked):
+                if (content := (yield WithKeys(self._open, stored, found[stored]))) is not None:
                     values[asked[stored]] = self._serializers.decode(content)
         except SealpointError as error:
             error.problem += ", in the node cache"
@@ -123,24 +124,24 @@ class ProtectedCache(BaseCache[Any], Wrapper):
             raise
         return values
 
-    def _open(self, key: FullKey, cell: Any) -> Record[CacheHeader] | Encoded | None:
-        """None for a miss."""
-        if type(cell) is not Encoded:
+    def _open(self, key: FullKey, unverified: Any) -> Record[CacheHeader] | Encoded | None:
+        """Return an entry that may be decoded, or None for a miss."""
+        if type(unverified) is not Encoded:
             raise evidence.unguarded(self.original, is_sealed=self._options is not None)
         if self._options is None:
-            if cell.tag == tags.SEALED:
-                raise tags.unreadable(cell.tag)
-            return cell
+            if unverified.tag == tags.SEALED:
+                raise tags.unreadable(unverified.tag)
+            return unverified
         opener = Opener(Sealer(self._options.keys, self._limits), self._options.reads_unsealed)
         try:
-            record = opener.record(locations.of_cache_entry(*key), cell, CacheHeader)
+            record = opener.record(locations.of_cache_entry(*key), unverified, CacheHeader)
         except UnknownKeyError as error:
             # `rotate` does not reach caches, and a miss only makes the node run again.
             if not error.erased and self._serializers.listed.registry.first_time(error.key_id):
                 logger.warning("Ignoring cache entries under the unknown key %s.", error.key_id)
             return None
         if record is None:
-            return cell
+            return unverified
         expires = record.header.expires
         return record if expires is None or time.time() < expires else None
 
@@ -156,16 +157,16 @@ class ProtectedCache(BaseCache[Any], Wrapper):
                 # Sealed, so that the store cannot keep an entry alive.
                 expires = None if ttl is None else time.time() + ttl
                 header = CacheHeader(expires=expires, trusted=self._serializers.trusts)
-                place, body = locations.of_cache_entry(*name), self._serializers.encode(value)
+                location, body = locations.of_cache_entry(*name), self._serializers.encode(value)
                 entries[name] = (
-                    sealer.seal(key, place, header, body, compress=options.compress),
+                    sealer.seal(key, location, header, body, compress=options.compress),
                     ttl,
                 )
         yield Call(self._takeover.view, "set", entries)
         self._serializers.writing.warn_of_unlisted()
 
     def _writing_key(self, keys: KeyProvider) -> Key | None:
-        """A run that outlives its tenant's erasure must not carry its state over to a new key."""
+        """Return the tenant's key, or None after its erasure, which a run must not undo."""
         return None if is_gone(keys, self._tenant) else keys.writing_key(self._tenant)
 
 

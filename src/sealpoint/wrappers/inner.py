@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from contextvars import ContextVar
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from langchain_core.runnables import RunnableConfig
@@ -103,7 +104,7 @@ class Inner:
     def _check_at_once(self) -> None:
         """With no event loop to wait for, a refusal need not wait for the first call."""
         try:
-            run(self.checked(None))
+            run(self.checked({}))
         except ConfigError:
             raise
         except NotImplementedError:
@@ -115,8 +116,7 @@ class Inner:
         """Raise unless the saver will go through the stand-ins. Do so before each call."""
         self._takeover.check()
         for leaf in list(self._unproven):
-            where = routed(config, Address(evidence.PROBE, "", None), further_keys(config))
-            if not (yield from evidence.uses_serializer(leaf, _probing(where))):
+            if not (yield from _uses_serializer(leaf, config)):
                 with suppress(Exception):
                     yield Call(leaf, "delete_thread", evidence.PROBE)
                 raise evidence.unguarded(leaf, is_sealed=self._is_sealed)
@@ -182,8 +182,18 @@ class Inner:
         return (TamperError if self._is_sealed else CorruptDataError)(problem)
 
 
-def _probing(config: RunnableConfig) -> Callable[[Any], Call]:
-    return lambda view: evidence.probe_put(view, config)
+def _uses_serializer(saver: Any, config: RunnableConfig | None) -> Steps[bool]:
+    """Probe a saver. For a call that has no config, make up each key that the saver asks for."""
+    at, keys = Address(evidence.PROBE, "", None), further_keys(config)
+    while True:
+        put = partial(evidence.probe_put, config=routed(config, at, keys))
+        try:
+            return (yield from evidence.uses_serializer(saver, put))
+        except KeyError as error:
+            key = next(iter(error.args), None)
+            if config is not None or type(key) is not str or key in keys:
+                raise
+            keys[key] = evidence.PROBE
 
 
 def check_shape(checkpoint: Any, metadata: Any) -> None:

@@ -23,6 +23,7 @@ _MOST_KEPT = 1000
 
 
 def keep(config: RunnableConfig, failure: Exception) -> None:
+    """Keep a failed save under the task that runs its subgraph."""
     if task_id := _parent_task(config):
         _kept.setdefault(task_id, failure)
         # A cancelled run never comes for its own.
@@ -31,12 +32,12 @@ def keep(config: RunnableConfig, failure: Exception) -> None:
 
 
 def forget(config: RunnableConfig) -> None:
-    """Call as a graph loads. A task that runs its subgraph again has seen the earlier failure."""
+    """Drop a failure as a graph loads: a task that runs its subgraph again has seen it."""
     _kept.pop(_parent_task(config), None)
 
 
 def raise_kept(task_id: str, writes: Iterable[tuple[str, Any]]) -> None:
-    """Call once a task's writes are stored. If it did not pause, it has seen the failure."""
+    """Raise the failure of a task whose writes are stored, if it paused and so has not seen it."""
     failure = _kept.pop(task_id, None)
     if failure is not None and any(channel == INTERRUPT for channel, _ in writes):
         raise failure

@@ -7,13 +7,15 @@ from typing import Any, Self
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointTuple
 
-from sealpoint.backends.generic.saver import GENERIC, is_sealed_value
+from sealpoint.backends.base import Backend
+from sealpoint.backends.generic.marks import has_record_channel, is_sealed_value
 from sealpoint.codec import tags
 from sealpoint.codec.serializer import JsonPlusSerializer
 from sealpoint.errors import EncodeError, LimitError, SealpointError
-from sealpoint.seal.cleartext import survives_json
+from sealpoint.seal.cleartext import RECORD_KEY, survives_json
 from sealpoint.seal.rows import Address
 from sealpoint.steps import Emit, Reading, Steps
+from sealpoint.wrappers.allowlisting import AllowlistingSerde
 from sealpoint.wrappers.arguments import names_no_thread
 from sealpoint.wrappers.configs import named_in
 from sealpoint.wrappers.inner import Inner, check_shape, errors_in
@@ -21,10 +23,11 @@ from sealpoint.wrappers.options import Protection
 from sealpoint.wrappers.policy import cipher_of, decrypted
 from sealpoint.wrappers.refusals import log_refusal, one_error
 from sealpoint.wrappers.saver import AnySaver, Extra, Histories, SaverWrapper
-from sealpoint.wrappers.serializers import AllowlistingSerde
 
 
 class ProtectedSaver(SaverWrapper):
+    """The saver of a graph that is protected without keys."""
+
     def __init__(self, saver: AnySaver, serializer: JsonPlusSerializer) -> None:
         self._attach(
             serializer, PlainOperations(saver, serializer), Protection(serializer.settings)
@@ -40,10 +43,16 @@ class ProtectedSaver(SaverWrapper):
         return ProtectedSaver, (self.original, self._serializer)
 
 
-def _stand_in(own: Any, serializer: JsonPlusSerializer) -> Any:
-    if GENERIC.is_own_serializer(own):  # Only with seal_writes=False, which reads by the seal.
-        return GENERIC.sealed_serde(own, partial(decrypted, None))
+def _stand_in(backend: Backend, own: Any, serializer: JsonPlusSerializer) -> Any:
+    if backend.is_own_serializer(own):  # Only with seal_writes=False, which reads by the seal.
+        return backend.sealed_serde(own, partial(decrypted, None))
     return AllowlistingSerde(serializer, cipher_of(own))
+
+
+def _looks_sealed(checkpoint: Any) -> bool:
+    """Tell whether a checkpoint is the outside of a sealed one, in any backend's layout."""
+    has_record = isinstance(checkpoint, dict) and RECORD_KEY in checkpoint
+    return has_record or has_record_channel(checkpoint)
 
 
 def _check_has_no_record(values: Iterable[Any]) -> None:
@@ -53,12 +62,14 @@ def _check_has_no_record(values: Iterable[Any]) -> None:
 
 
 class PlainOperations:
+    """What a saver without a seal does for each of LangGraph's calls."""
+
     def __init__(self, saver: AnySaver, serializer: JsonPlusSerializer) -> None:
         self.writing = serializer
         self._scope: Any = None
         self.inner = Inner(
             saver,
-            lambda _, own: _stand_in(own, serializer),
+            lambda backend, own: _stand_in(backend, own, serializer),
             lambda wrapper: wrapper.rewired(serializer),
         )
 
@@ -134,7 +145,7 @@ class PlainOperations:
                 raise one_error(failures, self.writing.registry.allowlist)
             if row is None:
                 return
-            if GENERIC.looks_sealed(row.checkpoint):
+            if _looks_sealed(row.checkpoint):
                 raise tags.unreadable(tags.SEALED)
             check_shape(row.checkpoint, row.metadata)
             _check_has_no_record(value for *_, value in row.pending_writes or ())

@@ -6,7 +6,7 @@ from sealpoint.policy.allowed import Allowlist
 
 
 def log_refusal(error: SealpointError) -> None:
-    """One record for each refusal, however many wrappers the error passes through."""
+    """Log a refusal once, however many wrappers the error passes through."""
     if vars(error).get("_is_logged"):
         return
     vars(error)["_is_logged"] = True
@@ -16,7 +16,7 @@ def log_refusal(error: SealpointError) -> None:
 
 
 def one_error(errors: list[SealpointError], allowlist: Allowlist) -> SealpointError:
-    """The error for a load that failed in several records: every blocked type, or the first."""
+    """Return one error for several records: that for all blocked types, or else the first."""
     blocked = [error for error in errors if isinstance(error, BlockedTypeError)]
     if len(blocked) < 2 or not any(error.types for error in blocked):
         return (blocked or errors)[0]

@@ -63,12 +63,15 @@ class ScopeKeys:
         """Try the saver with each key of a config that it looks up, and that is new."""
         for lookups in self._lookups if config is not None else ():
             yield from lookups.record(config or {})
-            if not (new := lookups.untried_in(config or {})):
+            new = lookups.untried_in(config or {})
+            # Even a key that no caller has passed yet may have a default, which is a scope too.
+            if not (new or (lookups.may_have_keys and not lookups.was_tried)):
                 continue
             found = yield from self._try_keys(lookups.view, config or {}, new)
             if found is not None:
                 self._defaults = self._defaults | found
-                lookups.tried |= new.keys()
+                lookups.tried |= new.keys() | found.keys()
+                lookups.was_tried = True
 
     def _try_keys(
         self, view: Any, config: RunnableConfig, new: dict[str, Any]
@@ -89,8 +92,8 @@ class ScopeKeys:
         if (stored := (yield from self._write_probe(view, where))) is None:
             return dict.fromkeys(required)
         found = {}
-        for key in new.keys() & stored.keys():
-            elsewhere = routed(config, at, stored | {key: _another(new[key])})
+        for key in stored.keys() - self._defaults.keys():
+            elsewhere = routed(config, at, stored | {key: _another(stored[key])})
             # If the saver refuses a made-up value, as it would a token, that proves nothing.
             if (yield from _finds(view, elsewhere)) is False:
                 found[key] = None if key in required else stored[key]
@@ -116,8 +119,13 @@ class _Lookups:
         self.view, self.keys, self.tried = view, set[str](), set[str]()
         self.copies = False
         """It copies the whole config, so any key may matter."""
+        self.was_tried = False
         self._is_complete = False
         self._failed_with = set[frozenset[str]]()
+
+    @property
+    def may_have_keys(self) -> bool:
+        return self._is_complete and bool(self.keys or self.copies)
 
     def record(self, config: RunnableConfig) -> Steps[None]:
         """Read a thread that does not exist. If that fails, a config with other keys may do."""
@@ -129,7 +137,7 @@ class _Lookups:
             self._failed_with.add(names)
         else:
             self._is_complete = True
-        self.keys -= IDENTIFIERS
+        self.keys -= IDENTIFIERS | {"thread_ts"}  # That was once the name of the checkpoint's id.
 
     def untried_in(self, config: RunnableConfig) -> dict[str, Any]:
         if not (self.keys or self.copies) or len(self.tried) > _MOST_KEYS:

@@ -4,9 +4,6 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from langgraph.checkpoint.serde.base import CipherProtocol
-
-from sealpoint.backends.opaque import Wrapped
 from sealpoint.codec.serializer import JsonPlusSerializer
 from sealpoint.codec.settings import Settings
 from sealpoint.codec.tags import PLAIN_JSON, SEALED
@@ -14,30 +11,10 @@ from sealpoint.errors import TamperError
 from sealpoint.jsontext import load_plain
 from sealpoint.seal.record import Record
 from sealpoint.seal.rows import Encoded
-from sealpoint.wrappers.policy import decrypted
-
-
-class AllowlistingSerde:
-    """Stands in for a saver's serializer where rows have no seal. It keeps the saver's cipher."""
-
-    def __init__(self, serializer: JsonPlusSerializer, cipher: CipherProtocol | None) -> None:
-        self._serializer, self._cipher = serializer, cipher
-
-    def dumps_typed(self, obj: Any) -> tuple[str, bytes]:
-        tag, data = self._serializer.dumps_quietly(obj.value if type(obj) is Wrapped else obj)
-        if self._cipher is None:
-            return tag, data
-        name, encrypted = self._cipher.encrypt(data)
-        return f"{tag}+{name}", encrypted
-
-    def loads_typed(self, data: tuple[str, bytes]) -> Any:
-        if self._cipher is not None:
-            data = decrypted(self._cipher, Encoded(*data))
-        return self._serializer.loads_typed(data)
 
 
 class Serializers:
-    """For a sealed saver or cache, whose records are of three sorts."""
+    """Those of a sealed saver or cache, for trusted, ordinary and unsealed records."""
 
     def __init__(self, listed: JsonPlusSerializer, *, trust_sealed: bool, is_protected: bool):
         settings = listed.settings
@@ -57,7 +34,7 @@ class Serializers:
         return Encoded(*self._dumps(value))
 
     def decode(self, content: Any) -> Any:
-        """The value of an authentic record, or of a cell that was accepted without a seal."""
+        """Return the value of an authentic record, or of a row that was accepted without a seal."""
         if type(content) is Record:
             if content.body.tag == PLAIN_JSON:
                 return load_plain(content.body.data)

@@ -29,5 +29,5 @@ def as_text(answer: str | bytes) -> str:
 
 
 def key_pattern(prefix: str) -> str:
-    """What Valkey's and Redis's SCAN takes, to find the keys that begin with a text."""
+    """Return the SCAN pattern for the keys that begin with a text."""
     return re.sub(r"[\\*?\[\]]", r"\\\g<0>", prefix) + "*"

@@ -22,7 +22,7 @@ from sealpoint.backends.database import (
     ValueRow,
     WriteRow,
 )
-from sealpoint.backends.generic.cells import as_cell, can_be_spliced
+from sealpoint.backends.generic.inert import as_encoded, can_be_spliced
 from sealpoint.backends.generic.loading import Loader
 from sealpoint.backends.opaque import plain, with_leaves
 from sealpoint.backends.splicing import entries_of
@@ -138,7 +138,7 @@ class SaverDatabase(Database):
         else:
             inline = {name: value for name, value in values.items() if can_be_spliced(value)}
             versions = body["channel_versions"] if type(body) is dict else {}
-            body = as_cell({**body, "channel_values": inline} if type(body) is dict else body)
+            body = as_encoded({**body, "channel_values": inline} if type(body) is dict else body)
             row = CheckpointRow(*stored.at, stored.parent, *body, _encoded(stored.metadata))
         for name in values.keys() - inline.keys():
             yield ValueRow(*stored.at[:2], name, str(versions.get(name)), *values[name])
@@ -167,8 +167,8 @@ class SaverDatabase(Database):
     def _plain_for_saver(
         self, stored: UnverifiedCheckpoint, fresh: Collection[str] | None
     ) -> tuple[Any, Any]:
-        parts = _entries(as_cell(stored.body))
-        values = _entries(parts.pop("channel_values", as_cell({}))) | stored.values
+        parts = _entries(as_encoded(stored.body))
+        values = _entries(parts.pop("channel_values", as_encoded({}))) | stored.values
         checkpoint = {name: plain(value) for name, value in parts.items()}
         # A saver's own JSON can change a scalar, so only those that survive it are decoded.
         checkpoint["channel_values"] = {
@@ -176,7 +176,7 @@ class SaverDatabase(Database):
             for name, value in values.items()
         }
         if not self.backend.layout.has_value_rows:
-            whole = replace(stored, body=as_cell(checkpoint), cleartext=None)
+            whole = replace(stored, body=as_encoded(checkpoint), cleartext=None)
             return self.backend.sealed_for_saver(whole, ())
         versions = checkpoint["channel_versions"]
         return checkpoint, {n: v for n, v in versions.items() if fresh is None or n in fresh}
@@ -247,7 +247,7 @@ def _is_kept(row: Row) -> bool:
 
 def _entries(value: Encoded) -> dict[str, Any]:
     if value.tag == PLAIN_JSON:
-        value = as_cell(load_plain(value.data))
+        value = as_encoded(load_plain(value.data))
     if (entries := entries_of(value.data) if value.tag == "msgpack" else None) is None:
         raise CorruptDataError("The row is not a checkpoint")
     return {name: Encoded("msgpack", data) for name, data in entries.items()}
@@ -255,7 +255,7 @@ def _entries(value: Encoded) -> dict[str, Any]:
 
 def _encoded(value: Any) -> Encoded:
     with suppress(CorruptDataError):
-        return as_cell(value)
+        return as_encoded(value)
     return Encoded("json", cleartext.dump_plain(value))
 
 

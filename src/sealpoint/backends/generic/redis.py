@@ -1,6 +1,6 @@
 """`RedisSaver` keeps JSON of its own, from which it builds any class that a row names.
 
-Its marks for LangGraph's types are turned into envelopes, so that the allowlist judges a whole row.
+Its marks for LangGraph's types are turned into envelopes, so that the allowlist covers a whole row.
 """
 
 import json
@@ -10,7 +10,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from sealpoint.backends.generic.asking import Ask, as_text, key_pattern
-from sealpoint.backends.generic.cells import InertSerde, as_cell
+from sealpoint.backends.generic.inert import InertSerde, as_encoded
 from sealpoint.errors import ConfigError, CorruptDataError
 from sealpoint.jsontext import parse_json
 from sealpoint.seal.rows import Address, Encoded
@@ -28,11 +28,11 @@ class Serde(InertSerde):
     """Dumps as the saver's own serializer does, and builds nothing."""
 
     def __init__(self, own: Any) -> None:
-        super().__init__(lambda cell: cell)
+        super().__init__(lambda stored: stored)
         self.own = own
 
     def dumps_typed(self, obj: Any) -> tuple[str, bytes]:
-        if _has_cell(obj):
+        if _has_encoded(obj):
             raise ConfigError(
                 "Redis's saver cannot take objects that another saver has encoded",
                 "Pass keys, so that they are sealed.",
@@ -44,7 +44,7 @@ class Serde(InertSerde):
 
 
 class _Index:
-    """A `put` would say that its checkpoint has no writes, and hide those that came before it."""
+    """Marks each checkpoint as having writes. A `put` would hide those that came before it."""
 
     def __init__(self, index: Any) -> None:
         self._index = index
@@ -70,9 +70,9 @@ class Overrides:
         vars(self)["checkpoints_index"] = index
 
     def _msgpack_to_redis_json(self: Any, checkpoint: Any) -> Any:
-        """For an unsealed checkpoint with bytes, which the saver dumps and then loads again."""
+        """Convert an unsealed checkpoint with bytes, which the saver dumps and loads again."""
         own = self.serde.own
-        whole = own.loads_typed(as_cell(checkpoint))  # It has not been in the store.
+        whole = own.loads_typed(as_encoded(checkpoint))  # It has not been in the store.
         stand_in = SimpleNamespace(serde=own, _encode_blob=self._encode_blob)
         return super()._msgpack_to_redis_json.__func__(stand_in, whole)  # type: ignore[misc]
 
@@ -90,18 +90,18 @@ class Overrides:
             del loaded["pending_sends"]
         return loaded
 
-    def _load_pending_writes_with_registry_check(self: Any, *place: str, **flags: Any) -> Any:
-        """A checkpoint that the saver stored by itself may have hidden its writes. See `_Index`."""
+    def _load_pending_writes_with_registry_check(self: Any, *where: str, **flags: Any) -> Any:
+        """Load the writes even of a checkpoint that is marked as having none. See `_Index`."""
         flags["checkpoint_has_writes"] = True
-        return super()._load_pending_writes_with_registry_check(*place, **flags)  # type: ignore[misc]
+        return super()._load_pending_writes_with_registry_check(*where, **flags)  # type: ignore[misc]
 
 
-def _has_cell(value: Any) -> bool:
-    return any(map(_has_cell, value.values())) if type(value) is dict else type(value) is Encoded
+def _has_encoded(value: Any) -> bool:
+    return any(map(_has_encoded, value.values())) if type(value) is dict else type(value) is Encoded
 
 
 def _from_json(data: bytes) -> Any:
-    """Plain data, or else a cell."""
+    """Return plain data, or the JSON still encoded if it names a class."""
     has_objects = False
 
     def translate(value: dict[str, Any]) -> Any:
@@ -135,7 +135,7 @@ def _envelope_for(value: dict[str, Any]) -> dict[str, Any] | None:
 
 
 def addresses(saver: Any, thread_id: str | None) -> Steps[list[Address]]:
-    """Its `list` goes by an index, stops at 10,000 rows, and lacks what a load would still find."""
+    """Find checkpoints by their keys. Its `list` goes by an index, and stops at 10,000 rows."""
     prefix, client, found = f"{saver._checkpoint_prefix}:", saver._redis, []
     pattern = key_pattern(prefix if thread_id is None else f"{prefix}{thread_id}:")
     for key in (yield Ask(client.scan_iter, pattern, count=1000)):

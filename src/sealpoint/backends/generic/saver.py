@@ -13,13 +13,17 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from sealpoint.backends.base import Backend, cannot_be_sealed, with_byte_arrays_kept
 from sealpoint.backends.generic import redis
-from sealpoint.backends.generic.cells import InertSerde, as_cell, holds_cells
+from sealpoint.backends.generic.inert import InertSerde, as_encoded, holds_encoded
+from sealpoint.backends.generic.marks import (
+    MARK,
+    RECORD_CHANNEL,
+    has_record_channel,
+    is_sealed_value,
+)
 from sealpoint.codec.tags import SEALED
 from sealpoint.seal import cleartext
 from sealpoint.seal.rows import Address, Encoded, UnverifiedCheckpoint, ValueLayout
 
-_RECORD_CHANNEL = "__sealpoint__"
-_MARK = "__sealpoint__:1:"
 _TTL_ATTRIBUTES = ("ttl", "ttl_seconds", "default_ttl")
 _EXACT_IN_JSON = 53
 _DEFERRED = "DeferredCheckpointSaver"
@@ -36,7 +40,7 @@ class GenericBackend(Backend):
 
     def __init__(self, *, counts_versions: bool = False) -> None:
         self._counts_versions = counts_versions
-        """The saver's own versions are integers, so it may have no room for text."""
+        """The saver's own versions are integers, so it may have no column for text."""
 
     def check_sealable(self, saver: Any) -> None:
         names = [cls.__name__ for cls in type(saver).__mro__]
@@ -56,7 +60,7 @@ class GenericBackend(Backend):
             )
 
     def has_ttl(self, saver: Any) -> bool:
-        """On the saver, in a dict of its settings, or on one of its helper objects."""
+        """Look for a TTL on the saver, in a dict of its settings, and on its helper objects."""
         own = getattr(saver, "__dict__", {})
         tables = [
             own,
@@ -74,7 +78,7 @@ class GenericBackend(Backend):
     def cleartext_checkpoint_of(
         self, checkpoint: Any, row_versions: Mapping[str, Any]
     ) -> dict[str, Any]:
-        """Not the graph's own versions: a saver may turn them into text, or find rows by them."""
+        """Return the cleartext with its versions as text, which a saver may turn them into."""
         as_text = {name: str(version) for name, version in row_versions.items()}
         return cleartext.cleartext_checkpoint_of(checkpoint, as_text)
 
@@ -83,76 +87,65 @@ class GenericBackend(Backend):
     ) -> tuple[Any, Any]:
         assert sealed.cleartext is not None
         # A saver keeps the first row of a version, so each `put` needs one of its own.
-        versions = {**sealed.cleartext["channel_versions"], _RECORD_CHANNEL: self.row_version()}
+        versions = {**sealed.cleartext["channel_versions"], RECORD_CHANNEL: self.row_version()}
         if self._counts_versions:
             versions = {n: int(v) if v.isdecimal() else v for n, v in versions.items()}
-        cells = {**sealed.values, _RECORD_CHANNEL: sealed.body}
+        records = {**sealed.values, RECORD_CHANNEL: sealed.body}
         checkpoint = {
             **sealed.cleartext,
-            "channel_values": {name: self.write_for_saver(cell) for name, cell in cells.items()},
+            "channel_values": {
+                name: self.write_for_saver(record) for name, record in records.items()
+            },
             "channel_versions": versions,
             "versions_seen": {},
             "updated_channels": None,
         }
-        return checkpoint, {name: versions[name] for name in (*fresh, _RECORD_CHANNEL)}
+        return checkpoint, {name: versions[name] for name in (*fresh, RECORD_CHANNEL)}
 
     def row_version(self, version: Any = None) -> Any:
-        """The graph's own versions may be numbers, which two branches of a thread both use."""
+        """Return a random version. The graph's own may be numbers, which two forks both use."""
         if self._counts_versions:
             return str(secrets.randbits(_EXACT_IN_JSON))
         return f"{1:032}.{secrets.randbits(96)}"
 
-    def write_for_saver(self, cell: Encoded) -> Any:
-        return [_MARK + cleartext.as_text(cell.data)]
+    def write_for_saver(self, record: Encoded) -> Any:
+        return [MARK + cleartext.as_text(record.data)]
 
     def stored(self, row: CheckpointTuple, at: Address) -> UnverifiedCheckpoint:
         # One of a wrapper's savers may have stored it whole, before there were others.
         whole = cast("Any", row.checkpoint)
         stored = Backend().stored(row, at) if type(whole) is Encoded else super().stored(row, at)
-        is_sealed = _has_record(row.checkpoint)
-        as_stored = _cell if is_sealed else _unsealed_cell
+        is_sealed = has_record_channel(row.checkpoint)
+        as_stored = _as_stored if is_sealed else _as_unsealed
         stored.values = {name: as_stored(value) for name, value in stored.values.items()}
-        stored.writes = [(task, channel, _cell(value)) for task, channel, value in stored.writes]
+        stored.writes = [
+            (task, channel, _as_stored(value)) for task, channel, value in stored.writes
+        ]
         if is_sealed:
             versions = dict(row.checkpoint["channel_versions"])
-            versions.pop(_RECORD_CHANNEL, None)
+            versions.pop(RECORD_CHANNEL, None)
             stored.cleartext = self.cleartext_checkpoint_of(row.checkpoint, versions)
             stored.values.update(dict.fromkeys(versions.keys() - stored.values.keys(), _CUT_SHORT))
-            body = stored.values.pop(_RECORD_CHANNEL, None)
+            body = stored.values.pop(RECORD_CHANNEL, None)
             stored.body = body if type(body) is Encoded and body.tag == SEALED else _CUT_SHORT
         return stored
 
     def plain_for_saver(self, checkpoint: Any, new_versions: Any) -> tuple[Any, Any]:
         return with_byte_arrays_kept(checkpoint), new_versions
 
-    def looks_sealed(self, checkpoint: Any) -> bool:
-        return super().looks_sealed(checkpoint) or _has_record(checkpoint)
-
 
 # Stands for a record that is missing.
 _CUT_SHORT = Encoded(SEALED, b"")
 
 
-def is_sealed_value(value: Any) -> bool:
-    """Whether a value or a write, as a saver has loaded it, is a sealed record."""
-    is_lone_text = type(value) is list and len(value) == 1 and type(value[0]) is str
-    return is_lone_text and value[0].startswith(_MARK)
-
-
-def _cell(value: Any) -> Any:
+def _as_stored(value: Any) -> Any:
     if is_sealed_value(value):
-        return Encoded(SEALED, cleartext.from_text(value[0][len(_MARK) :]))
-    return _unsealed_cell(value)
+        return Encoded(SEALED, cleartext.from_text(value[0][len(MARK) :]))
+    return _as_unsealed(value)
 
 
-def _unsealed_cell(value: Any) -> Any:
-    return as_cell(value) if holds_cells(value) else value
-
-
-def _has_record(checkpoint: Any) -> bool:
-    tables = ("channel_values", "channel_versions") if isinstance(checkpoint, dict) else ()
-    found = (checkpoint.get(table) for table in tables)
-    return any(isinstance(table, dict) and _RECORD_CHANNEL in table for table in found)
+def _as_unsealed(value: Any) -> Any:
+    return as_encoded(value) if holds_encoded(value) else value
 
 
 GENERIC = GenericBackend()

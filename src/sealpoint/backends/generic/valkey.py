@@ -65,7 +65,7 @@ def _found(saver: Any, get: Any, config: RunnableConfig) -> Steps[CheckpointTupl
 def _expected(
     saver: Any, config: Any, filter: Any = None, before: Any = None, **_: Any
 ) -> Steps[list[Address]]:
-    """What a listing has to come across, in its order. With a filter that cannot be known."""
+    """Return what a listing has to come across, in its order. Under a filter, nothing."""
     if (config or {}).get("configurable", {}).get("thread_id") is None:
         return []
     line = Address(*Address.of(config).at(None).as_text)
@@ -86,7 +86,10 @@ def _check_listed(
 
 
 def addresses(saver: Any, thread_id: str | None) -> Steps[list[Address]]:
-    """Its `list` needs a thread and a namespace. A namespace's own key gives one without an id."""
+    """Find checkpoints by their keys, since its `list` needs a thread and a namespace.
+
+    A namespace's own key gives an address without an id.
+    """
     found, start = [], "" if thread_id is None else f"{thread_id}}}:"
     for kind in ("checkpoint:{", "thread:{"):
         for key in (yield Ask(saver.client.scan_iter, key_pattern(kind + start), count=1000)):

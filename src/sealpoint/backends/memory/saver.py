@@ -13,7 +13,7 @@ from sealpoint.seal.rows import Encoded, ValueLayout
 
 class _Serde(OpaqueSerde):
     def loads_typed(self, data: tuple[str, bytes]) -> Any:
-        """The saver reads the version table out of a checkpoint before it returns it."""
+        """Decode plain data, since the saver reads a checkpoint's versions before it returns."""
         return plain(super().loads_typed(data))
 
 

@@ -72,9 +72,9 @@ class PostgresBackend(QueryingBackend):
     def sealed_serde(self, own: Any, decrypt: Callable[[Encoded], Encoded]) -> OpaqueSerde:
         return _Serde(decrypt)
 
-    def snapshot_for_saver(self, cell: Encoded) -> Any:
-        """The saver marks snapshots, to know which threads it may not prune."""
-        return DeltaSnapshot(cell)
+    def snapshot_for_saver(self, record: Encoded) -> Any:
+        """Mark a snapshot as one, so that the saver knows which threads it may not prune."""
+        return DeltaSnapshot(record)
 
     def stored(self, row: CheckpointTuple, at: Address) -> UnverifiedCheckpoint:
         stored = super().stored(row, at)
@@ -84,7 +84,7 @@ class PostgresBackend(QueryingBackend):
         return stored
 
     def plain_for_saver(self, checkpoint: Any, new_versions: Any) -> tuple[Any, Any]:
-        """The saver inlines scalars, so those that JSONB would change or refuse are wrapped."""
+        """Wrap the scalars that JSONB would change or refuse, since the saver inlines scalars."""
         values, versions = checkpoint["channel_values"], checkpoint["channel_versions"]
         wrapped = {
             channel: Wrapped(value)
@@ -109,17 +109,17 @@ class PostgresBackend(QueryingBackend):
         return getattr(error, "sqlstate", None) in _BAD_DATA_STATES or super().is_damage(error)
 
 
-def _contains(held: Any, wanted: Any) -> bool:
-    """JSONB's `@>`."""
+def _contains(stored: Any, wanted: Any) -> bool:
+    """Tell whether one value contains another, as JSONB's `@>` does."""
     if isinstance(wanted, Mapping):
-        return isinstance(held, Mapping) and all(
-            key in held and _contains(held[key], value) for key, value in wanted.items()
+        return isinstance(stored, Mapping) and all(
+            key in stored and _contains(stored[key], value) for key, value in wanted.items()
         )
     if isinstance(wanted, list | tuple):
-        return isinstance(held, list) and all(
-            any(_contains(item, value) for item in held) for value in wanted
+        return isinstance(stored, list) and all(
+            any(_contains(item, value) for item in stored) for value in wanted
         )
-    return bool(held == wanted) and isinstance(held, bool) == isinstance(wanted, bool)
+    return bool(stored == wanted) and isinstance(stored, bool) == isinstance(wanted, bool)
 
 
 POSTGRES = PostgresBackend()

@@ -22,12 +22,12 @@ _Globals = dict[str, Any]
 
 
 def is_servers_name(module: str) -> bool:
-    """The server spells each slash of the path as two underscores."""
+    """Tell whether the server made a module's name, with two underscores for each slash."""
     return "__" in module and module != "__main__"
 
 
 class Modules:
-    """Those loaded at one moment. No module's hooks are run."""
+    """The modules that are loaded at one moment, read without running their hooks."""
 
     def __init__(self) -> None:
         self._by_file_name: dict[str, list[ModuleType]] = {}
@@ -37,7 +37,7 @@ class Modules:
         self._found: dict[str, list[ModuleType]] = {}
 
     def of_file(self, path: str) -> list[ModuleType]:
-        """The server's own come last."""
+        """Return the modules that a file has been run as, with the server's own last."""
         if path not in self._found:
             alike = self._by_file_name.get(os.path.basename(path), ())
             same = (module for module in alike if _is_same_file(path, _file_of(module)))
@@ -45,7 +45,7 @@ class Modules:
         return self._found[path]
 
     def copies_of(self, cls: type) -> list[type]:
-        """The class itself comes first, and the server's last."""
+        """Return a class and its copies, with the server's last."""
         modules = self.of_file(_file_of(sys.modules.get(cls.__module__)))
         return [
             cls,
@@ -53,7 +53,7 @@ class Modules:
         ]
 
     def with_copies(self, settings: Settings) -> Settings:
-        """What is said of a class then holds for each copy of it."""
+        """Return settings in which what is said of a class holds for each copy of it."""
         classes = (entry for entry in settings.allowed if isinstance(entry, type))
         upgrades = {
             twin: up for cls, up in settings.upgrades.items() for twin in self.copies_of(cls)
@@ -67,8 +67,8 @@ class Modules:
 
 
 def superseded_in(served: Any, settings: Settings) -> frozenset[type]:
-    """The copies of allowed classes that a graph or factory uses, where their module's name has
-    since gone to a later run of the same file.
+    """Return the copies of allowed classes that a graph or factory uses, where their module's
+    name has since gone to a later run of the same file.
     """
     names = {name_of(entry) for entry in settings.allowed if isinstance(entry, type)}
     classes = list(derive(served).declared.classes) if isinstance(served, Pregel) else []
@@ -89,8 +89,10 @@ def _scopes_of(served: Any) -> Iterable[_Globals]:
 
 
 def _is_superseded(cls: type, name: TypeName) -> bool:
-    held = find_loaded(name)
-    return isinstance(held, type) and held is not cls and held.__qualname__ == cls.__qualname__
+    loaded = find_loaded(name)
+    return (
+        isinstance(loaded, type) and loaded is not cls and loaded.__qualname__ == cls.__qualname__
+    )
 
 
 def _class_in(scope: _Globals, qualname: str) -> type | None:

@@ -4,7 +4,7 @@ import sys
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointTuple
@@ -23,7 +23,9 @@ from sealpoint.protection.wiring import Wiring, preferring
 from sealpoint.steps import Steps, WithKeys
 from sealpoint.wrappers.configs import named_in, with_keys
 from sealpoint.wrappers.saver import AnySaver, Extra, Histories, Operations, SaverWrapper
-from sealpoint.wrappers.sealed.operations import SealedOperations
+
+if TYPE_CHECKING:
+    from sealpoint.wrappers.sealed.operations import SealedOperations
 
 _MOST_THREADS = 10_000
 
@@ -157,11 +159,8 @@ class Routing:
         operations = yield from self._chosen(config)
         values = operations.writing.as_declared(checkpoint["channel_values"])
         checkpoint = {**checkpoint, "channel_values": values}
-        if (
-            isinstance(operations, SealedOperations)
-            and operations.inner.backend.layout.has_value_rows
-        ):
-            parents = operations.versions_at(config)
+        if self.first.protection.seal and operations.inner.backend.layout.has_value_rows:
+            parents = cast("SealedOperations", operations).versions_at(config)
             checkpoint, new_versions = with_unique_versions(checkpoint, new_versions, parents)
         stored = yield from operations.put(config, checkpoint, metadata, new_versions, extra)
         operations.writing.warn_of_unlisted()

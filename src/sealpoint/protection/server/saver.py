@@ -65,7 +65,7 @@ class _Serializer(jsonplus.JsonPlusSerializer):
         return self._routing.routes().usual.serde.loads_typed(data)
 
     def with_msgpack_allowlist(self, extra_allowlist: object) -> Self:
-        """Given another, LangGraph's strict mode would copy the adapter, which never ends."""
+        """Return itself. Given another, strict mode would copy the adapter without end."""
         return self
 
 

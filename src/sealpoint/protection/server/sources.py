@@ -26,7 +26,7 @@ _SPELLING = 'Pass graphs, builders, or names as in langgraph.json, such as ["./a
 
 
 class Sources:
-    """The server makes its saver before it loads its graphs, so names are followed only later."""
+    """The graphs of a saver. Names are followed late: the server makes its saver first."""
 
     def __init__(self, graphs: object, options: Options) -> None:
         self._options = options
@@ -34,7 +34,7 @@ class Sources:
         self._made: dict[int, tuple[object, object]] = {}
 
     def early_settings(self) -> Settings:
-        """From what is at hand. It imports no graph, and yet finds most mistakes."""
+        """Return the settings of what is at hand. It imports no graph, yet finds most mistakes."""
         options = self._options
         known = replace(
             options,

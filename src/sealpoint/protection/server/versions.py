@@ -15,7 +15,7 @@ _ADAPTERS = re.compile(r"\d{32}\.[01]\.\d{16}")
 def with_unique_versions(
     checkpoint: Any, new_versions: Any, parents: dict[str, Any]
 ) -> tuple[Any, Any]:
-    """A channel that has not changed keeps the version that it has in the stored parent."""
+    """Give each new version a random tail. An unchanged channel keeps its parent's version."""
     drawn, tail, unique = checkpoint["channel_versions"], f"{secrets.randbits(60):019}", {}
     for channel, version in drawn.items():
         if type(version) is str and _ADAPTERS.fullmatch(version):

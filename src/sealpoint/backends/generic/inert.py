@@ -21,37 +21,37 @@ _NOTHING = Encoded("null", b"")
 
 class InertSerde(OpaqueSerde):
     def dumps_typed(self, obj: Any) -> tuple[str, bytes]:
-        return as_cell(obj)
+        return as_encoded(obj)
 
     def loads_typed(self, data: tuple[str, bytes]) -> Any:
         return _opened(super().loads_typed(data), _OPENED_LEVELS)
 
 
-def _opened(cell: Encoded, levels: int) -> Any:
-    if (value := plain(cell)) is not cell or cell.tag != "msgpack" or not levels:
+def _opened(stored: Encoded, levels: int) -> Any:
+    if (value := plain(stored)) is not stored or stored.tag != "msgpack" or not levels:
         return value
-    entries = entries_of(cell.data) if type(cell.data) is bytes else None
+    entries = entries_of(stored.data) if type(stored.data) is bytes else None
     if entries is None:
-        return cell
+        return stored
     return {key: _opened(Encoded("msgpack", data), levels - 1) for key, data in entries.items()}
 
 
-def holds_cells(value: Any, levels: int = _OPENED_LEVELS) -> bool:
-    """Whether a value that `InertSerde` has loaded is, in whole or in part, still encoded."""
+def holds_encoded(value: Any, levels: int = _OPENED_LEVELS) -> bool:
+    """Tell whether a value that `InertSerde` has loaded is, in whole or in part, still encoded."""
     if type(value) is dict and levels:
-        return any(holds_cells(part, levels - 1) for part in value.values())
+        return any(holds_encoded(part, levels - 1) for part in value.values())
     return type(value) is Encoded
 
 
-def as_cell(value: Any) -> Encoded:
-    """Plain data as one cell, with any cells in it spliced in."""
+def as_encoded(value: Any) -> Encoded:
+    """Encode plain data, and splice in any part of it that is encoded already."""
     if type(value) is Encoded:
         return value
     return _NOTHING if value is None else Encoded("msgpack", _packed(value))
 
 
-def can_be_spliced(cell: Encoded) -> bool:
-    return cell.tag == "msgpack" or cell == _NOTHING
+def can_be_spliced(stored: Encoded) -> bool:
+    return stored.tag == "msgpack" or stored == _NOTHING
 
 
 def _packed(value: Any) -> bytes:
@@ -61,7 +61,7 @@ def _packed(value: Any) -> bytes:
         return value.data if value.tag == "msgpack" else ormsgpack.packb(None)
     try:
         return ormsgpack.packb(value, option=ormsgpack.OPT_NON_STR_KEYS)
-    except TypeError:  # It has a cell in it, or a number that only JSON can hold.
+    except TypeError:  # It has an encoded part, or a number that only JSON can hold.
         if type(value) is dict:
             return map_of({key: _packed(part) for key, part in value.items()})
         if type(value) is list:
