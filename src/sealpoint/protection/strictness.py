@@ -81,7 +81,9 @@ def weaknesses(offered: Sequence[Protection], required: Requirement) -> list[str
     """Return each way in which any of `offered` is less strict than a requirement."""
     found: list[str] = []
     for each in offered if required else ():
-        found += min(map(each.weaknesses, required), key=len)
+        alternatives = [each.weaknesses(one) for one in required]
+        closest = min(alternatives, key=len)
+        found += closest
     return list(dict.fromkeys(found))
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from functools import partial
-from typing import Any, Self
+from typing import Any, Self, cast
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointTuple
@@ -77,10 +77,9 @@ class PlainOperations:
         return self.inner.checked(config)
 
     def get_tuple(self, config: RunnableConfig, extra: Extra) -> Steps[CheckpointTuple | None]:
-        row: CheckpointTuple | None
         row, failures = yield from self.inner.read(self.inner.call("get_tuple", config, **extra))
         self._check(row, failures)
-        return row
+        return cast("CheckpointTuple | None", row)
 
     def search(self, config: RunnableConfig | None, query: Extra, extra: Extra) -> Steps[None]:
         """Emit a listing. A bad row is raised within one thread, and left out across threads."""
