@@ -14,7 +14,7 @@ from sealpoint.steps import Emit, Steps
 from sealpoint.wrappers.arguments import names_no_thread
 from sealpoint.wrappers.configs import named_in, with_keys
 from sealpoint.wrappers.options import SealOptions
-from sealpoint.wrappers.saver import TYPE_CHECKING, AnySaver, Extra, Histories
+from sealpoint.wrappers.saver import AnySaver, Extra, Histories
 from sealpoint.wrappers.sealed import decoding, saving, tenants
 from sealpoint.wrappers.sealed.cache import CheckpointSummary
 from sealpoint.wrappers.sealed.history import History
