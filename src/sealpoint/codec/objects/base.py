@@ -252,7 +252,8 @@ def _holds_dicts(value: Any) -> bool:
 
 def dump_in(record: Record) -> Any:
     """Return the payload of a record that stock wrote, which at most a method's name follows."""
-    expect_each(record[3:], str)
+    if len(record) > 3 and (len(record) > 4 or type(record[3]) is not str):
+        raise Malformed
     return record[2]
 
 

@@ -1,7 +1,7 @@
 """What today's class says of its fields, and whether stored values fit them."""
 
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pydantic.functional_serializers  # noqa: F401  Or a stored record could make `conform` do it.
 
@@ -12,6 +12,9 @@ from sealpoint.errors import RestoreError, is_field_like
 from sealpoint.policy.names import TypeName, spell
 from sealpoint.policy.safe import FRAMEWORK_OBJECTS
 from sealpoint.policy.shapes import generic_parts
+
+if TYPE_CHECKING:
+    from sealpoint.codec.objects.conform import Conformer
 
 
 class DescribedKind(Kind):
@@ -74,12 +77,16 @@ class DescribedKind(Kind):
 
     def conform(self, name: str, value: Any, builds_unlisted: bool = False) -> Any:
         """Return a plain value as what its field's annotation declares."""
-        from sealpoint.codec.objects.conform import Conformer
-
         known = self.fields.get(name)
         if known is None or (known.stores_enum_values and known.accepts(value)):
             return value
-        return Conformer(self.context, builds_unlisted).conform(value, known.hint, known.owner)
+        return self._conformers[builds_unlisted].conform(value, known.hint, known.owner)
+
+    @cached_property
+    def _conformers(self) -> "dict[bool, Conformer]":
+        from sealpoint.codec.objects.conform import Conformer
+
+        return {builds: Conformer(self.context, builds) for builds in (False, True)}
 
 
 def quoted(names: list[str]) -> str:

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Collection, Iterator
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import pydantic
@@ -87,8 +87,12 @@ class BaseModelKind(ObjectKind):
     def looks_current(self, fields: dict[str, Any]) -> bool:
         return True  # Validation will tell.
 
+    @cached_property
+    def _takes_arguments(self) -> bool:
+        return is_generic_model(self.cls) and not self.arguments
+
     def for_record(self, record: Record) -> ObjectKind:
-        if self.arguments or not is_generic_model(self.cls):
+        if not self._takes_arguments:
             return self
         stamped = is_stamped(record)
         arguments = Stamp.unpack(record[3]).arguments if stamped else None

@@ -211,8 +211,9 @@ class NamedTupleKind(_RecordKind):
         return ObjectState(dict(zip(names, expect(record[2], list), strict=True)))
 
     def read_carried(self, record: Record) -> Any:
-        from sealpoint.codec.objects.changes import migrate
-
         stored = self.carried_state(record)
-        is_unchanged = self.holds_exactly(stored.fields) and not self.upgrade
-        return self.assemble(stored if is_unchanged else migrate(self, stored))
+        if self.upgrade or not self.holds_exactly(stored.fields):
+            from sealpoint.codec.objects.changes import migrate
+
+            stored = migrate(self, stored)
+        return self.assemble(stored)
