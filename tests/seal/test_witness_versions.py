@@ -260,7 +260,8 @@ def test_the_application_may_store_a_deleted_threads_checkpoints_anew(store, fle
     versions = newest.checkpoint["channel_versions"]
     saver.put(thread(checkpoint_ns=""), newest.checkpoint, newest.metadata, versions)
     assert fleet.state() == {"notes": [1, 2]}
-    saver.delete_thread("t")
+    saver.copy_thread("kept", "t")
+    fleet.worker().checkpointer.delete_thread("t")  # Another worker, whose cache this is not.
     saver.copy_thread("kept", "t")
     assert len(list(fleet.worker().get_state_history(thread()))) == 6
     assert not fleet.findings()

@@ -209,9 +209,10 @@ class CheckpointCache:
             # Its thread may be gone too, and that id any tenant's.
             if (name[3] or not name[2]) and _whole_thread(name) in self._entries:
                 self._drop(_whole_thread(name))
+            if self.entry(name).summary:
+                self._drop(name)
             entry = self._touch(name)
-            entry.summary, entry.was_absent = None, True
-            self._drop_values(name, entry)
+            entry.was_absent = True
             self._weigh(name, entry)
 
     def forget(self, thread_ids: Iterable[object] | None = None) -> None:

@@ -69,6 +69,8 @@ def _base_of(reader: Reader, new: NewCheckpoint) -> Steps[Base]:
     if may_be_stored:
         with suppress(TamperError):  # Storing it again is one way to mend it.
             replaced = yield from reader.open_record(at)
+            if replaced is None and cache.entry(reader.name(at)).summary:
+                cache.add_absence(reader.name(at))  # Another worker has deleted it.
     old = replaced.header if replaced else None
 
     parent_name = reader.name(new.parent)
