@@ -134,6 +134,7 @@ def test_a_saver_need_not_return_parent_links(store, keys, base):
         graph = protect(titled(saver), keys=keys)
         assert graph.invoke({"notes": [n]}, thread()) == {"notes": list(range(n + 1))}
     assert len(list(graph.get_state_history(thread()))) == 6
+    assert verify(graph).findings == []
 
 
 def test_a_link_that_is_cleared_in_the_store_is_still_refused_behind_a_wrapper(store, keys):

@@ -122,6 +122,8 @@ class Database(ABC):
     """Its rows have a write's own slot and task path."""
     can_change_rows = True
     """`put`, `replace` and `delete` work."""
+    keeps_parent_links = True
+    """A row names its parent. A saver of the application's own need not see to that."""
     cipher: CipherProtocol | None = None
     """That of the saver's `EncryptedSerializer`, if the store was named by such a saver."""
     after_sealing = ""

@@ -58,6 +58,16 @@ def library_class(cls: type, *, inherited: bool = False) -> type | None:
     return None
 
 
+def without_own_code(view: Any) -> Any:
+    """Return a saver's view as its library's class, or None if the application wrote all of it."""
+    _, *classes = type(view).__mro__
+    if (library := library_class(type(view), inherited=True)) is None:
+        return None
+    before = classes[: classes.index(library)]
+    own = [cls for cls in before if not cls.__module__.startswith("sealpoint.")]
+    return super(own[-1], view) if own else view
+
+
 def backend_around(saver: object, leaves: list[Any]) -> Backend:
     """Return the backend for a saver, which may be a wrapper around the `leaves`."""
     if not (own := backend_of(saver)).is_generic:

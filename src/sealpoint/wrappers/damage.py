@@ -13,7 +13,7 @@ from typing import Any
 from uuid import UUID, uuid4
 
 from sealpoint.backends.base import Backend
-from sealpoint.backends.known import library_class
+from sealpoint.backends.known import without_own_code
 from sealpoint.errors import ConfigError
 from sealpoint.steps import Call, Effect, Steps
 from sealpoint.wrappers.configs import named_in, with_keys, with_thread
@@ -55,19 +55,6 @@ def check_is_damage(
     raise error
 
 
-def without_own_code(view: Any) -> Any:
-    """Return a saver's view as its library's class, or None if the application wrote all of it."""
-    _, *classes = type(view).__mro__
-    if (library := library_class(type(view), inherited=True)) is None:
-        return None
-    own = [cls for cls in classes[: classes.index(library)] if not _is_ours(cls)]
-    return super(own[-1], view) if own else view
-
-
-def _is_ours(cls: type) -> bool:
-    return cls.__module__.startswith("sealpoint.")
-
-
 class Attempt(Call):
     """A read that returns its exception. Of a listing it returns only the last row."""
 
@@ -97,8 +84,9 @@ def _where_no_rows_are(read: Call) -> Attempt:
     args, kwargs = list(read.args), dict(read.kwargs)
     config = args[0] if args else kwargs["config"]
     if (thread_id := named_in(config)[0]) is None:
-        if kwargs.get("before") is None or type(named_in(kwargs["before"])[1]) is str:
-            kwargs["before"] = with_keys(kwargs.get("before"), {"checkpoint_id": _BEFORE_ANY_ID})
+        before = kwargs.get("before")
+        if read.method == "list" and (before is None or type(named_in(before)[1]) is str):
+            kwargs["before"] = with_keys(before, {"checkpoint_id": _BEFORE_ANY_ID})
     elif args:
         args[0] = with_thread(config, _unused_like(thread_id))
     else:

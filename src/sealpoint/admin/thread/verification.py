@@ -399,7 +399,10 @@ class _Verifier:
             return _Authenticated(other_at, other.header, None, (), (), other.tenants)
 
         rows = {value.channel for value in verified.values}
-        checkpoint = _Authenticated(at, verified.header, row.parent, rows, writes, tenants)
+        link = row.parent
+        if not (link or self._reader.database.keeps_parent_links) and verified.header:
+            link = verified.header.parent
+        checkpoint = _Authenticated(at, verified.header, link, rows, writes, tenants)
         return gate.verify(checkpoint, lookup, expected).writes
 
     def _all_tenants(self, verified: VerifiedCheckpoint) -> Set[str]:

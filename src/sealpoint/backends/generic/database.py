@@ -50,6 +50,7 @@ class SaverDatabase(Database):
 
     def __init__(self, loader: Loader, backend: Backend, identity: object) -> None:
         self._loader, self.backend, self._identity = loader, backend, identity
+        self.keeps_parent_links = loader.keeps_parent_links
         self._cached: tuple[str, list[Row]] | None = None
         self._by_key: dict[tuple[Any, ...], Any] = {}
 

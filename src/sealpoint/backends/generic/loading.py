@@ -9,8 +9,7 @@ from typing import Any, Protocol, TypeVar
 from sealpoint.backends.base import Backend
 from sealpoint.backends.database import Unreached
 from sealpoint.backends.generic.quirks import quirks_of
-from sealpoint.backends.generic.saver import GENERIC
-from sealpoint.backends.known import backend_of
+from sealpoint.backends.known import backend_of, without_own_code
 from sealpoint.errors import ConfigError, CorruptDataError, SealpointError
 from sealpoint.seal.rows import Address, UnverifiedCheckpoint
 from sealpoint.steps import Call, Effect, Reading, Steps
@@ -39,6 +38,7 @@ class Loader:
     ) -> None:
         self._saver, self._run = saver
         self._inner = [_InnerSaver(*each_saver, backend) for each_saver in inner]
+        self.keeps_parent_links = all(without_own_code(each) is not None for each, _ in inner)
 
     def threads(self) -> list[str]:
         return sorted({thread for each_saver in self._inner for thread in each_saver.catalogue})
@@ -69,7 +69,7 @@ class _InnerSaver:
     def __init__(self, saver: Any, run: Runner, backend: Backend) -> None:
         self._saver, self._run, self._backend = saver, run, backend
         self._addresses = quirks_of(saver).addresses
-        self._is_known = self._addresses is not None or backend_of(saver) is not GENERIC
+        self._is_known = self._addresses is not None or not backend_of(saver).is_generic
 
     @cached_property
     def catalogue(self) -> dict[str, list[Address]]:
@@ -162,6 +162,11 @@ class _InnerSaver:
                 at = wanted.at(wanted.checkpoint_id or claimed.checkpoint_id)
                 if claimed.as_text != at.as_text or type(at.checkpoint_id) is not str:
                     return CorruptDataError("The saver answered with a row of another location")
+                published = without_own_code(self._saver)
+                if not row.parent_config and published not in (None, self._saver):
+                    # A subclass may leave out the link that the store has.
+                    whole = yield Call(published, "get_tuple", at.config)
+                    row = row._replace(parent_config=whole and whole.parent_config)
                 return self._backend.stored(row, at)
             except ConfigError:
                 raise

@@ -10,6 +10,7 @@ from langgraph.checkpoint.base import CheckpointTuple
 
 from sealpoint._langgraph import PARENT_TASK_KEY
 from sealpoint.backends.base import PARSING_ERRORS
+from sealpoint.backends.known import without_own_code
 from sealpoint.backends.opaque import with_leaves
 from sealpoint.errors import SealpointError, TamperError, UnknownKeyError
 from sealpoint.seal import gate, segments, witness
@@ -221,7 +222,7 @@ class Reader:
 
         A published saver inside that code still has the link. Any other need not keep one.
         """
-        from sealpoint.wrappers.damage import Attempt, without_own_code
+        from sealpoint.wrappers.damage import Attempt
 
         if not (parent := opened.header and opened.header.parent) or related[parent] is None:
             return

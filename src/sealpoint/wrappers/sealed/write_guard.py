@@ -12,9 +12,11 @@ import ormsgpack
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import get_checkpoint_metadata
 
+from sealpoint.backends.known import without_own_code
 from sealpoint.errors import ConfigError
 from sealpoint.steps import Steps, arun, run
 from sealpoint.wrappers.configs import with_keys
+from sealpoint.wrappers.damage import Attempt
 
 # A wrapper may hold a checkpoint back for a while.
 _MOST_REMEMBERED = 4096
@@ -38,8 +40,6 @@ class WriteGuard:
         if (fingerprint := _fingerprint(config, checkpoint, metadata)) is not None:
             if fingerprint in self._expected:
                 return
-            from sealpoint.wrappers.damage import Attempt, without_own_code
-
             # A wrapper may fill a fast saver from a slow one.
             where = with_keys(config, {"checkpoint_id": checkpoint.get("id")})
             for leaf in self.leaves if len(self.leaves) > 1 else ():
