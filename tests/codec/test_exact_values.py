@@ -56,6 +56,8 @@ def no_less(ours, own, original):
     """Each part is what stock gets from its own bytes, or else what was written."""
     if repr(ours) in (repr(own), repr(original)):
         return True
+    if own is None and original is not None:  # An older stock drops what it fails to rebuild.
+        return True
     if type(ours) is type(own) is list and len(ours) == len(own):
         return all(map(no_less, ours, own, original))
     if isinstance(ours, pydantic.BaseModel) and type(ours) is type(own):

@@ -31,6 +31,7 @@ from sealpoint.policy.derive import Derivation
 
 from tests.hosts.graphs import SECRET, Desk, Order, desk
 from tests.support.graphs import Canary
+from tests.support.releases import with_configurable
 from tests.support.stores import thread
 
 BRINGING = {
@@ -41,7 +42,7 @@ BRINGING = {
     ),
     "config": lambda graph, saver: (graph, thread(__pregel_checkpointer=saver)),
     "with_config": lambda graph, saver: (
-        graph.with_config(configurable={"__pregel_checkpointer": saver}),
+        with_configurable(graph, __pregel_checkpointer=saver),
         thread(),
     ),
 }

@@ -16,6 +16,7 @@ from sealpoint import BlockedTypeError, ConfigError, protect
 
 from tests.hosts.graphs import SECRET
 from tests.support.graphs import Anything, Canary
+from tests.support.releases import with_configurable
 from tests.support.stores import thread
 
 
@@ -55,7 +56,7 @@ SHAPES = {
 LENDING = {
     "config": lambda graph, cache: (graph, {"__pregel_cache": cache}),
     "with_config": lambda graph, cache: (
-        graph.with_config(configurable={"__pregel_cache": cache}),
+        with_configurable(graph, __pregel_cache=cache),
         {},
     ),
     "config of a copy": lambda graph, cache: (graph.copy(), {"__pregel_cache": cache}),

@@ -23,6 +23,7 @@ from sealpoint.wrappers.policy import protection_of
 
 from tests.support.graphs import Anything, Canary, pausing
 from tests.support.own_savers import Forwarding
+from tests.support.releases import with_configurable
 from tests.support.stores import thread
 
 KEYS = Keyring.generate()
@@ -68,8 +69,8 @@ def calling(graph):
 WAYS = {
     "copy": lambda graph, saver, options: graph.copy({"checkpointer": lender(saver, options)}),
     "assigned": assigned,
-    "config": lambda graph, saver, options: graph.with_config(
-        configurable={"__pregel_checkpointer": lender(saver, options)}
+    "config": lambda graph, saver, options: with_configurable(
+        graph, __pregel_checkpointer=lender(saver, options)
     ),
     "host": lambda graph, saver, options: graph.copy(
         {"checkpointer": protect_saver(saver, [], **options)}

@@ -11,7 +11,15 @@ import pytest
 from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command
 
-from sealpoint import Keyring, RollbackError, SealpointError, TamperError, protect, verify
+from sealpoint import (
+    Keyring,
+    RestoreError,
+    RollbackError,
+    SealpointError,
+    TamperError,
+    protect,
+    verify,
+)
 from sealpoint.seal import deltas, locations, segments
 from sealpoint.seal.headers import CacheHeader, CheckpointHeader, Header, WriteHeader
 from sealpoint.seal.record import Sealer
@@ -22,6 +30,7 @@ from tests.seal import specification
 from tests.support import fixtures
 from tests.support.chats import Journal, idle, message
 from tests.support.graphs import DATA, strict
+from tests.support.releases import HAS, needs
 from tests.support.shop import shop
 from tests.support.stores import MongoDB, Postgres, thread
 from tests.support.values import CLASSES, cases, exactly
@@ -45,7 +54,11 @@ PLACES = {
 def test_stored_values_load(folder):
     expected = cases()
     for name, stored in fixtures.load(folder / "values.json").items():
-        assert exactly(expected[name], strict(*CLASSES).loads_typed(tuple(stored))), name
+        if name == "framework" and not HAS["TimeoutPolicy"]:
+            with pytest.raises(RestoreError, match=r"Install langgraph 1\.2"):
+                strict(*CLASSES).loads_typed(tuple(stored))
+        else:
+            assert exactly(expected[name], strict(*CLASSES).loads_typed(tuple(stored))), name
 
 
 def restored(store, folder):
@@ -60,6 +73,7 @@ def restored(store, folder):
 @pytest.mark.parametrize(
     "folder", [each for each in FOLDERS if each.name != "format-1"], ids=lambda folder: folder.name
 )
+@needs("DeltaChannel")
 def test_stored_long_threads_go_on(store, folder):
     keys, witness = restored(store, folder), InMemoryStore()
     for namespace, key, value in fixtures.load(folder / "witnesses.json")[
@@ -79,6 +93,7 @@ def test_stored_long_threads_go_on(store, folder):
 
 
 @pytest.mark.stores("sqlite", "postgres", "mongodb")
+@needs("DeltaChannel")
 def test_a_thread_of_format_1_is_vouched_for_from_its_next_step_on(store):
     keys = restored(store, DATA / "format-1")
     graph = protect(shop(store.saver()), keys=keys, compact=True)
@@ -93,6 +108,7 @@ def test_a_thread_of_format_1_is_vouched_for_from_its_next_step_on(store):
 
 @pytest.mark.stores("sqlite", "postgres", "mongodb")
 @pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
+@needs("DeltaChannel")
 def test_stored_threads_resume(store, folder):
     keys = restored(store, folder)
     for name in "protected", "sealed", "compressed":

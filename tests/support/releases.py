@@ -9,6 +9,7 @@ from typing import Any
 
 import pytest
 from langgraph import channels, types
+from langgraph._internal._config import ensure_config
 from langgraph.checkpoint.base import BaseCheckpointSaver
 
 HAS = {
@@ -23,6 +24,14 @@ HAS = {
 def needs(feature):
     """Return the mark for a test, or a parameter, that is about a feature."""
     return pytest.mark.skipif(not HAS[feature], reason=f"This LangGraph has no {feature}.")
+
+
+def with_configurable(graph, **configurable):
+    """Return `graph.with_config(...)`. Skips where a call's `configurable` would replace it."""
+    merged = ensure_config({"configurable": {"a": 1}}, {"configurable": {"b": 2}})
+    if "a" not in merged["configurable"]:
+        pytest.skip("This LangGraph does not merge a graph's configurable into a call's.")
+    return graph.with_config(configurable=configurable)
 
 
 def _missing(feature):

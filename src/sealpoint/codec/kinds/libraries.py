@@ -1,5 +1,6 @@
 """The value types of pydantic and LangGraph."""
 
+import dataclasses
 import datetime as dt
 from functools import partial
 from typing import Any
@@ -92,6 +93,8 @@ FORMS: dict[type, Form] = {
     Item: Form(wire.PYDANTIC_V1, dict, _dump_item, partial(_load_item, Item)),
     SearchItem: Form(wire.PYDANTIC_V1, dict, _dump_item, partial(_load_item, SearchItem)),
 }
+if not dataclasses.is_dataclass(TimeoutPolicy):  # This LangGraph lacks it, and calling it says so.
+    FORMS[TimeoutPolicy] = Form(wire.KEYWORDS, dict, lambda _: ({},), lambda cls, *_: cls())
 
 
 class DeltaSnapshotKind(Kind):
