@@ -225,6 +225,8 @@ class JsonPlusSerializer(jsonplus.JsonPlusSerializer):
 
     def warn_of_unlisted(self, stacklevel: int = 1) -> None:
         """Warn of the classes that were written since the last call, and are not allowed."""
+        if not self._unlisted:
+            return
         names: dict[bool, list[TypeName]] = {}
         with suppress(IndexError):  # Another thread has taken the last one.
             while self._unlisted:

@@ -5,8 +5,6 @@ only the names and versions of channels and nodes. So they become compressed blo
 and all before them stays in raw blocks of the same zstd frame.
 """
 
-from contextlib import suppress
-
 import msgpack
 import zstandard
 
@@ -72,11 +70,11 @@ def _tables_at_end(body: Encoded) -> bytes:
     if start < 0:
         return b""
     end = body.data[start:]
-    with suppress(ValueError, msgpack.UnpackException, CorruptDataError):
+    try:
         names = list(load_plain(b"{" + end)) if is_json else _keys_among(end)
-        if names == _TABLES[: len(names)]:
-            return end
-    return b""
+    except (ValueError, msgpack.UnpackException, CorruptDataError):
+        return b""
+    return end if names == _TABLES[: len(names)] else b""
 
 
 def _keys_among(pairs: bytes) -> list[object]:

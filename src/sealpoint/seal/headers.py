@@ -25,10 +25,10 @@ class Header(BaseModel):
 
     def stored(self, tag: str) -> dict[str, Any]:
         """Return the map that is sealed. It leaves out optional keys that are empty."""
-        fields, always = {"tag": tag}, self._ALWAYS_STORED
+        fields, always, names = {"tag": tag}, self._ALWAYS_STORED, self._STORED_NAMES
         for name, value in self.__dict__.items():
             if value or name in always:
-                fields[self._STORED_NAMES.get(name, name)] = value
+                fields[names.get(name, name)] = value
         return fields | self.__pydantic_extra__ if self.__pydantic_extra__ else fields
 
     @classmethod

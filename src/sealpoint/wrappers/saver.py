@@ -272,7 +272,7 @@ class SaverWrapper(BaseCheckpointSaver[Any], Wrapper):
     def _put(
         self, config: RunnableConfig, checkpoint: Any, metadata: Any, versions: Any, extra: Extra
     ) -> Steps[RunnableConfig]:
-        def steps() -> Steps[RunnableConfig]:
+        def steps() -> "Steps[RunnableConfig]":  # Quoted, or each call would build the type.
             operations = self._operations
             try:
                 values = operations.writing.as_declared(checkpoint["channel_values"])
@@ -310,7 +310,7 @@ class SaverWrapper(BaseCheckpointSaver[Any], Wrapper):
     def _put_writes(
         self, config: RunnableConfig, writes: Sequence[Any], task_id: str, path: str, extra: Extra
     ) -> Steps[None]:
-        def steps() -> Steps[None]:
+        def steps() -> "Steps[None]":
             handed = self._operations.writing.writes_as_declared(writes)
             return self._operations.put_writes(config, handed, task_id, path, extra)
 

@@ -85,7 +85,8 @@ class Reader:
 
     def name(self, at: Address) -> Name:
         """Return a checkpoint's name in the cache."""
-        return self.scope, *at.as_text
+        thread_id, namespace, checkpoint_id = at
+        return self.scope, str(thread_id), namespace, checkpoint_id and str(checkpoint_id)
 
     def read(
         self, at: Address, only: Collection[str] | None = None, child: Child | None = None

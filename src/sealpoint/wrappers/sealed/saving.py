@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
@@ -10,11 +11,13 @@ from sealpoint.errors import ConfigError, RollbackError, SealpointError, TamperE
 from sealpoint.keys.keyring import Key
 from sealpoint.seal import gate, witness
 from sealpoint.seal.compaction import CompactValue
+from sealpoint.seal.headers import CheckpointHeader
 from sealpoint.seal.rows import Address, ValueLayout
 from sealpoint.seal.witness import WitnessEntry
 from sealpoint.seal.writes import is_special, row_id
 from sealpoint.steps import Steps
 from sealpoint.wrappers.sealed import decoding, writing
+from sealpoint.wrappers.sealed.cache import CacheEntry, CheckpointSummary
 from sealpoint.wrappers.sealed.placement import NO_PARENT, Placement
 from sealpoint.wrappers.sealed.reading import Reader
 from sealpoint.wrappers.sealed.writing import Base, NewCheckpoint
@@ -36,14 +39,19 @@ def save_checkpoint(reader: Reader, key: Key, new: NewCheckpoint) -> Steps[None]
         base = yield from _base_of(reader, new)
         if base.is_stored and reader.backend.layout is ValueLayout.UNKNOWN:
             # Such a saver may keep an edited value though its version is the same, so we do too.
-            new = new._replace(new_versions=new.checkpoint["channel_versions"])
+            new = replace(new, new_versions=new.checkpoint["channel_versions"])
         placed = yield from writing.put_checkpoint(reader, key, new, base)
-        if not (yield from _shared_rows_exist(reader, new, placed)):
+        if (shared := _shared_with(new, placed)) and not (
+            yield from _exist(reader, new.parent, shared)
+        ):
             # A prune has taken them during the run. This worker has every value, so it needs none.
+            # It asks only after storing, since from then on a prune sees what it needs.
             alone = Base(
                 segments={**base.segments, **placed.owned_segments}, revision=base.revision
             )
             yield from writing.put_checkpoint(reader, key, new, alone)
+        if reader.parts.witness is None:
+            return
         entry = yield from tell_witness(reader, key, new.at)
         is_outrun = entry and entry.refuses(new.at.checkpoint_id, base.revision)
         if not (is_outrun and (yield from _is_behind_witness(reader, new.at))):
@@ -54,66 +62,75 @@ def _under_its_parent(reader: Reader, new: NewCheckpoint) -> Steps[NewCheckpoint
     """Give a checkpoint that is stored again under its own config the parent that it had."""
     verified = yield from reader.read(new.at, ())
     link = verified.opened.unverified_parent if verified else None
-    return new._replace(parent=new.at.at(None if link == new.at.checkpoint_id else link))
+    return replace(new, parent=new.at.at(None if link == new.at.checkpoint_id else link))
 
 
 def _base_of(reader: Reader, new: NewCheckpoint) -> Steps[Base]:
-    """Verify what a checkpoint builds on or replaces, where the cache does not have it."""
-    at, cache, own_witness = new.at, reader.cache, reader.parts.witness
-    entry = own_witness.last_read(at, reader.scope) if own_witness else None
-    may_be_stored = _may_be_stored(reader, new, entry)
-    if own_witness and (may_be_stored or entry is None):
-        entry, _ = yield from own_witness.read(at, reader.scope)
+    """Verify what a checkpoint replaces and builds on, where the cache does not have it."""
+    at, own_witness = new.at, reader.parts.witness
+    cached_parent = reader.cache.entry(reader.name(new.parent))
+    may_be_stored = not _is_made_by_a_run(reader, new, cached_parent)
+    entry = None
+    if own_witness:
+        entry = own_witness.last_read(at, reader.scope)
+        if entry is None or may_be_stored or at.checkpoint_id <= entry.at.checkpoint_id:
+            entry, _ = yield from own_witness.read(at, reader.scope)
         may_be_stored = may_be_stored or at.checkpoint_id <= entry.at.checkpoint_id
-    replaced = None
-    if may_be_stored:
-        with suppress(TamperError):  # Storing it again is one way to mend it.
-            replaced = yield from reader.open_record(at)
-            if replaced is None and cache.entry(reader.name(at)).summary:
-                cache.add_absence(reader.name(at))  # Another worker has deleted it.
-    old = replaced.header if replaced else None
+    is_stored, old = (yield from _stored_header(reader, at)) if may_be_stored else (False, None)
 
-    parent_name = reader.name(new.parent)
-    began_empty = cache.entry(parent_name).was_absent
-    if new.parent.checkpoint_id and not (yield from _has_parent(reader, new)):
-        if new.replayed:
+    began_empty, parent = cached_parent.was_absent, cached_parent.summary
+    # A worker has no more of a `DeltaChannel` than its newest writes, so it asks beforehand.
+    if new.parent.checkpoint_id and (parent is None or new.replayed):
+        parent = yield from _stored_parent(reader, new.parent, parent)
+        if parent is None and new.replayed:
             raise _parent_is_gone(TamperError, "its DeltaChannel could not be rebuilt", new)
-        is_witnessed = entry and (entry.at.checkpoint_id or entry.deletion)
         # LangGraph starts from an empty state if a load does not find its checkpoint.
-        if is_witnessed and not replaced and began_empty:
+        is_witnessed = entry and (entry.at.checkpoint_id or entry.deletion)
+        if parent is None and began_empty and is_witnessed and not is_stored:
             raise _parent_is_gone(RollbackError, "the thread would lose its state", new)
+    is_extended = parent and parent.is_compact and reader.parts.options.compact
     return Base(
-        parent=cache.entry(parent_name).summary or NO_PARENT,
-        compact_values=(yield from _compact_values(reader, new.parent)),
+        parent=parent or NO_PARENT,
+        compact_values=(yield from _compact_values(reader, new.parent)) if is_extended else {},
         segments=old.segments if old else {},
         revision=entry.next_revision(at.checkpoint_id, old.revision if old else 0) if entry else 0,
-        is_stored=replaced is not None,
+        is_stored=is_stored,
     )
 
 
-def _may_be_stored(reader: Reader, new: NewCheckpoint, entry: WitnessEntry | None) -> bool:
-    """LangGraph stores a checkpoint once, after it has loaded or stored its parent.
+def _is_made_by_a_run(reader: Reader, new: NewCheckpoint, parent: CacheEntry) -> bool:
+    """Tell a checkpoint that is surely new from one that a script may be storing again.
 
-    Scripts store one again, and this says whether to look for the row that it would replace.
+    LangGraph stores a checkpoint once, as soon as it is made, after it has met its parent.
     """
-    if reader.cache.entry(reader.name(new.at)).summary:
-        return True
-    parent = reader.cache.entry(reader.name(new.parent))
-    if parent.summary.was_stored_again if parent.summary else not parent.was_absent:
-        return True
-    if entry and new.at.checkpoint_id <= entry.at.checkpoint_id:
-        return True
-    with suppress(KeyError, TypeError, ValueError):
-        return datetime.now(UTC) - datetime.fromisoformat(new.checkpoint["ts"]) > _JUST_MADE
-    return True
+    has_met_parent = not parent.summary.was_stored_again if parent.summary else parent.was_absent
+    if not has_met_parent or reader.cache.entry(reader.name(new.at)).summary:
+        return False
+    try:
+        return datetime.now(UTC) - datetime.fromisoformat(new.checkpoint["ts"]) <= _JUST_MADE
+    except (KeyError, TypeError, ValueError):
+        return False
 
 
-def _has_parent(reader: Reader, new: NewCheckpoint) -> Steps[bool]:
-    """Tell whether the parent is there, and put it through the gate unless it is cached."""
-    if reader.cache.entry(reader.name(new.parent)).summary is None:
-        return (yield from decoding.read_and_load(reader, new.parent)) is not None
-    # A worker has no more of a `DeltaChannel` than its newest writes, so it asks beforehand.
-    return not new.replayed or (yield from _exist(reader, new.parent, [new.parent.checkpoint_id]))
+def _stored_header(reader: Reader, at: Address) -> Steps[tuple[bool, CheckpointHeader | None]]:
+    """Return whether the store has an authentic row that a checkpoint replaces, and its header."""
+    try:
+        replaced = yield from reader.open_record(at)
+    except TamperError:
+        return False, None  # Storing it again is one way to mend it.
+    if replaced is None and reader.cache.entry(reader.name(at)).summary:
+        reader.cache.add_absence(reader.name(at))  # Another worker has deleted it.
+    return (True, replaced.header) if replaced else (False, None)
+
+
+def _stored_parent(
+    reader: Reader, at: Address, cached: CheckpointSummary | None
+) -> Steps[CheckpointSummary | None]:
+    """Return a parent's summary if it is stored. Unless it is cached, it goes through the gate."""
+    if cached is not None:
+        return cached if (yield from _exist(reader, at, [at.checkpoint_id])) else None
+    yield from decoding.read_and_load(reader, at)
+    return reader.cache.entry(reader.name(at)).summary
 
 
 def _parent_is_gone(kind: type[TamperError], outcome: str, new: NewCheckpoint) -> TamperError:
@@ -126,11 +143,7 @@ def _parent_is_gone(kind: type[TamperError], outcome: str, new: NewCheckpoint) -
 
 def _compact_values(reader: Reader, parent: Address) -> Steps[dict[str, CompactValue]]:
     """Return the parent's values that a child may extend."""
-    name = reader.name(parent)
-    summary = reader.cache.entry(name).summary
-    if not (reader.parts.options.compact and summary and summary.is_compact):
-        return {}
-    if values := reader.cache.compact_values(name):
+    if values := reader.cache.compact_values(reader.name(parent)):
         return values
     with suppress(SealpointError):  # The child can do without, which is better than losing it.
         if verified := (yield from reader.read(parent)):
@@ -138,12 +151,11 @@ def _compact_values(reader: Reader, parent: Address) -> Steps[dict[str, CompactV
     return {}
 
 
-def _shared_rows_exist(reader: Reader, new: NewCheckpoint, placed: Placement) -> Steps[bool]:
-    """Tell whether a checkpoint's rows are all there. Ask after storing it: then prune sees it."""
+def _shared_with(new: NewCheckpoint, placed: Placement) -> Collection[str]:
+    """Return the checkpoints whose rows a new one names, and that a prune may have taken."""
     if placed.shares_rows:  # A value row goes only with the last checkpoint that needs it.
-        return (yield from _exist(reader, new.parent, [new.parent.checkpoint_id]))
-    owners = placed.segment_owners
-    return not owners or (yield from _exist(reader, new.parent, owners))
+        return [new.parent.checkpoint_id]
+    return placed.segment_owners if placed.compact else ()
 
 
 def _exist(reader: Reader, parent: Address, ids: Collection[str]) -> Steps[bool]:

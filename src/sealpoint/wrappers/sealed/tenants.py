@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from sealpoint.errors import TenantError
-from sealpoint.keys.keyring import Key
+from sealpoint.keys.keyring import Key, Keyring
 from sealpoint.keys.provider import root_of
 from sealpoint.seal import gate
 from sealpoint.seal.rows import Address
@@ -20,8 +20,11 @@ class Ownership(NamedTuple):
 
 def writing_key(reader: Reader, at: Address) -> Steps[Key]:
     """Return the key for a record at a checkpoint, or for its child."""
+    keys = reader.parts.options.keys
+    if type(keys) is Keyring:  # It has its keys at hand.
+        return keys.writing
     if reader.parts.tenant_of is None:
-        key: Key = yield WithKeys(reader.parts.options.keys.writing_key, None)
+        key: Key = yield WithKeys(keys.writing_key, None)
     else:
         key = yield _key_for(reader, (yield from ownership(reader, at)))
     return key

@@ -1,6 +1,7 @@
 """Sealing a checkpoint or a task's writes, and handing them to the saver."""
 
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from langgraph.checkpoint.base import WRITES_IDX_MAP, get_checkpoint_metadata
@@ -21,22 +22,22 @@ from sealpoint.wrappers.sealed.placement import NO_PARENT, Placement, encode_cha
 from sealpoint.wrappers.sealed.reading import Reader
 
 
-class NewCheckpoint(NamedTuple):
+@dataclass(slots=True)
+class NewCheckpoint:
     """The arguments of a `put`."""
 
     parent: Address
     checkpoint: Any
     metadata: dict[str, Any]
     new_versions: Any
+    at: Address = field(init=False)
+    replayed: list[str] = field(init=False)
+    """The `DeltaChannel`s that it has no value of."""
 
-    @property
-    def at(self) -> Address:
-        return self.parent.at(self.checkpoint["id"])
-
-    @property
-    def replayed(self) -> list[str]:
-        tables = self.checkpoint["channel_versions"], self.checkpoint["channel_values"]
-        return deltas.replayed(self.metadata, *tables)
+    def __post_init__(self) -> None:
+        versions, values = self.checkpoint["channel_versions"], self.checkpoint["channel_values"]
+        self.at = self.parent.at(self.checkpoint["id"])
+        self.replayed = deltas.replayed(self.metadata, versions, values)
 
 
 class Base(NamedTuple):
@@ -114,9 +115,10 @@ def _delta_needs(
     reader: Reader, new: NewCheckpoint
 ) -> tuple[list[WriteSlot], dict[str, DeltaDigest]]:
     """Return the writes that a checkpoint requires at its parent, and its delta digests."""
-    name, replayed = reader.name(new.parent), new.replayed
-    entry = reader.cache.entry(name)
-    if not replayed or (parent := entry.summary) is None:
+    if not (replayed := new.replayed):
+        return [], {}
+    entry = reader.cache.entry(name := reader.name(new.parent))
+    if (parent := entry.summary) is None:
         return [], {}
     # A step ends only when each of its tasks has a result, so it has used any that vanished.
     writes = reader.cache.writes(name, with_vanished=new.metadata.get("source") == "loop")
