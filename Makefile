@@ -6,7 +6,7 @@ PYTEST := pytest -q -n auto --maxprocesses 4 --dist worksteal
 # Many tests start a process, and without cached bytecode each compiles all that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-integrations lint bench bench-stores bench-memories bench-tenants fuzz test-versions
+.PHONY: demo test test-integrations lint bench bench-stores bench-memories bench-tenants fuzz test-guards test-versions
 
 demo: $(VENV)/.installed
 	@$(BIN)/sealpoint demo
@@ -42,6 +42,10 @@ FUZZ_SECONDS ?= 300
 fuzz: $(VENV)/.installed-dev
 	$(BIN)/python -m pip install -q atheris
 	$(BIN)/python -m fuzz.run $(FUZZ_SECONDS)
+	$(BIN)/python -m fuzz.seeds $(FUZZ_SECONDS)
+
+test-guards: $(VENV)/.installed-dev
+	$(BIN)/python -m fuzz.guards
 
 test-versions: $(VENV)/.installed-dev
 	PYTHON=$(BIN)/python bash .ci/versions

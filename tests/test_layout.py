@@ -1,15 +1,16 @@
-"""The rooms of the source: imports point down, in no circle, and only one room names a database."""
+"""The source's packages: imports point down, in no circle, and only backends name a database."""
 
 import ast
 import graphlib
 import re
+from functools import cache
 
 import pytest
 
 from tests.support.servers import ROOT
 
 SOURCE = ROOT / "src" / "sealpoint"
-ROOMS = (
+PACKAGES = (
     *("__main__", "cli", "demo", "admin", "protection", "wrappers", "backends", "seal"),
     *("keys", "stores", "steps", "codec", "policy"),
 )
@@ -20,6 +21,7 @@ MODULES = {
 }
 
 
+@cache
 def imports_of(module):
     """Those inside functions and under `TYPE_CHECKING` count too."""
     found = set()
@@ -35,13 +37,13 @@ def imports_of(module):
 
 
 def height(module):
-    """Modules that all rooms share, such as `errors`, are below them all."""
-    room = module.partition(".")[0]
-    return ROOMS.index(room) if room in ROOMS else len(ROOMS)
+    """Modules that all packages share, such as `errors`, are below them all."""
+    package = module.partition(".")[0]
+    return PACKAGES.index(package) if package in PACKAGES else len(PACKAGES)
 
 
-def test_every_folder_is_a_room():
-    assert {name.partition(".")[0] for name in MODULES if "." in name} <= set(ROOMS)
+def test_every_folder_is_a_package():
+    assert {name.partition(".")[0] for name in MODULES if "." in name} <= set(PACKAGES)
 
 
 def test_imports_point_down():

@@ -4,16 +4,20 @@ import contextlib
 import io
 import subprocess
 import sys
+from functools import cache
 from typing import NamedTuple
 from unittest import mock
 
 import pytest
+import typer.main
 
 from sealpoint.cli import main
 
 from tests.support.graphs import python_command
 
 EVERY = pytest.mark.stores("sqlite", "postgres", "mongodb")
+# Typer would build every command's parser again at each call.
+_get_command = cache(typer.main.get_command)
 
 
 class Result(NamedTuple):
@@ -27,6 +31,7 @@ def sealpoint(*arguments):
     with (
         mock.patch.object(sys, "argv", ["sealpoint", *map(str, arguments)]),
         mock.patch.object(sys, "path", list(sys.path)),
+        mock.patch.object(typer.main, "get_command", _get_command),
         contextlib.redirect_stdout(out),
         contextlib.redirect_stderr(err),
     ):

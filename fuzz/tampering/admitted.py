@@ -1,0 +1,129 @@
+"""How an answer differs from the honest one, and the differences that the threat model admits.
+
+`ADMITTED` is the test's one list of exceptions. None of them admits a value that the application
+never wrote at that address.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from fuzz.tampering.edits import keys_at
+from fuzz.tampering.reads import Address, Read, address_of
+
+
+class Difference(NamedTuple):
+    kind: str
+    """`missing`, `extra`, `version` (of the checkpoint), `writes`, `unlinked` or `forged`."""
+    read: Read
+    at: Address
+    other: Address | None = None
+    """For `unlinked`, the parent that it no longer names."""
+
+
+def differences(world, read, honest, answer):
+    """Return how an answer that is no refusal differs from the honest one."""
+    expected = {seen.at: seen for seen in honest} if isinstance(honest, list) else {}
+    given = {seen.at: seen for seen in answer}
+    found = [Difference("missing", read, at) for at in expected if at not in given]
+    for at, seen in given.items():
+        writes = seen.pending if isinstance(seen.pending, frozenset) else ()
+        if not all((at, text) in world.versions for text in (*seen.content, *writes)):
+            found.append(Difference("forged", read, at))
+        elif at not in expected:
+            found.append(Difference("extra", read, at))
+        elif seen.content != expected[at].content:
+            found.append(Difference("version", read, at))
+        elif seen.pending != expected[at].pending:
+            found.append(Difference("writes", read, at))
+        elif seen.parent != expected[at].parent:
+            kind = "forged" if seen.parent and expected[at].parent else "unlinked"
+            found.append(Difference(kind, read, at, expected[at].parent or seen.parent))
+    in_both = [at for at in expected if at in given]
+    if len(given) < len(answer) or in_both != [at for at in given if at in expected]:
+        found.append(Difference("forged", read, answer[0].at))
+    return found
+
+
+def _is_newest(world, at):
+    addresses = map(address_of, world.snapshots[-1]["checkpoints"])
+    return at.id == max((each.id for each in addresses if each[:2] == at[:2]), default=None)
+
+
+def _follows_from(keys, edit, difference):
+    """Tell whether a difference is what deleting or putting back some rows comes to."""
+    kind, _, at, other = difference
+    if kind == "writes":
+        return bool(keys_at(keys, "writes", at))
+    if kind == "forged":
+        return False
+    return bool(keys_at(keys, "checkpoints", other or at))
+
+
+def _deleted(world, edit, difference):
+    return difference.kind in ("missing", "writes") and _follows_from(
+        edit.deleted, edit, difference
+    )
+
+
+def _put_back(world, edit, difference):
+    return difference.kind != "missing" and _follows_from(edit.put_back, edit, difference)
+
+
+def _earlier_moment(world, edit, difference):
+    """The newest checkpoint is another one, and with it the subgraphs that it is waiting for."""
+    read, at = difference.read, difference.at
+    if difference.kind not in ("missing", "extra") or read.at.id is not None:
+        return False
+    namespaces = {key[2] for key in edit.deleted | edit.put_back if key[1] == at.thread}
+    if read.method == "get_state":
+        return bool(namespaces & {"", at.namespace})
+    return read.method == "get_tuple" and at.namespace in namespaces
+
+
+def _without_a_witness(world, edit, difference):
+    tests = _deleted, _put_back, _earlier_moment
+    return world.witness is None and any(test(world, edit, difference) for test in tests)
+
+
+def _old_row_deleted(world, edit, difference):
+    return not _is_newest(world, difference.at) and _deleted(world, edit, difference)
+
+
+def _old_answer_put_back(world, edit, difference):
+    restored = keys_at(edit.put_back, "writes", difference.at)
+    is_special = bool(restored) and all(key[-1] < 0 for key in restored)
+    return difference.kind == "writes" and is_special and not _is_newest(world, difference.at)
+
+
+def _pruned_row_put_back(world, edit, difference):
+    return (difference.other or difference.at) in world.pruned and _put_back(
+        world, edit, difference
+    )
+
+
+def _left_out_of_a_list(world, edit, difference):
+    kind, read, at, _ = difference
+    if kind != "missing" or read.method != "list":
+        return False
+    if read.at.thread is None:
+        return at.thread in edit.threads
+    return bool(read.filter and keys_at(edit.forged, "checkpoints", at))
+
+
+class Admitted(NamedTuple):
+    words: str
+    """Where the threat model says so. A test looks for them."""
+    applies: Callable
+
+
+ADMITTED = (
+    Admitted("Without a witness", _without_a_witness),
+    Admitted("no later state needs", _old_row_deleted),
+    Admitted("is not the newest", _old_answer_put_back),
+    Admitted("putting back one that `prune --keep`", _pruned_row_put_back),
+    Admitted("drops out of a filtered `list`", _left_out_of_a_list),
+)
+
+
+def is_admitted(world, edit, difference):
+    return any(exception.applies(world, edit, difference) for exception in ADMITTED)
