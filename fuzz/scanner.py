@@ -1,5 +1,6 @@
 """The commands' target. A command goes on past a bad row, so no error at all may come out."""
 
+import json
 import sqlite3
 import tempfile
 from contextlib import closing
@@ -10,16 +11,17 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 
 from sealpoint import Keyring, Limits, SealpointError
 from sealpoint.admin.commands.scan import Scanner
-from sealpoint.admin.commands.show.command import History
+from sealpoint.admin.commands.show.command import History, State
 from sealpoint.admin.commands.show.marks import Marker
 from sealpoint.admin.reports import Report
 from sealpoint.admin.thread.reading import RowReader
 from sealpoint.admin.thread.verification import verify_thread
 from sealpoint.backends.database import CheckpointRow, WriteRow
 from sealpoint.backends.sqlite.database import SqliteDatabase
+from sealpoint.cli.thread_json import ThreadJson
 from sealpoint.cli.tree import ThreadView
 from sealpoint.codec.settings import Settings
-from sealpoint.seal.rows import Encoded
+from sealpoint.seal.rows import Address, Encoded
 
 SETTINGS = Settings(limits=Limits(max_decompressed_bytes=2**20))
 
@@ -30,7 +32,8 @@ def _parts():
     with closing(sqlite3.connect(path := Path(folder.name, "empty.sqlite"))) as connection:
         SqliteSaver(connection).setup()
     reader = RowReader(SqliteDatabase(path, writable=False), Keyring.generate(), SETTINGS.limits)
-    return reader, Scanner(reader, SETTINGS), Marker(SETTINGS, has_allowlist=True), folder
+    scanner = Scanner(reader, SETTINGS, tries_loading=True)
+    return reader, scanner, Marker(SETTINGS, has_allowlist=True), folder
 
 
 def scan_rows(data):
@@ -45,9 +48,10 @@ def scan_rows(data):
         verify_thread(reader, "t", Report(), accept_unsealed=True, rows=rows)
     for tag in "msgpack", "json":
         try:
-            history = History(state=reader.inert(Encoded(tag, data)))
+            value = reader.inert(Encoded(tag, data))
         except SealpointError:
             continue
-        assert all(
-            line.isprintable() for line in ThreadView(marker, full=False).lines("t", history)
-        )
+        state = State(Address("t", "", "1"), False, value, {}, [])
+        history = History([], 0, state, [])
+        assert all(map(str.isprintable, ThreadView(marker, full=False).lines("t", history)))
+        json.loads("\n".join(ThreadJson(marker).lines("t", history)))
