@@ -2,7 +2,7 @@
 
 An authentic record proves only that the application once wrote it at this location. `verify` holds
 it to everything else: the rows that it needs, its tenant, and the witness. Every entry point of the
-saver and every command calls it, so that they give one answer.
+saver calls it, as does every command that believes a sealed row, so that they give one answer.
 """
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import Any
 
 from sealpoint.admin.reports import NoTenant, RewriteReport
 from sealpoint.admin.thread.reading import RowReader, claimed_record
@@ -10,6 +9,7 @@ from sealpoint.errors import ConfigError, SealpointError, UnknownKeyError, is_er
 from sealpoint.keys.keyring import Key
 from sealpoint.keys.provider import KeyProvider, tenant_finder
 from sealpoint.keys.tenants.provider import TenantKeys
+from sealpoint.seal import gate
 from sealpoint.seal.record import key_id_of
 
 
@@ -18,15 +18,16 @@ def tenant_of_thread(reader: RowReader, thread_id: str, *, accept_unsealed: bool
 
     Unsealed checkpoints are asked last, so one that was planted cannot overrule a sealed one.
     """
-    if not (reader.keys and tenant_finder(reader.keys)):
+    if not (tenant_of := reader.keys and tenant_finder(reader.keys)):
         return None
     in_sealed: set[str] = set()
     in_unsealed: set[str] = set()
     for opened, metadata in reader.metadata(thread_id, accept_unsealed=accept_unsealed):
         if opened.record and opened.record.key.tenant is not None:
             return opened.record.key.tenant
-        if (tenant := _tenant_named_by(reader.keys, thread_id, metadata)) is not None:
-            (in_sealed if opened.record else in_unsealed).add(tenant)
+        with suppress(Exception):  # The application's function may expect a live config.
+            found = gate.named_tenant(tenant_of, thread_id, metadata)
+            (in_sealed if opened.record else in_unsealed).update(found)
     # Where no checkpoint opens, a value or a write may still say whose it is.
     for rows in reader.database.values, reader.database.writes:
         for opened in reader.open_each(rows(thread_id)):
@@ -34,14 +35,6 @@ def tenant_of_thread(reader: RowReader, thread_id: str, *, accept_unsealed: bool
                 return opened.record.key.tenant
     named = in_sealed or in_unsealed
     return named.pop() if len(named) == 1 else None
-
-
-def _tenant_named_by(keys: KeyProvider, thread_id: str, metadata: dict[Any, Any]) -> str | None:
-    config = {"configurable": {**metadata, "thread_id": thread_id}, "metadata": metadata}
-    with suppress(Exception):  # The application's function expects the config of a live call.
-        if find := tenant_finder(keys):
-            return find(config)
-    return None
 
 
 def may_belong_to(reader: RowReader, thread_id: str, tenant: str) -> bool:
