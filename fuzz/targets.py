@@ -77,7 +77,7 @@ TARGETS = {
     "msgpack": Target(decode("msgpack"), msgpack_seeds, mutations.of_msgpack),
     "json": Target(decode("json"), json_seeds, mutations.of_json),
     "sealed": Target(sealed.open_record, sealed.record_seeds, mutations.of_bytes),
-    "headers": Target(sealed.judge_header, sealed.header_seeds, mutations.of_msgpack),
+    "headers": Target(sealed.check_header, sealed.header_seeds, mutations.of_msgpack),
     "scanner": Target(scan_rows, lambda: msgpack_seeds() + json_seeds(), mutations.of_either),
     "keyring": Target(parse_keyring, keyring_seeds, mutations.of_json),
 }

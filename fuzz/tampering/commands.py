@@ -114,7 +114,7 @@ def rotate(trial):
 
 
 def seal(trial):
-    """Sealing a plain row vouches for it, which is the command's job. It must harm no other."""
+    """Sealing a plain row makes it authentic, which is the command's job. It must harm no other."""
     rows = edits.by_key(trial.edit.snapshot)
     planted = {key[1] for key in trial.edit.forged if not _is_sealed(rows[key])}
     run(trial, "seal", APP)

@@ -159,7 +159,7 @@ def test_a_store_in_mid_migration_is_reported_by_thread_or_accepted(store, keys,
 
 
 @pytest.mark.stores("sqlite", "mongodb")
-def test_any_cell_of_a_row_may_be_of_the_wrong_type(desk, key_file):
+def test_any_field_of_a_row_may_be_of_the_wrong_type(desk, key_file):
     undamaged = desk.snapshot()
     junks = (b"\xff", 1.5) if hasattr(desk, "path") else (None, {"$ne": ["x"]})
     for table, rows in undamaged.items():
@@ -220,7 +220,7 @@ def test_large_metadata_is_fetched_in_small_batches(store, monkeypatch):
 
     def watched(cursor, size):
         batch = fetch(cursor, size)
-        if batch and any(type(cell) is bytes and len(cell) > 2**20 for cell in batch[0]):
+        if batch and any(type(field) is bytes and len(field) > 2**20 for field in batch[0]):
             sizes.append(size)
         return batch
 

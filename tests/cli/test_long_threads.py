@@ -68,7 +68,7 @@ def test_unseal_when_an_older_checkpoint_needs_a_newer_ones_segments(store, keys
 
 
 @pytest.mark.parametrize("is_forked", [False, True])
-def test_unseal_keeps_the_run_that_a_later_checkpoint_counts_on(store, keys, key_file, is_forked):
+def test_unseal_keeps_the_run_that_a_later_checkpoint_requires(store, keys, key_file, is_forked):
     stock = chat(store.saver())
     converse(protect(stock, keys=keys), 1)
     with open_database(store.location, writable=True) as database, database.transaction(write=True):

@@ -160,7 +160,7 @@ def test_a_subgraph_that_remembers_goes_back_with_its_caller(store, keys, remove
     assert (graph.get_state(thread()).values, len(store.rows("checkpoints"))) == (first, count)
 
 
-def test_rows_that_may_be_sound_need_a_word(store, keys, run):
+def test_rows_that_may_be_valid_need_a_word(store, keys, run):
     stock = notebook(store.saver())
     write(stock, 1, "early")
     assert run("--thread", "early").status == 1

@@ -263,7 +263,9 @@ def test_rewrapping_does_not_bring_back_an_erased_key(worker, keys, key_store):
     assert refusal(worker(rotated), key.id).erased
 
 
-def test_rewrapping_goes_past_a_forged_entry_and_does_not_vouch_for_it(worker, keys, key_store):
+def test_rewrapping_goes_past_a_forged_entry_and_does_not_make_it_authentic(
+    worker, keys, key_store
+):
     forged = {"root": keys.writing.id, "tenant": label_of("a"), "wrapped": "A" * 64}
     key_store.put(KEYS, "7e4a" + "0" * 12, forged)
     key, rotated = worker().writing_key("a"), keys.add().promote()

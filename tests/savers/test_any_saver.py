@@ -229,15 +229,15 @@ class Runs:
         for name in "one", "user:{2}*":
             Driver(graph, store, name).invoke(turn(0) | {"parcel": Parcel(1)})
         report = verify(store.idle(saver), keys, witness=witness)
-        sound = store.snapshot()
-        assert (report.findings, report.rows) == ([], len(records(sound)))
+        untouched = store.snapshot()
+        assert (report.findings, report.rows) == ([], len(records(untouched)))
         assert scan(SealedSaver(store.idle(saver), keys), graph=graph, keys=keys).clean
         assert [use.name[1] for use in scan(store.idle(saver), keys=keys).blocked] == ["Parcel"]
         shown = read_history(store.idle(saver), "user:{2}*", keys=keys)
         assert shown.chosen.values["lines"] == turn(0)["lines"]
         assert len({step.at.namespace for step in shown.steps}) == 2
-        path, record = next((p, r) for p, r in records(sound).items() if "sub:" in str(p[0]))
-        store.restore(edited(sound, path, flipped(record)))
+        path, record = next((p, r) for p, r in records(untouched).items() if "sub:" in str(p[0]))
+        store.restore(edited(untouched, path, flipped(record)))
         assert [one.kind for one in verify(store.idle(saver), keys).findings] == ["tampered"]
 
     @pytest.mark.parametrize("way", ["stock thread out", "sealed thread in", "plain thread in"])
@@ -311,28 +311,28 @@ class Tampering:
         return saver, store.snapshot(), load, others
 
     def test_no_record_can_be_changed_moved_or_replaced(self, store, keys, sealed):
-        saver, sound, load, others = sealed
-        honest, found = load(), records(sound)
+        saver, untouched, load, others = sealed
+        honest, found = load(), records(untouched)
         texts = list(found.values())
         assert len(found) > 10
         for path, record in (one_of_each_kind(found) if store.is_slow else found).items():
             n = texts.index(record)
             forgeries = [flipped(record), others[n], texts[n - 1], [MARK], ["plain"]]
             for forged in forgeries[: 2 if store.is_slow else None]:
-                store.write(path[0], edited(sound, path, forged)[path[0]])
+                store.write(path[0], edited(untouched, path, forged)[path[0]])
                 with pytest.raises(TamperError):
                     load()
                 if forged in forgeries[::4]:
                     assert not verify(store.idle(saver), keys).clean, path
-            store.write(path[0], sound[path[0]])
+            store.write(path[0], untouched[path[0]])
         assert load() == honest
         assert verify(store.idle(saver), keys).clean
 
     def test_readable_parts_cannot_be_changed(self, store, sealed):
-        _, sound, load, _ = sealed
-        ids = sorted({v["id"] for _, v in paths(sound) if type(v) is dict and "ts" in v})
+        _, untouched, load, _ = sealed
+        ids = sorted({v["id"] for _, v in paths(untouched) if type(v) is dict and "ts" in v})
         edits = {}
-        for path, value in paths(sound):
+        for path, value in paths(untouched):
             name = next((key for key in reversed(path) if key != "S"), None)
             if name in ("parent", "parent_checkpoint_id") and value == ids[1]:
                 edits["parent"] = path, ids[0]
@@ -344,7 +344,7 @@ class Tampering:
                 edits[name] = path, {**value, "approved": True}
         assert len(edits) == 5
         for path, value in edits.values():
-            store.restore(edited(sound, path, value))
+            store.restore(edited(untouched, path, value))
             with pytest.raises(TamperError):
                 load()
 
@@ -353,8 +353,8 @@ class Tampering:
         graph, witness = shop(store.saver()), InMemoryStore()
         options = {"keys": keys, "compact": True, "witness": witness}
         honest = paused(store, protect(graph, **options), "t").state()
-        sound, problems = store.snapshot(), set()
-        for key in list(sound)[:: 3 if store.is_slow else 1]:
+        untouched, problems = store.snapshot(), set()
+        for key in list(untouched)[:: 3 if store.is_slow else 1]:
             store.remove(key)
             try:
                 state = Driver(protect(graph, **options), store, "t").state()
@@ -362,24 +362,24 @@ class Tampering:
                 problems.add(error.problem)
             else:
                 assert state.values == honest.values, key
-            store.write(key, sound[key])
+            store.write(key, untouched[key])
         assert len(problems) >= 2
 
     def test_a_missing_segment_is_noticed(self, store, keys):
         saver = store.saver()
         run = Driver(protect(notes(saver), keys=keys, compact=True), store, "t", "sync")
         run.invoke({"lines": [LINE] * 20})
-        host = run.history()[1].config["configurable"]["checkpoint_id"]
-        sound = store.snapshot()
-        store.restore({key: row for key, row in sound.items() if host not in str(key)})
+        owner = run.history()[1].config["configurable"]["checkpoint_id"]
+        untouched = store.snapshot()
+        store.restore({key: row for key, row in untouched.items() if owner not in str(key)})
         with pytest.raises(TamperError, match="segment"):
             Driver(protect(notes(saver), keys=keys), store, "t").state()
         assert verify(store.idle(saver), keys).counts["tampered"]
 
     def test_no_planted_class_is_built(self, store, keys, sealed):
-        saver, sound, load, _ = sealed
-        for path in one_of_each_kind(records(sound)):
-            store.restore(edited(sound, path, [store.planted(Canary)]))
+        saver, untouched, load, _ = sealed
+        for path in one_of_each_kind(records(untouched)):
+            store.restore(edited(untouched, path, [store.planted(Canary)]))
             with pytest.raises(TamperError):
                 load()
             with pytest.raises((TamperError, BlockedTypeError)):

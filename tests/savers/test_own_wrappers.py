@@ -100,7 +100,7 @@ class ValuesApart(Homemade):
     def put(self, config, checkpoint, metadata, new_versions):
         values = checkpoint["channel_values"]
         for name in new_versions.keys() & values.keys():
-            key = "value", *own_savers.place(config)[:2], name, operator.index(new_versions[name])
+            key = "value", *own_savers.address(config)[:2], name, operator.index(new_versions[name])
             with self.lock:
                 self.rows.setdefault(key, self.packer.pack(values[name]))
         return super().put(config, {**checkpoint, "channel_values": {}}, metadata, {})
@@ -108,8 +108,8 @@ class ValuesApart(Homemade):
     def _tuple(self, thread_id, namespace, checkpoint_id):
         row = super()._tuple(thread_id, namespace, checkpoint_id)
         for name, version in row.checkpoint["channel_versions"].items():
-            if cell := self.rows.get(("value", thread_id, namespace, name, version)):
-                row.checkpoint["channel_values"][name] = self.packer.unpack(cell)
+            if packed := self.rows.get(("value", thread_id, namespace, name, version)):
+                row.checkpoint["channel_values"][name] = self.packer.unpack(packed)
         return row
 
 
@@ -316,7 +316,7 @@ class TestFrozenLayout:
 
     def test_new_rows_have_the_same_shape(self, saver, keys):
         def shapes(saver):
-            rows = [saver.packer.unpack(cell) for cell in saver.rows.values()]
+            rows = [saver.packer.unpack(packed) for packed in saver.rows.values()]
             return {path for row in rows for path, _ in any_saver.paths(row)}
 
         graph = protect(chat(new := Homemade()), keys=keys)

@@ -105,30 +105,30 @@ def test_blocked_types_give_one_error_and_the_thread_resumes_once_allowed(store)
 def test_damaged_rows_raise_and_the_thread_resumes_once_repaired(store):
     run = Driver(protect(pausing(store.saver())), store, "t")
     run.invoke({"value": ["whole"]})
-    sound = store.snapshot()
-    table = "values" if "values" in sound else "checkpoints"
-    cell = store.payload[table]
+    honest = store.snapshot()
+    table = "values" if "values" in honest else "checkpoints"
+    column = store.payload[table]
     for damaged in (
-        {table: [row | {cell: row[cell][:-1]} for row in sound[table]]},
-        {table: [row | {"type": "unheard-of"} for row in sound[table]]},
+        {table: [row | {column: row[column][:-1]} for row in honest[table]]},
+        {table: [row | {"type": "unheard-of"} for row in honest[table]]},
         {
             "checkpoints": [
-                row | {"checkpoint": b"\x01" if cell != "blob" else []}
-                for row in sound["checkpoints"]
+                row | {"checkpoint": b"\x01" if column != "blob" else []}
+                for row in honest["checkpoints"]
             ]
         },
         {
             "checkpoints": [
-                row | {"metadata": b"{" if cell != "blob" else 1} for row in sound["checkpoints"]
+                row | {"metadata": b"{" if column != "blob" else 1} for row in honest["checkpoints"]
             ]
         },
     ):
-        store.restore(sound | damaged)
+        store.restore(honest | damaged)
         before = store.snapshot()
         with pytest.raises(CorruptDataError, match="thread 't'"):
             run.invoke(None)
         assert store.snapshot() == before
-    store.restore(sound)
+    store.restore(honest)
     assert run.invoke(None) == {"value": ["whole"]}
 
 

@@ -44,7 +44,7 @@ def assemble(layout, segments):
     return head + b"".join(by_name[named[n][0]][start:stop] for n, start, stop in pieces)
 
 
-def trail_digest(line):
+def delta_digest(line):
     """`line` has checkpoint ids from the oldest on, each with its writes' row ids and slots."""
     digest = b""
     for checkpoint_id, writes in line:

@@ -80,8 +80,8 @@ def segment_rows(store):
     if "values" not in rows:
         return rows, "checkpoints", rows["checkpoints"][:-1]
     names = rows["checkpoints"][-1]["checkpoint"]["channel_versions"]
-    held = [r for r in rows["values"] if r["channel"] in names and r["channel"] != "messages"]
-    return rows, "values", held
+    stored = [r for r in rows["values"] if r["channel"] in names and r["channel"] != "messages"]
+    return rows, "values", stored
 
 
 @pytest.mark.stores("sqlite", "postgres", "mongodb")
@@ -90,15 +90,15 @@ def test_a_missing_or_swapped_segment_is_refused(store, keys, edit):
     graph = protect(idle(store.saver()), keys=keys, compact=True)
     talk(graph, 21, "other")
     talk(graph, 21)
-    rows, table, held = segment_rows(store)
-    own, cell = [row for row in held if row["thread_id"] == "t"], store.payload[table]
+    rows, table, stored = segment_rows(store)
+    own, column = [row for row in stored if row["thread_id"] == "t"], store.payload[table]
     others = [row for row in rows[table] if row["thread_id"] == "other"]
     assert len(own) > 1
     if edit == "missing":
         rows[table] = [row for row in rows[table] if row not in own]
     donors = {"swapped": [*own[1:], own[0]], "from another thread": others}.get(edit, [])
-    for row, data in zip(own, [donor[cell] for donor in donors], strict=False):
-        row[cell] = data
+    for row, data in zip(own, [donor[column] for donor in donors], strict=False):
+        row[column] = data
     store.restore(rows)
     for loader in graph, protect(idle(store.saver()), keys=keys):
         with pytest.raises(TamperError, match="thread 't'"):
@@ -106,8 +106,8 @@ def test_a_missing_or_swapped_segment_is_refused(store, keys, edit):
     assert not verify(store.location, keys).clean
 
 
-def test_an_authentic_host_that_lacks_the_segment_is_refused(store, keys):
-    """The same checkpoint, sealed elsewhere with other content, is authentic in its place."""
+def test_an_authentic_owning_checkpoint_that_lacks_the_segment_is_refused(store, keys):
+    """The same checkpoint, sealed elsewhere with other content, is authentic at its location."""
     graph = protect(idle(store.saver()), keys=keys, compact=True)
     talk(graph, 21)
     saver = graph.checkpointer
@@ -225,12 +225,12 @@ def edited(items, edit, rng):
 
 def laid_out(values):
     """Compact each value against the one before, and yield it with the bytes that it added."""
-    held, old = {}, None
+    stored, old = {}, None
     for value in values:
         data = ormsgpack.packb(value)
         old, made = compaction.compacted(data, old, None)
-        held.update(made)
-        assert segments.assemble(old.layout, lambda n, _: held[n], DEFAULT_LIMITS) == old[1:]
+        stored.update(made)
+        assert segments.assemble(old.layout, lambda n, _: stored[n], DEFAULT_LIMITS) == old[1:]
         assert old.data == data
         yield old, sum(map(len, made.values()))
 

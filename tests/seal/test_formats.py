@@ -42,7 +42,7 @@ SECRET = base64.b64decode(VECTORS["keyring"]["keys"][0]["secret"])
 KEYS = Keyring.parse(json.dumps(VECTORS["keyring"]))
 SEALER = Sealer(KEYS)
 HEADERS = {"checkpoint": CheckpointHeader, "write": WriteHeader, "cache": CacheHeader}
-PLACES = {
+LOCATIONS = {
     "checkpoint": locations.of_checkpoint,
     "value": locations.of_value,
     "write": locations.of_write,
@@ -94,7 +94,7 @@ def test_stored_long_threads_go_on(store, folder):
 
 @pytest.mark.stores("sqlite", "postgres", "mongodb")
 @needs("DeltaChannel")
-def test_a_thread_of_format_1_is_vouched_for_from_its_next_step_on(store):
+def test_a_thread_of_format_1_requires_its_writes_from_its_next_step_on(store):
     keys = restored(store, DATA / "format-1")
     graph = protect(shop(store.saver()), keys=keys, compact=True)
     graph.invoke(Command(resume=True), thread("sealed"))
@@ -126,33 +126,33 @@ def test_stored_threads_resume(store, folder):
 @pytest.mark.parametrize("vector", VECTORS["valid"], ids=lambda vector: vector["name"])
 def test_valid_vectors(vector, monkeypatch):
     nonce, plain, record = (bytes.fromhex(vector[key]) for key in ("nonce", "plaintext", "record"))
-    kind, parts, facts = vector["kind"], vector["place"], dict(vector["header"])
+    kind, parts, fields = vector["kind"], vector["place"], dict(vector["header"])
     assert specification.seal(SECRET, nonce, kind, parts, plain, record[1]) == record
-    if "metadata" in facts:
-        facts["metadata"] = [facts["metadata"][0], facts["metadata"][1].encode()]
-    opened = SEALER.open(place := PLACES[kind](*parts), record, HEADERS.get(kind, Header))
-    assert opened.body == (facts["tag"], bytes.fromhex(vector["body"]))
-    assert ormsgpack.unpackb(ormsgpack.packb(opened.header.stored(opened.body.tag))) == facts
+    if "metadata" in fields:
+        fields["metadata"] = [fields["metadata"][0], fields["metadata"][1].encode()]
+    opened = SEALER.open(location := LOCATIONS[kind](*parts), record, HEADERS.get(kind, Header))
+    assert opened.body == (fields["tag"], bytes.fromhex(vector["body"]))
+    assert ormsgpack.unpackb(ormsgpack.packb(opened.header.stored(opened.body.tag))) == fields
     if not record[1]:
         monkeypatch.setattr(os, "urandom", lambda _: nonce)
-        assert SEALER.seal(KEYS.writing, place, opened.header, opened.body).data == record
+        assert SEALER.seal(KEYS.writing, location, opened.header, opened.body).data == record
 
 
 @pytest.mark.parametrize("vector", VECTORS["invalid"], ids=lambda vector: vector["name"])
 def test_invalid_vectors(vector):
     with pytest.raises(TamperError):
-        place = PLACES[vector["kind"]](*vector["place"])
-        SEALER.open(place, bytes.fromhex(vector["record"]), HEADERS.get(vector["kind"], Header))
+        location = LOCATIONS[vector["kind"]](*vector["place"])
+        SEALER.open(location, bytes.fromhex(vector["record"]), HEADERS.get(vector["kind"], Header))
 
 
 COMPACT = fixtures.load(DATA / "format-2" / "vectors.json")
 
 
 def value_in(vector):
-    place = locations.of_checkpoint(*COMPACT["place"])
-    header = SEALER.open(place, vector["record"], CheckpointHeader).header
-    held = dict(vector["hosted"]) | header.segments
-    return segments.assemble(header.compact["log"], lambda n, _: held.get(n), SEALER.limits)[0]
+    location = locations.of_checkpoint(*COMPACT["place"])
+    header = SEALER.open(location, vector["record"], CheckpointHeader).header
+    found = dict(vector["hosted"]) | header.segments
+    return segments.assemble(header.compact["log"], lambda n, _: found.get(n), SEALER.limits)[0]
 
 
 @pytest.mark.parametrize("vector", COMPACT["valid"], ids=lambda vector: vector["name"])
@@ -161,8 +161,8 @@ def test_valid_compact_vectors(vector):
     assert specification.seal(*arguments, version=2) == vector["record"]
     assert ormsgpack.unpackb(value_in(vector)) == vector["value"]
     header = ormsgpack.unpackb(vector["plaintext"][4:], option=ormsgpack.OPT_NON_STR_KEYS)
-    held = [*header.get("segments", {}).values(), *(segment for _, segment in vector["hosted"])]
-    assert specification.assemble(header["compact"]["log"], held) == value_in(vector)
+    found = [*header.get("segments", {}).values(), *(segment for _, segment in vector["hosted"])]
+    assert specification.assemble(header["compact"]["log"], found) == value_in(vector)
 
 
 @pytest.mark.parametrize("vector", COMPACT["invalid"], ids=lambda vector: vector["name"])
@@ -172,14 +172,14 @@ def test_invalid_compact_vectors(vector):
     assert type(caught.value).__name__ == vector["error"]
 
 
-def test_the_trail_vector():
-    line, trail = COMPACT["trail"]["line"], deltas.begun_at("c1", is_seeded=False)
+def test_the_delta_digest_vector():
+    line, summed = COMPACT["trail"]["line"], deltas.begun_at("c1", is_seeded=False)
     for checkpoint_id, slots in line:
         headers = [(row, WriteHeader(slot=slot, slots=[], path="")) for row, slot in slots]
-        trail = deltas.extended(
-            trail, checkpoint_id, [Write(r, "log", h, None) for r, h in headers]
+        summed = deltas.extended(
+            summed, checkpoint_id, [Write(r, "log", h, None) for r, h in headers]
         )
-    assert trail.digest == specification.trail_digest(line) == COMPACT["trail"]["digest"]
+    assert summed.digest == specification.delta_digest(line) == COMPACT["trail"]["digest"]
 
 
 def test_nonces_are_not_reused():
@@ -188,9 +188,9 @@ def test_nonces_are_not_reused():
 
 
 def test_a_header_keeps_the_keys_of_a_later_release():
-    place, header = locations.of_value("t", "", "c", 1), Header.model_validate({"later": [1]})
-    record = SEALER.seal(KEYS.writing, place, header, Encoded("null", b""))
-    assert SEALER.open(place, record.data, Header).header.stored("null") == {
+    location, header = locations.of_value("t", "", "c", 1), Header.model_validate({"later": [1]})
+    record = SEALER.seal(KEYS.writing, location, header, Encoded("null", b""))
+    assert SEALER.open(location, record.data, Header).header.stored("null") == {
         "tag": "null",
         "later": [1],
     }

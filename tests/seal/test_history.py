@@ -1,4 +1,4 @@
-"""A checkpoint vouches for the `DeltaChannel` writes that it counts on. Half a call is none."""
+"""A checkpoint names the `DeltaChannel` writes that it requires. A task's count only if whole."""
 
 import itertools
 import time
@@ -26,23 +26,23 @@ def journal(store, keys, turns=4, durability=None):
     return graph
 
 
-def delete_call(store, nth, keep=lambda row: False):
+def delete_task_writes(store, nth, keep=lambda row: False):
     rows = store.rows("writes")
     doomed = [row for row in rows if row["channel"] == "log"][nth]
-    call = doomed["checkpoint_id"], doomed["task_id"]
+    task = doomed["checkpoint_id"], doomed["task_id"]
     store.replace_rows(
-        "writes", [r for r in rows if (r["checkpoint_id"], r["task_id"]) != call or keep(r)]
+        "writes", [r for r in rows if (r["checkpoint_id"], r["task_id"]) != task or keep(r)]
     )
 
 
 @pytest.mark.stores(*DATABASES, "sqlite-async", "postgres-async")
 @pytest.mark.parametrize("durability", ["sync", "async", "exit"])
 @pytest.mark.parametrize("nth", [0, 2, -1])
-def test_a_deleted_call_is_detected(store, keys, durability, nth):
+def test_deleted_writes_of_a_task_are_detected(store, keys, durability, nth):
     writer = journal(store, keys, durability=durability)
     assert Driver(writer, store, "t").state().values["log"] == [0, 1, 2, 3]
     assert verify(store.location, keys).clean
-    delete_call(store, nth)
+    delete_task_writes(store, nth)
     for graph in writer, protect(idle(store.saver(), Journal), keys=keys):
         with pytest.raises(TamperError, match=r"DeltaChannel.*sealpoint repair"):
             Driver(graph, store, "t").state()
@@ -50,9 +50,9 @@ def test_a_deleted_call_is_detected(store, keys, durability, nth):
 
 
 @pytest.mark.stores(*DATABASES)
-def test_the_end_of_a_call_that_is_counted_on_cannot_be_dropped(store, keys):
+def test_the_last_write_of_a_required_task_cannot_be_dropped(store, keys):
     graph = journal(store, keys)
-    delete_call(store, 1, keep=lambda row: row["channel"] == "log")
+    delete_task_writes(store, 1, keep=lambda row: row["channel"] == "log")
     with pytest.raises(TamperError):
         graph.get_state(thread())
     assert not verify(store.location, keys).clean
@@ -94,7 +94,7 @@ def test_a_walk_by_someone_else_is_held_to_the_same(store, keys, table):
     graph = idle(Adapter(SealedSaver(store.saver(), keys)), Journal)
     assert graph.get_state(thread()).values["log"] == [0, 1, 2, 3]
     if table == "writes":
-        delete_call(store, 1)
+        delete_task_writes(store, 1)
     else:
         rows = store.rows(table)
         store.replace_rows(table, rows[:4] + rows[5:])
@@ -128,7 +128,7 @@ def test_a_reader_in_the_same_worker_does_not_make_a_run_forget_a_write(store, k
         while len([row for row in store.rows("writes") if row["channel"] == "log"]) < 2:
             time.sleep(0.01)
         time.sleep(0.1)  # For the worker to note the write that it has just stored.
-        delete_call(store, -1)
+        delete_task_writes(store, -1)
         graph.get_state(thread())
 
     graph = fast_and_slow(store, keys, delete_and_poll)
@@ -141,7 +141,7 @@ def test_a_reader_in_the_same_worker_does_not_make_a_run_forget_a_write(store, k
 def test_a_restore_under_a_worker_that_remembers_raises_no_alarm(store, keys, then):
     graph = fast_and_slow(store, keys, lambda: interrupt("?") and None)
     graph.invoke({"log": ["in"]}, thread())
-    delete_call(store, -1)
+    delete_task_writes(store, -1)
     if then == "update":
         graph.update_state(thread(), {"log": ["more"]}, as_node="slow")
     else:
@@ -151,7 +151,7 @@ def test_a_restore_under_a_worker_that_remembers_raises_no_alarm(store, keys, th
     assert verify(store.location, keys).clean
 
 
-def test_a_later_attempt_does_not_replace_what_is_counted_on(store, keys):
+def test_a_later_attempt_does_not_replace_required_writes(store, keys):
     runs = itertools.count()
     builder = StateGraph(Journal).add_node("n", lambda _: {"log": [next(runs)], "other": 1})
     graph = protect(builder.add_edge(START, "n").compile(store.saver()), keys=keys)
@@ -189,7 +189,7 @@ def drop_newest(store, channel):
 
 
 @pytest.mark.stores(*DATABASES)
-def test_a_call_that_was_stored_in_part_is_made_again_whole(store, keys):
+def test_writes_that_were_stored_in_part_are_made_again_whole(store, keys):
     runs = itertools.count(1)
     two_tasks(store.saver(), keys, runs).invoke({"a": "", "b": ""}, thread())
     for run in 2, 3:

@@ -91,10 +91,10 @@ def test_a_bad_row_fails_only_calls_that_need_its_thread(store, keys, caplog, wh
     rows = store.rows("checkpoints")
     damage(store, bad := rows[4], what)
     store.replace_rows("checkpoints", rows)
-    sound = sorted((row["thread_id"], row["checkpoint_id"]) for row in rows if row is not bad)
+    valid = sorted((row["thread_id"], row["checkpoint_id"]) for row in rows if row is not bad)
     for query in {}, {"filter": {"source": "update", "user": "ann"}}, {"limit": 8}:
         caplog.clear()
-        assert sorted(listed(store, graph.checkpointer, **query)) == sound
+        assert sorted(listed(store, graph.checkpointer, **query)) == valid
         is_filtered_out = what == "metadata" and "filter" in query
         logged = [(log.thread_id, log.checkpoint_id) for log in caplog.records]
         assert logged == [("b", bad["checkpoint_id"])] or (is_filtered_out and not logged)
@@ -104,7 +104,7 @@ def test_a_bad_row_fails_only_calls_that_need_its_thread(store, keys, caplog, wh
 
 
 @pytest.mark.parametrize("sealed", [False, True], ids=["plain", "sealed"])
-def test_a_refusal_logs_one_record_with_its_place_and_no_value(store, keys, caplog, sealed):
+def test_a_refusal_logs_one_record_with_its_location_and_no_value(store, keys, caplog, sealed):
     options = {"keys": keys} if sealed else {}
     protect(pausing(store.saver()), allow=[Canary], **options).invoke(
         {"value": Canary("hush")}, thread("order-17")

@@ -37,7 +37,7 @@ class Rows:
         *self.earlier, self.head = self.of("checkpoints", "a")
         self.pending = self.pending_of(self.head)
         self.write = next(row for row in self.pending if row["channel"] == "notes")
-        self.cell = store.payload["writes"]
+        self.column = store.payload["writes"]
 
     def of(self, table, thread_id):
         return [row for row in self.tables[table] if row["thread_id"] == thread_id]
@@ -46,7 +46,7 @@ class Rows:
         return [row for row in self.writes if row["checkpoint_id"] == checkpoint["checkpoint_id"]]
 
     def value(self, channel, thread_id="a"):
-        """The row and cell that hold a channel's newest value."""
+        """The row and column that hold a channel's newest value."""
         if "values" not in self.tables:
             return self.of("checkpoints", thread_id)[-1], "checkpoint"
         return [row for row in self.of("values", thread_id) if row["channel"] == channel][
@@ -61,27 +61,27 @@ def flipped(data, at=-1):
 
 
 def value_changed(rows):
-    row, cell = rows.value("items")
-    row[cell] = flipped(row[cell], len(row[cell]) // 2)
+    row, column = rows.value("items")
+    row[column] = flipped(row[column], len(row[column]) // 2)
 
 
 def value_cut_short(rows):
-    row, cell = rows.value("items")
-    row[cell] = row[cell][:10]
+    row, column = rows.value("items")
+    row[column] = row[column][:10]
 
 
 def write_changed(rows):
-    rows.write[rows.cell] = flipped(rows.write[rows.cell])
+    rows.write[rows.column] = flipped(rows.write[rows.column])
 
 
 def value_forged_unsealed(rows):
-    row, cell = rows.value("items")
-    row["type"], row[cell] = Stock().dumps_typed(Canary())
+    row, column = rows.value("items")
+    row["type"], row[column] = Stock().dumps_typed(Canary())
 
 
 def write_forged_unsealed(rows):
     tag, data = Stock().dumps_typed(Canary())
-    rows.writes.append(rows.write | {"task_id": "forged", "type": tag, rows.cell: data})
+    rows.writes.append(rows.write | {"task_id": "forged", "type": tag, rows.column: data})
 
 
 def scalar_forged(rows):
@@ -105,14 +105,14 @@ def checkpoint_moved_from_another_thread(rows):
 
 
 def value_moved_from_another_thread(rows):
-    (row, cell), (other, _) = rows.value("notes"), rows.value("notes", "b")
-    row[cell] = other[cell]
+    (row, column), (other, _) = rows.value("notes"), rows.value("notes", "b")
+    row[column] = other[column]
 
 
 def write_moved_from_another_thread(rows):
     other = next(row for row in rows.of("writes", "b") if row["channel"] == "__interrupt__")
     own = next(row for row in rows.pending if row["channel"] == "__interrupt__")
-    own[rows.cell] = other[rows.cell]
+    own[rows.column] = other[rows.column]
 
 
 def moved_to_another_namespace(rows):
@@ -128,11 +128,11 @@ def writes_moved_from_another_checkpoint(rows):
 
 def value_moved_from_another_version(rows):
     """The same channel's, as it was one step earlier."""
-    row, cell = rows.value("items")
+    row, column = rows.value("items")
     older = rows.of("values", "a") if "values" in rows.tables else rows.earlier
     older = [each for each in older if each.get("channel", "items") == "items" and each is not row]
     assert older[-1].get("version", "older") != row.get("version", "newer")
-    row[cell] = older[-1][cell]
+    row[column] = older[-1][column]
 
 
 def write_moved_to_another_channel(rows):
@@ -160,11 +160,11 @@ def metadata_key_added(rows):
     rows.store.edit_metadata(rows.head, "user", "admin")
 
 
-def part_of_a_call_missing(rows):
+def one_of_a_tasks_writes_missing(rows):
     rows.writes.remove(rows.write)
 
 
-def counted_on_call_missing(rows):
+def required_writes_missing(rows):
     for row in rows.pending_of(rows.earlier[-1]):
         rows.writes.remove(row)
 
@@ -180,7 +180,7 @@ def delta_ancestor_missing_as_if_pruned(rows):
 
 def delta_write_changed(rows):
     row = next(row for row in rows.pending_of(rows.earlier[-1]) if row["channel"] == "ledger")
-    row[rows.cell] = flipped(row[rows.cell])
+    row[rows.column] = flipped(row[rows.column])
 
 
 @pytest.fixture
@@ -215,7 +215,7 @@ def loads(graph, config):
         *(writes_moved_from_another_checkpoint, value_moved_from_another_version),
         *(write_moved_to_another_channel, writes_moved_to_another_task, parent_link_changed),
         *(parent_link_cleared, metadata_value_changed, metadata_key_added),
-        *(part_of_a_call_missing, counted_on_call_missing, delta_ancestor_missing),
+        *(one_of_a_tasks_writes_missing, required_writes_missing, delta_ancestor_missing),
         *(delta_ancestor_missing_as_if_pruned, delta_write_changed),
     ],
 )
@@ -252,7 +252,7 @@ def channel_value_missing(rows):
 
 @pytest.mark.stores("postgres")
 @pytest.mark.parametrize("edit", [version_dropped, version_set_back, channel_value_missing])
-def test_edit_of_values_that_are_stored_apart_is_refused(store, keys, graph, edit):
+def test_edit_of_values_in_rows_of_their_own_is_refused(store, keys, graph, edit):
     """Elsewhere the version table and the values are inside the record, out of reach."""
     test_edit_is_refused(store, keys, graph, edit)
 
@@ -275,7 +275,7 @@ def test_a_record_forged_under_another_key_is_refused(store, graph):
         graph.get_state(thread("c"))
 
 
-def changed_cell(value, rng):
+def changed_field(value, rng):
     match value:
         case bytes() if value:
             return flipped(value, rng.randrange(len(value)))
@@ -287,22 +287,22 @@ def changed_cell(value, rng):
                 rng.choice(sorted(value)) if isinstance(value, dict) else rng.randrange(len(value))
             )
             changed = copy.copy(value)
-            changed[key] = changed_cell(value[key], rng)
+            changed[key] = changed_field(value[key], rng)
             return changed
         case int():
             return value + rng.choice([-1, 1, 7])
     return "x"
 
 
-def call_of(write, tables):
-    cells = ("thread_id", "checkpoint_id", "task_id")
-    return [row for row in tables["writes"] if all(row[cell] == write[cell] for cell in cells)]
+def task_of(write, tables):
+    columns = ("thread_id", "checkpoint_id", "task_id")
+    return [row for row in tables["writes"] if all(row[name] == write[name] for name in columns)]
 
 
 @on_every_database
-def test_any_one_changed_cell_gives_the_true_state_or_an_error(store, graph):
+def test_any_one_changed_field_gives_the_true_state_or_an_error(store, graph):
     """The stated limit aside: a changed key can take a whole checkpoint out of sight, or the
-    last row of a call, which then counts as not made.
+    last of a task's writes, which then count as not made.
     """
     honest, rng, refused = store.snapshot(), random.Random(4), 0
 
@@ -320,12 +320,12 @@ def test_any_one_changed_cell_gives_the_true_state_or_an_error(store, graph):
         table = rng.choice(sorted(tables))
         row = rng.choice([row for row in tables[table] if row["thread_id"] == "a"])
         column = rng.choice(sorted(row))
-        is_last = table == "writes" and row["idx"] == max(w["idx"] for w in call_of(row, tables))
+        is_last = table == "writes" and row["idx"] == max(w["idx"] for w in task_of(row, tables))
         is_key = column in ("thread_id", "checkpoint_ns", "checkpoint_id")
         if is_key and (is_last or table == "checkpoints"):
             continue
-        row[column] = changed_cell(row[column], rng)
-        if column == "idx" and [w["idx"] for w in call_of(row, tables)].count(row["idx"]) > 1:
+        row[column] = changed_field(row[column], rng)
+        if column == "idx" and [w["idx"] for w in task_of(row, tables)].count(row["idx"]) > 1:
             continue  # The store would keep one of the two, which is a deletion.
         for outcome, true in zip(outcomes(tables), truth, strict=True):
             assert outcome in (true, SealpointError), (table, column)

@@ -146,17 +146,17 @@ def test_a_task_that_has_lost_any_row_is_missed(store, keys):
     build().invoke(Command(resume={asked["pay?"]: True}), thread())
     rows = store.rows("writes")
     (answer,) = [row for row in rows if row["channel"] == "__resume__"]
-    call = [
+    task = [
         r for r in rows if r["task_id"] == answer["task_id"] and r["channel"] != "__interrupt__"
     ]
-    assert len(call) == 3
-    for lost in call:
+    assert len(task) == 3
+    for lost in task:
         store.replace_rows("writes", [row for row in rows if row is not lost])
         with pytest.raises(RollbackError):
             build().get_state(thread())
 
 
-def test_many_tasks_are_counted_in_a_sighting_of_bounded_size(store, keys):
+def test_many_tasks_are_counted_in_an_entry_of_bounded_size(store, keys):
     saver = SealedSaver(store.saver(), keys, witness=(witness := InMemoryStore()))
     config, sizes = saver.put(thread(checkpoint_ns=""), empty_checkpoint(), {}, {}), []
     for n in range(300):

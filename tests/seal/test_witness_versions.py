@@ -305,7 +305,7 @@ def test_a_deletion_between_a_load_and_its_history_is_no_alarm(fleet):
         saver.get_delta_channel_history(config=at, channels=["notes"])
 
 
-def test_a_thread_that_was_deleted_by_sql_names_the_call_that_settles_it(store, fleet):
+def test_a_thread_that_was_deleted_by_sql_names_the_call_that_tells_the_witness(store, fleet):
     fleet.say(1)
     store.saver().delete_thread("t")
     with pytest.raises(RollbackError, match=r"graph\.checkpointer\.delete_thread\(thread_id\)"):

@@ -49,8 +49,8 @@ def stored_bytes(store):
         saver = store.saver()
         return sum(len(data) for _, data in saver.blobs.values()) + len(repr(saver.storage)) // 3
     tables = (store.rows(table) for table in store.tables if table != "writes")
-    cells = (cell for rows in tables for row in rows for cell in row.values())
-    return sum(len(cell if type(cell) is bytes else str(cell)) for cell in cells)
+    fields = (field for rows in tables for row in rows for field in row.values())
+    return sum(len(field if type(field) is bytes else str(field)) for field in fields)
 
 
 class Trimming(SqliteSaver):

@@ -49,9 +49,9 @@ def succeeds(*arguments):
 
 def plant(store, *records, thread_id="planted"):
     """Add a write for each tag and bytes."""
-    template, cell = store.rows("writes")[0], store.payload["writes"]
+    template, column = store.rows("writes")[0], store.payload["writes"]
     planted = [
-        template | {"thread_id": thread_id, "idx": n, "type": tag, cell: data}
+        template | {"thread_id": thread_id, "idx": n, "type": tag, column: data}
         for n, (tag, data) in enumerate(records)
     ]
     store.replace_rows("writes", store.rows("writes") + planted)

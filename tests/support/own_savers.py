@@ -36,7 +36,7 @@ class Async:
         self.delete_thread(thread_id)
 
 
-def place(config):
+def address(config):
     given = config["configurable"]
     return str(given["thread_id"]), given.get("checkpoint_ns", ""), given.get("checkpoint_id")
 
@@ -48,8 +48,8 @@ class Packer:
     def pack(self, value):
         return self.serde.dumps_typed(value)
 
-    def unpack(self, cell):
-        return self.serde.loads_typed(cell)
+    def unpack(self, packed):
+        return self.serde.loads_typed(packed)
 
 
 class Homemade(Async, BaseCheckpointSaver):
@@ -66,7 +66,7 @@ class Homemade(Async, BaseCheckpointSaver):
             return sorted(key for key in self.rows if key[: len(start) + 1] == (kind, *start))
 
     def get_tuple(self, config):
-        thread_id, namespace, wanted = place(config)
+        thread_id, namespace, wanted = address(config)
         keys = self._keys("checkpoint", thread_id, namespace, *[wanted] * bool(wanted))
         return self._tuple(*keys[-1][1:]) if keys else None
 
@@ -95,21 +95,23 @@ class Homemade(Async, BaseCheckpointSaver):
                     yield row
 
     def put(self, config, checkpoint, metadata, new_versions):
-        thread_id, namespace, parent = place(config)
+        thread_id, namespace, parent = address(config)
         metadata = get_checkpoint_metadata(config, metadata)
-        cell = self.packer.pack({"checkpoint": checkpoint, "metadata": metadata, "parent": parent})
+        packed = self.packer.pack(
+            {"checkpoint": checkpoint, "metadata": metadata, "parent": parent}
+        )
         with self.lock:
-            self.rows["checkpoint", thread_id, namespace, checkpoint["id"]] = cell
+            self.rows["checkpoint", thread_id, namespace, checkpoint["id"]] = packed
         return thread(thread_id, checkpoint_ns=namespace, checkpoint_id=checkpoint["id"])
 
     def put_writes(self, config, writes, task_id, task_path=""):
         for n, (channel, value) in enumerate(writes):
             path = "" if channel in WRITES_IDX_MAP else task_path
-            key = "write", *place(config), path, task_id, WRITES_IDX_MAP.get(channel, n)
-            cell = self.packer.pack({"channel": channel, "value": value})
+            key = "write", *address(config), path, task_id, WRITES_IDX_MAP.get(channel, n)
+            packed = self.packer.pack({"channel": channel, "value": value})
             with self.lock:
                 if key[-1] < 0 or key not in self.rows:
-                    self.rows[key] = cell
+                    self.rows[key] = packed
 
     def _delete(self, *start):
         for key in self._keys("checkpoint", *start) + self._keys("write", *start):
@@ -128,7 +130,7 @@ class Homemade(Async, BaseCheckpointSaver):
     def delete_for_runs(self, run_ids):
         for row in list(self.list(None)):
             if row.metadata.get("run_id") in run_ids:
-                self._delete(*place(row.config))
+                self._delete(*address(row.config))
 
     def copy_thread(self, source_thread_id, target_thread_id):
         for kind in "checkpoint", "write":
@@ -201,23 +203,23 @@ class Caching(Forwarding):
         self.newest, self.written = {}, set()
 
     def get_tuple(self, config):
-        row = self.newest.get(place(config))
-        is_current = row and place(row.config) not in self.written
+        row = self.newest.get(address(config))
+        is_current = row and address(row.config) not in self.written
         return copy.deepcopy(row) if is_current else super().get_tuple(config)
 
     def put(self, config, checkpoint, metadata, new_versions):
         stored = super().put(config, checkpoint, metadata, new_versions)
-        parent = place(config)[2] and thread(
-            **stored["configurable"] | {"checkpoint_id": place(config)[2]}
+        parent = address(config)[2] and thread(
+            **stored["configurable"] | {"checkpoint_id": address(config)[2]}
         )
         row = CheckpointTuple(
             stored, checkpoint, get_checkpoint_metadata(config, metadata), parent, []
         )
-        self.newest[*place(config)[:2], None] = copy.deepcopy(row)
+        self.newest[*address(config)[:2], None] = copy.deepcopy(row)
         return stored
 
     def put_writes(self, config, writes, task_id, task_path=""):
-        self.written.add(place(config))
+        self.written.add(address(config))
         super().put_writes(config, writes, task_id, task_path)
 
 
@@ -257,7 +259,7 @@ class Delegating(Forwarding):
 
 
 def unpacked(tag, data):
-    """A cell as data that a test can edit. A class in it stays an `Ext`."""
+    """A stored value as data that a test can edit. A class in it stays an `Ext`."""
     return ormsgpack.unpackb(data, ext_hook=ormsgpack.Ext) if tag == "msgpack" else data
 
 
@@ -266,7 +268,7 @@ def repacked(tag, value):
 
 
 class AnyStore(Store):
-    """A store whose `snapshot` maps each key to its row, with every cell decoded into data."""
+    """A store whose `snapshot` maps each key to its row, with every value decoded into data."""
 
     works_without_keys = True
     is_slow = False

@@ -165,10 +165,12 @@ class Postgres(Store):
         with self.db.transaction():
             self.db.execute(f"DELETE FROM {name}")
             for row in rows:
-                cells = [Jsonb(v) if k in ("checkpoint", "metadata") else v for k, v in row.items()]
+                fields = [
+                    Jsonb(v) if k in ("checkpoint", "metadata") else v for k, v in row.items()
+                ]
                 marks = ", ".join(["%s"] * len(row))
                 self.db.execute(
-                    f"INSERT INTO {name} VALUES ({marks}) ON CONFLICT DO NOTHING", cells
+                    f"INSERT INTO {name} VALUES ({marks}) ON CONFLICT DO NOTHING", fields
                 )
 
     def edit_metadata(self, row, key, value):

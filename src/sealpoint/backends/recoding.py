@@ -110,8 +110,8 @@ def whole_checkpoint(fields: Mapping[str, Any], values: Mapping[str, Encoded]) -
     if len(packed) == len(values):
         parts = {name: _NIL if v is None else _encode(v)[1] for name, v in fields.items()}
         return Encoded("msgpack", map_of({**parts, "channel_values": map_of(packed)}))
-    held = {name: load_plain(_json_text(value)) for name, value in values.items()}
-    return Encoded("json", cleartext.dump_plain({**fields, "channel_values": held}))
+    inline = {name: load_plain(_json_text(value)) for name, value in values.items()}
+    return Encoded("json", cleartext.dump_plain({**fields, "channel_values": inline}))
 
 
 def _json_text(value: Encoded) -> bytes:

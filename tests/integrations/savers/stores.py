@@ -41,16 +41,16 @@ class ValkeyStore(AnyStore):
     def _row(self, key):
         if key.startswith("thread:"):
             return list(map(bytes.decode, self.client.lrange(key, 0, -1)))
-        return self._with_cells(
+        return self._with_payloads(
             json.loads(self.client.get(key)),
             lambda tag, text: unpacked(tag, b64decode(text)),
             lambda text: json.loads(b64decode(text)),
         )
 
-    def _with_cells(self, row, cell, metadata):
+    def _with_payloads(self, row, convert, metadata):
         if type(row) is list:
-            return [write | {"value": cell(write["type"], write["value"])} for write in row]
-        checkpoint = cell(row["type"], row["checkpoint"])
+            return [write | {"value": convert(write["type"], write["value"])} for write in row]
+        checkpoint = convert(row["type"], row["checkpoint"])
         return row | {"checkpoint": checkpoint, "metadata": metadata(row["metadata"])}
 
     def write(self, key, row):
@@ -58,7 +58,7 @@ class ValkeyStore(AnyStore):
         if key.startswith("thread:"):
             self.client.rpush(key, *row)
             return
-        encoded = self._with_cells(
+        encoded = self._with_payloads(
             row,
             lambda tag, value: b64encode(repacked(tag, value)).decode(),
             lambda value: b64encode(json.dumps(value).encode()).decode(),
@@ -134,18 +134,18 @@ class MariaStore(AnyStore):
         for table, names in self.KEYS.items():
             self.db.execute(f"SELECT * FROM {table}")
             for row in self.db.fetchall():
-                found[table, *map(row.get, names)] = self._with_cells(row, unpacked, json.loads)
+                found[table, *map(row.get, names)] = self._with_payloads(row, unpacked, json.loads)
         return found
 
-    def _with_cells(self, row, cell, text):
+    def _with_payloads(self, row, convert, text):
         if "blob" in row:
-            return row | {"blob": cell(row["type"], row["blob"])}
+            return row | {"blob": convert(row["type"], row["blob"])}
         return row | {name: text(row[name]) for name in ("checkpoint", "metadata")}
 
     def write(self, key, row):
-        row = self._with_cells(row, repacked, json.dumps)
-        cells = ", ".join(f"`{name}` = %s" for name in row)
-        self.db.execute(f"REPLACE INTO {key[0]} SET {cells}", list(row.values()))
+        row = self._with_payloads(row, repacked, json.dumps)
+        assignments = ", ".join(f"`{name}` = %s" for name in row)
+        self.db.execute(f"REPLACE INTO {key[0]} SET {assignments}", list(row.values()))
 
     def remove(self, key):
         where = " AND ".join(f"{name} = %s" for name in self.KEYS[key[0]])

@@ -183,16 +183,16 @@ def test_mariadb_does_not_hand_a_thread_to_an_id_in_another_case(store, keys):
 def test_redis_builds_nothing_from_any_part_of_a_row(store, keys):
     saver = store.saver()
     Driver(chat(saver), store, "t", "sync").invoke(turn(0))
-    sound, planted, blocked = store.snapshot(), store.planted(Canary), set()
+    untouched, planted, blocked = store.snapshot(), store.planted(Canary), set()
     run = Driver(protect(chat(saver), keys=keys, accept_unsealed=True), store, "t")
     wrapped = {"__delta_snapshot__": True, "value": {"__send__": True, "node": "n", "arg": planted}}
-    for path, value in paths(sound):
+    for path, value in paths(untouched):
         if type(value) is dict and path[-1:] in (
             ("channel_values",),
             ("metadata",),
             ("checkpoint",),
         ):
-            store.restore(edited(sound, path, {**value, "planted": wrapped}))
+            store.restore(edited(untouched, path, {**value, "planted": wrapped}))
             try:
                 run.state(), run.history()
             except BlockedTypeError:

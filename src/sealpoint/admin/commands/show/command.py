@@ -25,8 +25,8 @@ from sealpoint.codec.inert import Node
 from sealpoint.errors import ConfigError, SealpointError
 from sealpoint.keys.provider import KeyProvider
 from sealpoint.limits import DEFAULT_LIMITS, Limits
-from sealpoint.seal import writes as calls
 from sealpoint.seal.rows import Address
+from sealpoint.seal.writes import Write, write_order
 from sealpoint.text import printable
 
 T = TypeVar("T")
@@ -260,8 +260,8 @@ class _ThreadReader:
         return found if isinstance(found, Unreadable) else _attempt(self._reader.inert, found)
 
 
-def _applied(write: calls.Write) -> tuple[str, str, int]:
+def _applied(write: Write) -> tuple[str, str, int]:
     if write.header:
-        return calls.write_order(write)
+        return write_order(write)
     row = write.content
     return str(row.task_path), write.task_id, row.slot if type(row.slot) is int else 0
