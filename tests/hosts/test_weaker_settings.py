@@ -77,7 +77,7 @@ WAYS = {
     ),
     "parent": lambda graph, saver, options: protect(parent_of(graph, saver), **options),
     "grandparent": lambda graph, saver, options: protect(
-        parent_of(parent_of(graph.with_retry(), None), saver), **options
+        parent_of(parent_of(graph.with_retry(stop_after_attempt=1), None), saver), **options
     ),
     "caller": lambda graph, saver, options: protect(parent_of(calling(graph), saver), **options),
 }
