@@ -215,6 +215,13 @@ def test_json_depth_is_measured_outside_its_strings(encoding):
         sys.setrecursionlimit(limit)
 
 
+def test_json_is_held_to_max_depth():
+    limited = strict(limits=Limits(max_depth=3))
+    assert limited.loads_typed(("json", b"[[[1]]]")) == [[[1]]]
+    with pytest.raises(LimitError, match="max_depth"):
+        limited.loads_typed(("json", b"[[[[1]]]]"))
+
+
 def test_a_long_chain_within_the_limits_comes_back():
     chain = None
     for _ in range(350):
