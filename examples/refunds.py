@@ -1,6 +1,6 @@
 """A refund desk on FastAPI and Postgres, whose checkpoints and memory are sealed.
 
-pip install 'sealpoint[postgres]' fastapi uvicorn
+pip install '.[postgres]' fastapi uvicorn
 sealpoint keys new keys.json
 export SEALPOINT_KEYS=keys.json DATABASE_URL=postgresql://localhost/refunds
 uvicorn --app-dir examples refunds:app
@@ -8,6 +8,7 @@ uvicorn --app-dir examples refunds:app
 curl localhost:8000/refunds/17 --json '{"customer": "ada", "amount": "49.90", "reason": "late"}'
 curl localhost:8000/refunds/17/decision --json '{"approved": true}'
 curl localhost:8000/customers/ada/refunds
+sealpoint check examples/refunds.py:open_graph
 
 It has no login. A real desk has to check who asks and who approves.
 """
@@ -65,7 +66,7 @@ builder = StateGraph(State).add_sequence([review, remember]).add_edge(START, "re
 
 
 @asynccontextmanager
-async def lifespan(app: FastAPI):
+async def open_graph():
     keys = sealpoint.Keyring.from_env()
     connection = {"autocommit": True, "row_factory": dict_row}
     async with AsyncConnectionPool(
@@ -75,7 +76,12 @@ async def lifespan(app: FastAPI):
         await saver.setup()
         await store.setup()
         graph = builder.compile(checkpointer=saver, store=sealpoint.SealedStore(store, keys))
-        app.state.graph = sealpoint.protect(graph, keys=keys)
+        yield sealpoint.protect(graph, keys=keys)
+
+
+@asynccontextmanager
+async def lifespan(app: FastAPI):
+    async with open_graph() as app.state.graph:
         yield
 
 

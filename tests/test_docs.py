@@ -4,64 +4,78 @@ import re
 import shlex
 import sys
 import types
-from contextlib import contextmanager
+import typing
+from contextlib import closing
 
 import pytest
-from langgraph.checkpoint.memory import InMemorySaver
-from langgraph.checkpoint.sqlite import SqliteSaver
+from langgraph.store.sqlite import SqliteStore
 
 import sealpoint
 from sealpoint import Keyring, Limits, protect
+from sealpoint.admin.commands.check.report import Kind
 
 import refund_app
 from tests.support import cli
 from tests.support.servers import ROOT
 from tests.support.stores import Sqlite
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "SECURITY.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def blocks(page):
     return re.findall(r"^ *```(python|sh)\n(.*?)^ *```", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
+def is_for_the_server(source):
+    """tests/integrations/hosts/test_getting_started.py runs these, on FastAPI and Postgres."""
+    return source.startswith("# app.py") or "app:open_graph" in source
+
+
 @pytest.fixture
 def application(tmp_path, monkeypatch):
-    """What the pages assume: a module `app`, and in it a compiled `graph`."""
+    """Return what the pages assume: the module `app`, in the working folder."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setitem(sys.modules, "app", app := types.ModuleType("app"))
-    app.graph = refund_app.build(InMemorySaver())
     return app
 
 
+@pytest.fixture
+def store(tmp_path):
+    with closing(Sqlite(tmp_path / "checkpoints.sqlite")) as opened:
+        yield opened
+
+
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda p: p.name)
-def test_examples_run(page, application, tmp_path, monkeypatch):
-    store = Sqlite(tmp_path / "checkpoints.sqlite")
-    graph = refund_app.build(store.saver())
-    if "keys new keys.json" not in page.read_text():
+def test_examples_run(page, application, store, tmp_path, monkeypatch):
+    """A page starts with a sealed graph and a paused thread, unless it is about adopting."""
+    options = {}
+    if page.name not in ("README.md", "getting-started.md"):
         Keyring.generate().save("keys.json")
-        graph = protect(graph, keys=Keyring.load("keys.json"))
-    refund_app.ask(graph, "order-17")
-    store.close()
+        witness = store.exits.enter_context(SqliteStore.from_conn_string("witness.sqlite"))
+        witness.setup()
+        options = {"witness": witness}
 
-    @contextmanager
-    def open_graph():
-        with SqliteSaver.from_conn_string(store.location) as saver:
-            keys = Keyring.load("keys.json") if (tmp_path / "keys.json").exists() else None
-            yield protect(refund_app.build(saver), keys=keys)
+    def start():
+        graph = refund_app.build(store.saver())
+        return protect(graph, keys=Keyring.load("keys.json"), **options) if options else graph
 
-    application.open_graph = open_graph
+    application.graph = started = start()
+    if page.name != "README.md":
+        refund_app.ask(started, "order-17")
+    monkeypatch.setenv("SEALPOINT_KEYS", "keys.json")
     for language, source in blocks(page):
-        if (tmp_path / "keys.json").exists():
-            monkeypatch.setenv("SEALPOINT_KEYS", "keys.json")
+        if is_for_the_server(source):
+            continue
         if language == "python":
             exec(compile(source, page.name, "exec"), vars(application))
             continue
         for line in re.findall(r"^ *sealpoint (.*)", source, re.MULTILINE):
+            if application.graph is started:  # Each command imports the application anew.
+                application.graph = started = start()
             command, _, target = line.partition(" > ")
             out = cli.succeeds(*shlex.split(command, comments=True))
             if target:
-                (tmp_path / target.split()[0]).write_text(out)
+                (tmp_path / target).write_text(out)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -72,6 +86,27 @@ def test_links_lead_somewhere(page):
         if anchor:
             titles = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles]
+
+
+def test_the_pages_that_the_source_names_exist():
+    files = [*ROOT.glob("src/**/*.py"), *ROOT.glob("tests/**/*.py"), *ROOT.glob("tests/**/*.md")]
+    named = {name for file in files for name in re.findall(r"docs/[\w-]+\.md", file.read_text())}
+    assert named
+    assert [name for name in named if not (ROOT / name).exists()] == []
+
+
+def test_the_readme_lists_every_page():
+    table = (ROOT / "README.md").read_text().partition("## Documentation")[2]
+    assert [
+        page.name for page in ROOT.glob("docs/*.md") if f"(docs/{page.name})" not in table
+    ] == []
+
+
+def test_the_pages_have_every_finding_of_check_and_option_of_protect():
+    page = (ROOT / "docs" / "cli.md").read_text()
+    assert [kind for kind in typing.get_args(Kind) if f"`{kind}`" not in page] == []
+    page = (ROOT / "docs" / "api.md").read_text()
+    assert [name for name in protect.__kwdefaults__ if f"`{name}`" not in page] == []
 
 
 def test_the_api_page_has_every_public_name_and_limit():

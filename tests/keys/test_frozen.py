@@ -1,4 +1,4 @@
-"""Every release opens tests/data/keys-2, and docs/keys.md says enough to open it by hand."""
+"""Every release opens tests/data/keys-2, and docs/formats.md says enough to open it by hand."""
 
 import base64
 import hashlib

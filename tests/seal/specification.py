@@ -1,4 +1,4 @@
-"""docs/sealed-format.md, implemented from the page alone: it shares no code with sealpoint."""
+"""docs/formats.md, implemented from the page alone: it shares no code with sealpoint."""
 
 import hashlib
 

@@ -1,4 +1,4 @@
-"""Items in the first format keep opening, and docs/memory.md is enough to open them."""
+"""Items in the first format keep opening, and docs/formats.md is enough to open them."""
 
 import base64
 import hashlib

@@ -2,7 +2,7 @@
 
 A carrier is the record of a safe type, with the class in brackets after the type's name, as in
 `int[=bson.int64:Int64]`. A reader that knows nothing of this gets the plain value, and stock
-neither imports nor calls the class. docs/record-format.md has the three forms.
+neither imports nor calls the class. docs/formats.md has the three forms.
 """
 
 import re

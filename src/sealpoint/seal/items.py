@@ -1,6 +1,6 @@
 """An item of a long-term store: its record, and the tokens that a store can find it by.
 
-docs/memory.md specifies the format.
+docs/formats.md specifies the format.
 """
 
 import json
