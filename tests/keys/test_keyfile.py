@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from sealpoint import ConfigError, KeyFile, KeyProvider, Keyring, UnknownKeyError
+from sealpoint import ConfigError, KeyFile, KeyProvider, Keyring, UnavailableError, UnknownKeyError
 from sealpoint.blocking import off_loop
 from sealpoint.keys import keyfile
 from sealpoint.keys.provider import checked_provider, listed_keys
@@ -152,3 +152,19 @@ def test_an_applications_provider_is_called_off_the_loop_and_checked(keys):
     assert listed_keys(own) is None
     with pytest.raises(ConfigError, match="Own gave a NoneType"):
         own.key(keys.writing.id)
+
+
+def test_a_new_key_that_the_kms_cannot_unwrap_is_an_outage_and_no_forgery(path, keys, clock, kms):
+    keys.wrap(FIRST).save(path)
+    followed = KeyFile(path)
+    (added := Keyring.load(path).add()).save(path)
+    kms.is_down = True
+    for _ in range(2):
+        with pytest.raises(UnavailableError, match="KMS"):
+            followed.key(added.keys[1].id)
+    assert followed.key(keys.writing.id) == keys.writing
+    kms.is_down = False
+    clock.sleep(keyfile.RETRY_SECONDS)
+    assert followed.key(added.keys[1].id) == added.keys[1]
+    with pytest.raises(UnknownKeyError):
+        followed.key("00" * 8)

@@ -255,12 +255,64 @@ def test_rotating_the_root_rewraps_keys_and_erasures(worker, keys):
     assert refusal(worker(rotated.retire()), a.id).erased
 
 
-def test_rewrapping_does_not_bring_back_an_erased_key(worker, keys, key_store):
+def test_rewrapping_does_not_bring_back_an_erased_key(worker, keys, key_store, caplog):
     key, rotated = worker().writing_key("a"), keys.add().promote()
     key_store.once_before(putting(KEYS), lambda: worker(rotated).erase("a"))
     worker(rotated).rewrap()
     assert key_store.search(KEYS) == []
     assert refusal(worker(rotated), key.id).erased
+    assert f"{key.id} was erased while" in caplog.text
+
+
+def test_a_rewrap_that_raced_an_erasure_and_died_is_finished_by_the_next(worker, keys, key_store):
+    key, rotated = worker().writing_key("a"), keys.add().promote()
+
+    def erase_and_then_fail():
+        worker(rotated).erase("a")
+        key_store.once_before(lambda op: isinstance(op, GetOp), lambda: 1 / 0)
+
+    key_store.once_before(putting(KEYS), erase_and_then_fail)
+    with pytest.raises(UnavailableError):
+        worker(rotated).rewrap()
+    assert key_store.get(KEYS, key.id).value["root"] == rotated.writing.id
+    assert worker(rotated).rewrap() == 0
+    assert key_store.search(KEYS) == []
+
+
+def test_calls_that_wait_for_a_tenants_key_share_its_outage(worker, key_store, monkeypatch):
+    tenants, waiting = worker(), threading.Semaphore(0)
+    tenants.writing_key("other")
+
+    class Announcing:
+        lock = threading.Lock()
+
+        def __enter__(self):
+            waiting.release()
+            self.lock.acquire()
+
+        def __exit__(self, *error):
+            self.lock.release()
+
+    def fail_once_all_wait(operations):
+        key_store.before = lambda operations: 1 / 0
+        assert all(waiting.acquire(timeout=60) for _ in range(4))
+        raise ConnectionError
+
+    monkeypatch.setattr(tenants, "_tenant_locks", [Announcing()])
+    key_store.calls.clear()
+    key_store.before = fail_once_all_wait
+    with ThreadPoolExecutor(4) as pool:
+        calls = [pool.submit(tenants.writing_key, "a") for _ in range(4)]
+    assert {type(call.exception()) for call in calls} == {UnavailableError}
+    assert len(key_store.calls) == 1
+    key_store.before = lambda operations: None
+    assert tenants.writing_key("a").tenant == "a"
+
+
+@pytest.mark.parametrize("name", ["", "x" * 1001, "\ud800"], ids=["empty", "long", "not text"])
+def test_a_config_whose_tenant_cannot_be_one_is_a_tenant_error(worker, name):
+    with pytest.raises(TenantError):
+        worker().tenant_of({"configurable": {"tenant": name}})
 
 
 def test_rewrapping_goes_past_a_forged_entry_and_does_not_make_it_authentic(

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from sealpoint.blocking import before_slow_call
-from sealpoint.errors import ConfigError, UnknownKeyError
+from sealpoint.errors import ConfigError, UnavailableError, UnknownKeyError
 from sealpoint.keys.budget import Budget
 from sealpoint.keys.files import quotable, read_file
 from sealpoint.keys.keyring import Key, Keyring
@@ -35,6 +35,8 @@ class KeyFile:
         self._extra_looks = Budget(burst=20, per_second=10)
         self._failed_data: Secret | None = None
         self._retry_at = 0.0
+        self._outage: tuple[str, str] | None = None
+        """The problem and its fix, while the KMS keeps the file's new keys from being read."""
         self._logged = ""
 
     def writing_key(self, tenant: str | None = None) -> Key:
@@ -48,7 +50,12 @@ class KeyFile:
             if not self._extra_looks.delay():
                 self._extra_looks.spend()
                 self._look()
-        return self._keyring.key(key_id)
+            try:
+                return self._keyring.key(key_id)
+            except UnknownKeyError:
+                if self._outage:  # The key may well be in the file, so this is no sign of forgery.
+                    raise UnavailableError(*self._outage) from None
+                raise
 
     def keys_of(self, tenant: str | None = None) -> Sequence[Key]:
         return self._current().keys
@@ -72,7 +79,7 @@ class KeyFile:
         try:
             data = read_file(self._path, self._source)
             if data == self._data:
-                self._failed_data, self._logged = None, ""
+                self._failed_data, self._outage, self._logged = None, None, ""
             elif data != self._failed_data:
                 self._take(data)
             elif time.monotonic() >= self._retry_at:
@@ -89,10 +96,11 @@ class KeyFile:
     def _take(self, data: Secret) -> None:
         try:
             self._keyring = Keyring._parse(data, self._source, self._keyring)
-        except ConfigError:
+        except ConfigError as error:
             self._failed_data, self._retry_at = data, time.monotonic() + RETRY_SECONDS
+            self._outage = (error.problem, error.fix) if type(error) is UnavailableError else None
             raise
-        self._data, self._failed_data, self._logged = data, None, ""
+        self._data, self._failed_data, self._outage, self._logged = data, None, None, ""
         ids, writing = " ".join(key.id for key in self._keyring.keys), self._keyring.writing.id
         _log.info("Took up a change to %s. Keys: %s. Writing: %s.", self._source, ids, writing)
 

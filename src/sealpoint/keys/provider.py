@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Protocol, runtime_checkable
 
 from sealpoint.blocking import before_slow_call
-from sealpoint.errors import ConfigError
+from sealpoint.errors import ConfigError, TenantError
 from sealpoint.keys.keyring import Key, Keyring
 from sealpoint.text import is_utf8
 
@@ -100,7 +100,7 @@ def checked_tenant(tenant: object) -> str:
             "Convert it with str(), and give None where there is no tenant.",
         )
     if not (0 < len(tenant) <= LONGEST_NAME and is_utf8(tenant)):
-        raise ConfigError(
+        raise TenantError(
             f"A tenant's name must be 1 to {LONGEST_NAME:,} characters of valid text",
             "Give None where there is no tenant.",
         )

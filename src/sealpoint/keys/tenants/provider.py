@@ -12,7 +12,13 @@ from typing import Any
 from langgraph.store.base import BaseStore
 
 from sealpoint.blocking import before_slow_call
-from sealpoint.errors import ConfigError, TamperError, TenantError, UnknownKeyError
+from sealpoint.errors import (
+    ConfigError,
+    TamperError,
+    TenantError,
+    UnavailableError,
+    UnknownKeyError,
+)
 from sealpoint.keys.budget import Budget
 from sealpoint.keys.keyring import Key, looks_like_tenant_key
 from sealpoint.keys.provider import (
@@ -78,6 +84,8 @@ class TenantKeys:
         self._alive: weakref.WeakValueDictionary[str, Key] = weakref.WeakValueDictionary()
         self._misses = Budget(burst=200, per_second=100)
         self._erased_at = float("-inf")
+        self._last_outage = float("-inf"), "", ""
+        """When a call last gave up on the key store, and its error's problem and fix."""
         self._lock = threading.Lock()  # Never held while the key store works.
         self._tenant_locks = [threading.Lock() for _ in range(64)]
 
@@ -102,12 +110,20 @@ class TenantKeys:
         if key := self._by_tenant.get(tenant):
             return key
         before_slow_call()
-        tenant = checked_tenant(tenant)
+        tenant, waiting_since = checked_tenant(tenant), time.monotonic()
         with self._tenant_locks[hash(tenant) % len(self._tenant_locks)]:
             if key := self._by_tenant.get(tenant):
                 return key
+            # Otherwise each waiting call would sit out the retries again, one after another.
+            failed_at, problem, fix = self._last_outage
+            if failed_at > waiting_since:
+                raise UnavailableError(problem, fix)
             asked_at = time.monotonic()
-            key = self._stored_writing_key(tenant) or self._new_key(tenant)
+            try:
+                key = self._stored_writing_key(tenant) or self._new_key(tenant)
+            except UnavailableError as error:
+                self._last_outage = time.monotonic(), error.problem, error.fix
+                raise
             return self._remember(key, asked_at, writes_for=tenant)
 
     def is_gone(self, tenant: str) -> bool:
@@ -204,11 +220,14 @@ class TenantKeys:
         rest, if an entry cannot be opened.
         """
         root, moved, unopened = self.root.writing_key(), 0, []
-        for item in self._all_items():
-            if item.claimed("root") == root.id:
-                continue
+        items = list(self._all_items())
+        erased = {item.key_id for item in items if item.kind == ERASURE}
+        for item in items:
             try:
-                moved += self._rewrap_item(item, root)
+                if item.claimed("root") != root.id:
+                    moved += self._rewrap_item(item, root)
+                elif item.key_id in erased:
+                    self._delete_if_erased(item)
             except UnknownKeyError as error:
                 unopened.append(error)
         if unopened:
@@ -221,7 +240,14 @@ class TenantKeys:
         plain = unwrap(self.root, item)
         self._store.put(wrap(root, item.kind, item.key_id, item.claimed("tenant"), plain))
         # A store has no compare-and-set, so an erasure may have come just before that write.
-        return not self._delete_if_erased(item)
+        if not self._delete_if_erased(item):
+            return True
+        _log.warning(
+            "The key %s was erased while it was being rewrapped. It is deleted, but the key "
+            "store's logs may hold it under the new root key. Rotate the root once more.",
+            item.key_id,
+        )
+        return False
 
     def _delete_if_erased(self, item: UnverifiedEntry) -> bool:
         """Delete a key that has a proof of erasure. Raise if it has one that cannot be opened."""
