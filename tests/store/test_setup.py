@@ -8,6 +8,7 @@ import psycopg
 import pytest
 from langgraph.store.postgres import PostgresStore
 from langgraph.store.sqlite import SqliteStore
+from psycopg.conninfo import make_conninfo
 
 from sealpoint import SealedStore
 
@@ -90,3 +91,32 @@ def test_a_sqlite_file_that_is_read_only_can_be_set_up(tmp_path, keys, caplog):
     with closing(sqlite3.connect(f"file:{path}?mode=ro", uri=True, isolation_level=None)) as reader:
         SealedStore(SqliteStore(reader), keys, searchable=["kind"]).setup()
     assert "lack an index" in caplog.text
+
+
+@pytest.mark.parametrize("obstacle", ["a write under way", "a damaged row"])
+def test_a_sqlite_index_that_cannot_be_built_stops_no_worker(tmp_path, keys, caplog, obstacle):
+    def connect():
+        return closing(sqlite3.connect(tmp_path / "items.sqlite", 0, isolation_level=None))
+
+    with connect() as own, connect() as other:
+        (plain := SqliteStore(own)).setup()
+        if obstacle == "a write under way":
+            other.execute("BEGIN IMMEDIATE")
+        other.execute("INSERT INTO store (prefix, key, value) VALUES ('a', 'a', '{')")
+        plain.setup()
+        (store := SealedStore(plain, keys, searchable=["kind"])).setup()
+        assert "lack an index" in caplog.text
+        other.rollback()
+        other.execute("DELETE FROM store")
+        caplog.clear()
+        store.setup()
+        assert "lack an index" not in caplog.text
+
+
+def test_a_build_that_runs_into_a_timeout_stops_no_worker(url, keys, caplog):
+    with psycopg.connect(url) as writer:
+        writer.execute("INSERT INTO store (prefix, key, value) VALUES ('a', 'a', '{}')")
+        set_up(make_conninfo(url, options="-clock_timeout=50"), keys)
+    assert "lack an index" in caplog.text
+    set_up(url, keys)
+    assert sql(url, INDEXES) == USABLE

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+from psycopg import errors
+
 from sealpoint.backends.item_table import Query
 from sealpoint.seal.items import INDEX_KEY, token_key
 from sealpoint.steps import Steps
@@ -33,7 +35,10 @@ def add_indexes(fields: Sequence[str], is_piped: bool, cursor: Any) -> Steps[str
         # A build waits for every statement under way, so one that waited for the lock would
         # deadlock with it.
         if (yield Query(cursor, f"SELECT pg_try_advisory_lock{_LOCK}"))[0][0]:
-            yield from _build_and_unlock(cursor, wanted)
+            try:
+                yield from _build_and_unlock(cursor, wanted)
+            except (errors.QueryCanceled, errors.LockNotAvailable, errors.DeadlockDetected):
+                return "Run SealedStore.setup() once with no statement_timeout or lock_timeout."
             break
         yield Sleep(_POLL_SECONDS)
     return None

@@ -84,9 +84,11 @@ class SqliteItems(TableBackend):
             for entry in INDEX_KEY, *map(token_key, fields):
                 through_store(store)([(_INDEX.format(entry=entry), ())])
         except sqlite3.OperationalError as error:
-            if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_READONLY:
+            if self.is_damage(error):
+                return "A row is damaged. Delete what `sealpoint verify` lists, and set up again."
+            if error.sqlite_errorcode & 0xFF not in (sqlite3.SQLITE_READONLY, sqlite3.SQLITE_BUSY):
                 raise
-            return "Run SealedStore.setup() once in a process that may write to the file."
+            return "Run SealedStore.setup() once in a process that may write, while no other does."
         return None
 
     def refreshes_on_search(self, store: Any) -> bool:
