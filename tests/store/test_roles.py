@@ -120,7 +120,7 @@ class TestWitness:
         backend.run(client.delete(wanted[1:]))
         assert backend.run(client.get(wanted[:2])) == [{"text": PADDING}, None]
 
-    @on(*ASYNC)
+    @on(*ASYNC, "valkey-aio")
     def test_it_outlives_a_cancelled_call(self, backend):
         client, name = StoreClient(backend.plain, "witness"), (WITNESS, "a")
         backend.loop.call(cancel_at_each_point, lambda: arun(client.put({name: {"n": "1"}})))
@@ -146,6 +146,31 @@ class TestWitness:
             assert backend.run(read)
         assert asked[1:] == [("GetItem", True), ("Scan", True), ("Query", True)]
         assert not words.seen
+
+    @on("dynamodb")
+    def test_a_method_that_is_wrapped_on_the_instance_does_not_undo_that(self, backend):
+        asked, store = [], backend.plain
+        store.batch = mock.Mock(wraps=store.batch)
+        store.client.meta.events.register(
+            "provide-client-params.dynamodb.GetItem",
+            lambda params, **_: asked.append(params.get("ConsistentRead")),
+        )
+        backend.run(StoreClient(store, "witness").get([(WITNESS, "a")]))
+        assert asked == [True]
+
+    @on("mongodb", "mongodb-async")
+    def test_a_collection_whose_items_expire_gets_no_new_thread_or_key(self, backend, call, keys):
+        call("invoke", {"turns": ["1"]}, thread("old"))
+        key = TenantKeys(keys, backend.plain, tenant_of).writing_key("old")
+        backend.connect(ttl_config={"default_ttl": 3600})  # Another store on the collection.
+        with pytest.raises(ConfigError, match=r"cannot be a witness.*TTL index"):
+            call("invoke", {"turns": ["1"]}, thread("new"))
+        assert not list(call.saver.list(thread("new")))
+        call("invoke", {"turns": ["2"]}, thread("old"))
+        tenants = TenantKeys(keys, backend.plain, tenant_of)
+        with pytest.raises(ConfigError, match=r"cannot be a key store.*TTL index"):
+            tenants.writing_key("new")
+        assert tenants.writing_key("old") == key
 
     @on("valkey")
     def test_a_subclass_of_valkeys_store_is_called_through_its_own_batch(self, backend):
@@ -247,6 +272,16 @@ class TestUnderASeal:
         assert set(store.list_namespaces()) == set(kept)
         assert not refusals(caplog)
 
+    @pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
+    @on("valkey-aio")
+    def test_a_store_whose_search_finds_nothing_is_not_searched(self, backend, keys):
+        (store := backend.sealed(keys)).put(("a",), "k", {"n": 1})
+        assert backend.loop.call(backend.plain.asearch, ("a",)) == []
+        for search in lambda: store.search(("a",)), store.list_namespaces:
+            with pytest.raises(ConfigError, match="finds nothing"):
+                search()
+        assert store.get(("a",), "k").value == {"n": 1}
+
     @on(*EVERY_STORE)
     def test_a_search_reads_every_page(self, backend, keys):
         store = backend.sealed(keys)
@@ -295,7 +330,7 @@ class TestUnderASeal:
                 backend.plain.search(("a",), limit=limit)
             )
 
-    @on(*WITH_A_CONNECTION)
+    @on(*WITH_A_CONNECTION, "valkey-aio")
     def test_an_outage_is_the_stores_own_and_no_alarm(self, backend, keys, caplog):
         def outcome(store):
             try:
@@ -319,7 +354,26 @@ class TestUnderASeal:
         store.put(("a",), "other", {"n": 2})
         assert store.get(("a",), "other").value == {"n": 2}
 
-    @on(*EVERY_STORE)
+    @on("valkey", "valkey-async", "dynamodb")
+    def test_a_read_gives_a_ttl_to_none_of_sealpoints_own_items(self, backend, keys):
+        def expiring():
+            client = backend.plain.client
+            if is_valkey:
+                return [name.decode()[-1] for name in client.keys("*") if client.ttl(name) > 0]
+            rows = client.scan(TableName=backend.plain.table_name)["Items"]
+            return [row["SK"]["S"] for row in rows if "expires_at" in row]
+
+        own, is_valkey = ("sealpoint", "keys"), type(backend).__name__ == "Valkey"
+        backend.run(StoreClient(backend.plain, "key store").put({(own, "k"): {"n": "1"}}))
+        backend.sealed(keys).put(("notes",), "n", {})
+        backend.plain.ttl_config = {"default_ttl": 60, "refresh_on_read": True}
+        store = backend.sealed(keys, accept_unsealed=True)
+        store.get(own, "k")
+        for prefix in () if is_valkey else own, ("notes",):
+            store.search(prefix)
+        assert expiring() == ["n"]
+
+    @on(*EVERY_STORE, "valkey-aio")
     def test_no_spelling_of_a_name_reaches_sealpoints_own_items(self, backend, keys):
         client, store = StoreClient(backend.plain, "witness"), backend.sealed(keys)
         own = [

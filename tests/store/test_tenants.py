@@ -76,6 +76,16 @@ def test_an_edited_key_id_is_no_erasure(tenant_keys, caplog):
         assert (len(report.findings), report.erased) == (1, 1)
 
 
+def test_an_erased_item_that_was_moved_to_no_tenants_namespace_fails_no_search(tenant_keys):
+    store = SealedStore(plain := InMemoryStore(), tenant_keys, tenant_of=second_label)
+    for tenant in "acme", "bolt":
+        store.put(("orgs", tenant), tenant, {})
+    tenant_keys.erase("acme")
+    plain.put(("short",), "moved", plain.get(("orgs", "acme"), "acme").value)
+    assert names(store.search(())) == ["bolt"]
+    assert len(verify(store, tenant_keys).findings) == 1
+
+
 def test_items_from_before_tenants_still_open(keys, tenant_keys):
     SealedStore(plain := InMemoryStore(), keys).put(("orgs", "acme"), "a", {"n": 1})
     store = SealedStore(plain, tenant_keys, tenant_of=second_label)

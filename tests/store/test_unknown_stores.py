@@ -2,11 +2,14 @@
 
 import asyncio
 import itertools
+import threading
 
 import pytest
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.store.base import BaseStore, GetOp, InvalidNamespaceError, PutOp, SearchOp
+from langgraph.store.base.batch import AsyncBatchedBaseStore
 from langgraph.store.memory import InMemoryStore
+from langgraph.store.sqlite import AsyncSqliteStore
 
 from sealpoint import ConfigError, RollbackError, SealedStore, TenantKeys, protect, verify
 from sealpoint.errors import UnavailableError
@@ -156,6 +159,21 @@ def test_a_silent_outage_does_not_pass_for_a_new_thread(keys, failing, is_new_wo
         graph.get_state(thread("t"))
 
 
+def test_a_silent_outage_that_ends_during_a_call_does_not_pass_for_an_absence(monkeypatch):
+    class Recovering(Own):
+        misses = 0
+
+        def make(self, op):
+            self.misses -= 1
+            return None if self.misses >= 0 else super().make(op)
+
+    monkeypatch.setattr(client_module, "RETRY_SECONDS", 60)
+    client = StoreClient(store := Recovering(), "witness")
+    run(client.put({NAME: {"n": "1"}}))
+    for store.misses in range(1, 4):
+        assert run(client.get([NAME])) == [{"n": "1"}]
+
+
 def test_a_search_that_fails_in_silence_is_no_empty_key_store(keys):
     tenants = TenantKeys(keys, key_store := Quiet(), tenant_of)
     tenants.writing_key("a")
@@ -173,6 +191,45 @@ def test_a_store_that_caps_its_pages_is_read_to_its_end(keys):
     sealed.batch([PutOp(("a",), str(n), {"n": n}) for n in range(120)])
     assert names(sealed.search(("a",), filter={"n": 119})) == ["119"]
     assert len(sealed.search(("a",), offset=115)) == 5
+
+
+def test_equal_searches_that_share_an_answer_each_get_every_item_once(keys):
+    class Queued(AsyncBatchedBaseStore):
+        abatch = Paged().abatch
+
+    async def search_twice():
+        store = SealedStore(Queued(), keys)
+        await store.abatch([PutOp(("a",), str(n), {"n": 1}) for n in range(60)])
+        searches = (store.asearch(("a",), filter={"n": 1}, limit=500) for _ in range(2))
+        return await asyncio.gather(*searches)
+
+    assert list(map(len, asyncio.run(search_twice()))) == [60, 60]
+
+
+def test_a_cancelled_call_leaves_the_store_behind_a_wrapper_usable():
+    class Passing(Own):
+        async def abatch(self, operations):
+            return await self.items.abatch(operations)
+
+    began, may_end = threading.Event(), threading.Event()
+
+    def hold_the_statement(text):
+        began.set()
+        may_end.wait(60)
+
+    async def cancel_and_call_again():
+        async with AsyncSqliteStore.from_conn_string(":memory:") as plain:
+            client = StoreClient(Passing(plain), "witness")
+            await arun(client.put({NAME: {"n": "1"}}))
+            await plain.conn.set_trace_callback(hold_the_statement)
+            call = asyncio.ensure_future(arun(client.get([NAME])))
+            await asyncio.to_thread(began.wait, 60)
+            call.cancel()
+            await asyncio.wait([call])
+            may_end.set()
+            return await arun(client.get([NAME]))
+
+    assert asyncio.run(cancel_and_call_again()) == [{"n": "1"}]
 
 
 def test_one_probe_serves_all_calls_and_workers_and_a_read_stays_one_round_trip():

@@ -27,6 +27,7 @@ _json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 class TableBackend(ItemBackend):
     separator = "."
+    refresh_may_add_ttl = False
 
     def filters(self, lookups: Sequence[Lookup], is_semantic: bool) -> list[dict[str, Any] | None]:
         """Return equalities and ranges, which an index can serve.

@@ -58,6 +58,9 @@ class ItemBackend:
     matches_prefixes = True
     """A search also finds the items in the namespaces below the one that it names."""
 
+    refresh_may_add_ttl = True
+    """A read that refreshes TTLs may give one to an item that had none."""
+
     separator = ""
     """What it joins a namespace's labels with, and later splits them at."""
     joins_keys = False
@@ -84,6 +87,9 @@ class ItemBackend:
                 "its deserializer would see each row before the seal is checked",
                 "Make it without deserializer=. A sealed item keeps its types by itself.",
             )
+
+    def check_searches(self, store: Any) -> None:
+        """Raise `ConfigError` if this store's searches would leave items out in silence."""
 
     def embedded_paths(self, store: Any, put: PutOp) -> list[Path] | None:
         """Return the paths whose texts the store embeds, or None if they cannot be told."""

@@ -1,17 +1,20 @@
-"""Effects for `steps`: one batch of operations on a `BaseStore`, and a pause between two."""
+"""Effects for `steps`: a batch of operations on a `BaseStore`, a blocking call, and a pause."""
 
 import asyncio
 import time
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
 from langgraph.store.base import BaseStore, GetOp, Op, PutOp, SearchOp
 from langgraph.store.base.batch import AsyncBatchedBaseStore
+from langgraph.store.memory import InMemoryStore
 
 
 class Batch:
-    """With `must_finish`, the operations are kept until the store has made them, also if the
-    caller is cancelled.
+    """Operations for a store, which finishes what it has begun if their caller is cancelled.
+
+    A cancelled `abatch` can leave a connection inside a transaction, which fails every later call.
+    With `must_finish`, the list of operations is kept alive until the store has made them.
     """
 
     __slots__ = ("must_finish", "operations", "store")
@@ -31,14 +34,24 @@ class Batch:
         store = self.store
         if isinstance(store, AsyncBatchedBaseStore) and store._loop is asyncio.get_running_loop():
             # The queue merges concurrent calls, and finishes a batch whose caller is cancelled.
-            # A cancelled `abatch` can leave the store's connection inside a transaction.
             if len(self.operations) == 1:
                 return [await _through_queue(store, self.operations[0])]
             return await asyncio.gather(*(_through_queue(store, op) for op in self.operations))
         try:
-            return await store.abatch(self.operations)
+            made = store.abatch(self.operations)
+            return await (made if type(store) is InMemoryStore else asyncio.shield(made))
         except NotImplementedError:  # A store that is sync only, under an async caller.
             return await asyncio.to_thread(self.make)
+
+
+class Blocking:
+    """A call that waits for the network, so an async caller makes it on another thread."""
+
+    def __init__(self, work: Callable[[], Any]) -> None:
+        self.make = work
+
+    async def amake(self) -> Any:
+        return await asyncio.to_thread(self.make)
 
 
 class Sleep:

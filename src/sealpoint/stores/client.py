@@ -8,7 +8,8 @@ A witness and a key store need four things of a store:
 4. Names and values come back as they went in.
 
 A known store has them, or gets them from its adapter. Any other is probed once, and is then given
-a canary: an item that is read with every call, and whose absence tells of an outage.
+a canary: an item that is read with every call, and whose absence tells of an outage. A store that
+is unfit still gives the items that it has, but is not believed that one is absent.
 """
 
 import asyncio
@@ -22,10 +23,10 @@ from langgraph.store.memory import InMemoryStore
 
 from sealpoint.errors import ConfigError, SealpointError, UnavailableError
 from sealpoint.steps import Steps
-from sealpoint.stores.adapter import Namespace
+from sealpoint.stores.adapter import Namespace, Unfit
 from sealpoint.stores.batch import Sleep
-from sealpoint.stores.known import adapter_for, is_known
-from sealpoint.stores.probe import NoAnswer, Unfit, careful_listing, probe
+from sealpoint.stores.known import adapter_for, check_fit, is_known
+from sealpoint.stores.probe import NoAnswer, careful_listing, probe
 from sealpoint.stores.reserved import PROBE
 from sealpoint.text import describe
 
@@ -52,13 +53,13 @@ class StoreClient:
         self.store, self.role = store, role
         self._adapter = adapter_for(store)
         self._canary = None if is_known(store) else _canary_of(store, role)
-        self._has_seen_canary = self._has_seen_items = self._is_probing = False
+        self._has_seen_canary = self._has_seen_items = self._is_probing = self._is_fit = False
         self._unfit: str | None = None
 
     def get(self, names: Sequence[ItemName]) -> Steps[list[Any]]:
         """Return each item's unverified value, or None if it is absent, in one round trip."""
         gets = [GetOp(*name, refresh_ttl=False) for name in names]
-        found = (yield from self._retrying(lambda: self._send(gets))) if gets else []
+        found = (yield from self._retrying(lambda: self._read(gets))) if gets else []
         return [None if item is None else item.value for item in found]
 
     def put(self, values: Mapping[ItemName, dict[str, Any]]) -> Steps[None]:
@@ -99,24 +100,45 @@ class StoreClient:
         if isinstance(self.store, InMemoryStore) and not self._canary:
             return  # It cannot fail, and a read would leave an empty namespace in it.
         (canary,) = yield from self._adapter.send([read])
+        yield from self._check_fit()
         if self._canary and canary is None:
             yield from self._probe()
+
+    def _check_fit(self) -> Steps[None]:
+        if not self._is_fit:
+            yield from check_fit(self.store)
+            self._is_fit = True
+
+    def _read(self, gets: Sequence[Op]) -> Steps[list[Any]]:
+        found = yield from self._send(gets)
+        if not any(found):
+            yield from self._check_fit()
+        return found
 
     def _send(self, operations: Sequence[Op]) -> Steps[list[Any]]:
         if self._canary is None:
             return (yield from self._adapter.send(operations))
-        *results, canary = yield from self._adapter.send([*operations, self._canary])
-        if canary is None:
+        results, has_canary = yield from self._send_with(self._canary, operations)
+        if not has_canary:
             # A store from before the probe goes on serving the threads and keys that it has.
             if any(results) and not self._has_seen_canary:
                 self._has_seen_items = True
                 return results
             yield from self._admit(self._canary)
-            *results, canary = yield from self._adapter.send([*operations, self._canary])
-            if canary is None:
+            results, has_canary = yield from self._send_with(self._canary, operations)
+            if not has_canary:
                 raise NoAnswer("it does not give back an item that must be there")
         self._has_seen_canary = True
         return results
+
+    def _send_with(self, canary: GetOp, operations: Sequence[Op]) -> Steps[tuple[list[Any], bool]]:
+        """Return the results, and whether the canary was found in the same round trip.
+
+        Reads have it before them too, since a store that makes them one by one may recover midway.
+        """
+        before = [canary] if operations and isinstance(operations[0], GetOp) else []
+        answers = yield from self._adapter.send([*before, *operations, canary])
+        return answers[len(before) : -1], all(answers[: len(before)]) and answers[-1] is not None
 
     def _write(self, operations: Sequence[Op]) -> Steps[list[Any]]:
         if self._canary and not self._has_seen_canary:
@@ -128,6 +150,7 @@ class StoreClient:
     def _listing(
         self, prefix: Namespace, where: dict[str, str] | None, nested: bool
     ) -> Steps[list[Item]]:
+        yield from self._check_fit()
         if self._canary is None:
             return (yield from self._adapter.listing(prefix, where, nested))
         yield from self._send([])
@@ -143,6 +166,7 @@ class StoreClient:
 
     def _admit(self, canary: GetOp) -> Steps[None]:
         """Probe the store, and give it its canary. Concurrent calls wait for one probe."""
+        yield from self._check_fit()
         patience = time.monotonic() + RETRY_SECONDS
         while self._is_probing and time.monotonic() < patience:
             yield Sleep(_FIRST_DELAY)
@@ -182,10 +206,7 @@ class StoreClient:
     def _explained(self, error: Exception) -> ConfigError:
         name = type(self.store).__name__
         if isinstance(error, Unfit):
-            return ConfigError(
-                f"{name} cannot be a {self.role}: {error}",
-                "Use one of the stores that docs/savers.md lists, with no wrapper around it.",
-            )
+            return ConfigError(f"{name} cannot be a {self.role}: {error}", error.fix)
         if isinstance(error, NotImplementedError | asyncio.InvalidStateError):
             return ConfigError(
                 f"The {self.role}, a {name}, does not take this call: it raised {describe(error)}",

@@ -1,15 +1,13 @@
 """`DynamoDBStore`, which reads from any replica, ends a page at 1 MB and matches no prefix."""
 
-import asyncio
-import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from langgraph.store.base import Item, Op
 
 from sealpoint.steps import Steps
 from sealpoint.stores.adapter import Adapter, Namespace
-from sealpoint.stores.batch import Batch
+from sealpoint.stores.batch import Batch, Blocking
 
 
 class PagingClient:
@@ -44,7 +42,7 @@ class _ConsistentClient(PagingClient):
 
 class DynamoDBAdapter(Adapter):
     def send(self, operations: Sequence[Op]) -> Steps[list[Any]]:
-        view = copy.copy(self.store)
+        view = self.copy_of_store()
         view.client = _ConsistentClient(self.store.client)
         view._embeddings = None  # It embeds even a put with `index=False`.
         results: list[Any] = yield Batch(view, operations)
@@ -56,7 +54,7 @@ class DynamoDBAdapter(Adapter):
         # The store applies a filter after the limit, so a filtered page says nothing of the rest.
         if not nested:
             return (yield from super().listing(prefix, None, nested))
-        found: list[Item] = yield _Blocking(lambda: self._scan(prefix))
+        found: list[Item] = yield Blocking(lambda: self._scan(prefix))
         return found
 
     def _scan(self, prefix: Namespace) -> list[Item]:
@@ -69,11 +67,3 @@ class DynamoDBAdapter(Adapter):
         )
         rows = (row for page in pages for row in page["Items"])
         return [store._map_to_item(store._deserialize_item(row)) for row in rows]
-
-
-class _Blocking:
-    def __init__(self, work: Callable[[], Any]) -> None:
-        self.make = work
-
-    async def amake(self) -> Any:
-        return await asyncio.to_thread(self.make)

@@ -5,7 +5,9 @@ from importlib import import_module
 from langgraph.store.base import BaseStore
 from langgraph.store.base.batch import AsyncBatchedBaseStore
 
-from sealpoint.stores.adapter import Adapter
+from sealpoint.steps import Steps
+from sealpoint.stores.adapter import Adapter, Unfit
+from sealpoint.stores.layers import layers_of
 
 # By the package that defines the store. An adapter is imported only for a store that needs it.
 _ADAPTERS = {
@@ -23,6 +25,17 @@ def adapter_for(store: BaseStore) -> Adapter:
     module, name = _ADAPTERS.get(next(packages, ""), "adapter.Adapter").split(".")
     adapter: Adapter = getattr(import_module(f"{__package__}.{module}"), name)(store)
     return Adapter(store) if adapter.goes_round_batch and not is_known(store) else adapter
+
+
+def check_fit(store: BaseStore) -> Steps[None]:
+    """Raise `Unfit` if the store, or one that it wraps, has a lack that no probe would show."""
+    for layer in layers_of(store):
+        if any(cls.__module__.startswith("langgraph.store.redis") for cls in type(layer).__mro__):
+            raise Unfit(
+                "Redis's store deletes an item before it stores the new value, so a reader can "
+                "miss it and a crash can lose it"
+            )
+        yield from adapter_for(layer).check_fit()
 
 
 def is_known(store: BaseStore) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 from langgraph.store.base import GetOp, Item, Op, PutOp, SearchOp
 
 from sealpoint.steps import Steps
-from sealpoint.stores.adapter import Adapter, Namespace
+from sealpoint.stores.adapter import Adapter, Namespace, Unfit
 from sealpoint.stores.reserved import PROBE
 
 # More than the commonest sizes of a page: 100 or 128 items, and 1 MB.
@@ -19,10 +19,6 @@ _MOST_PASSES = 4
 
 class NoAnswer(Exception):
     """The store raised no error, but did not answer as a working one does."""
-
-
-class Unfit(Exception):
-    """The store works, but lacks something that is needed. The message says what."""
 
 
 def probe(adapter: Adapter, *, nested: bool) -> Steps[None]:

@@ -7,16 +7,22 @@ from unittest import mock
 
 import fakeredis
 import pytest
+from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.store.base import PutOp
+from langgraph.store.memory import InMemoryStore
 from langgraph.store.mongodb import MongoDBStore, create_vector_index_config
 from langgraph.store.redis import RedisStore
 from langgraph_checkpoint_aws import DynamoDBStore, ValkeyStore
 from pymongo.collection import Collection
 
-from sealpoint import ConfigError, SealedStore, SealpointError, TamperError
+from sealpoint import ConfigError, SealedStore, SealpointError, TamperError, TenantKeys, protect
 
 from tests.store.backends import Words, names
+from tests.store.test_search import Forwarding
 from tests.support.graphs import Canary
+from tests.support.keys import tenant_of
+from tests.support.stores import thread
+from tests.support.worker import tally
 
 ANN = ("users", "ann")
 
@@ -55,8 +61,8 @@ def test_any_store_of_plain_data_can_be_sealed(request, keys, opening):
 class OneDocument:
     """Stands in for Redis's search index, which no installable server has."""
 
-    def __init__(self, store, value):
-        (document,), _ = store._prepare_batch_PUT_queries([(0, PutOp(ANN, "a", value))])
+    def __init__(self, store, value, name=(ANN, "a")):
+        (document,), _ = store._prepare_batch_PUT_queries([(0, PutOp(*name, value))])
         self.docs = [SimpleNamespace(id="store:1", json=json.dumps(document))]
 
     def search(self, query):
@@ -96,3 +102,25 @@ def test_mongodb_gets_the_real_vector_and_never_the_text(mongodb_client, keys):
     assert "apples" not in repr(document)
     with pytest.raises(ConfigError, match="rerank_config"):
         SealedStore(reranking, keys)
+
+
+@pytest.mark.parametrize("wrap", [lambda store: store, Forwarding], ids=["bare", "wrapped"])
+def test_the_redis_store_gets_no_thread_and_no_key(keys, wrap):
+    plain, saver = RedisStore(fakeredis.FakeRedis()), InMemorySaver()
+    plain.store_index = mock.Mock(**{"search.return_value.docs": []})
+    with pytest.raises(ConfigError, match=r"cannot be a witness.*deletes"):
+        protect(tally(saver), keys=keys, witness=wrap(plain)).invoke({"turns": []}, thread("t"))
+    with pytest.raises(ConfigError, match=r"cannot be a key store.*deletes"):
+        TenantKeys(keys, wrap(plain), tenant_of).writing_key("a")
+    assert not list(saver.list(None)) and not plain.store_index.load.called
+
+
+def test_the_redis_store_still_opens_a_key_that_it_has(keys):
+    key = TenantKeys(keys, earlier := InMemoryStore(), tenant_of).writing_key("a")
+    name = ("sealpoint", "keys"), key.id
+    plain = RedisStore(fakeredis.FakeRedis())
+    docs = OneDocument(plain, earlier.get(*name).value, name).docs
+    plain.store_index = SimpleNamespace(
+        search=lambda query: SimpleNamespace(docs=docs if "keys" in query.query_string() else [])
+    )
+    assert TenantKeys(keys, plain, tenant_of).key(key.id) == key

@@ -42,6 +42,7 @@ class _MemoryRows:
 class MemoryItems(ItemBackend):
     stores = ("langgraph.store.memory.InMemoryStore",)
     lists_empty_namespaces = True
+    refresh_may_add_ttl = False
 
     def filters(self, lookups: Sequence[Lookup], is_semantic: bool) -> list[dict[str, Any] | None]:
         return [{INDEX_KEY: _Matching(lookups)}]

@@ -1,6 +1,6 @@
 """Taking over the store that is under the seal."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from langchain_core.embeddings import Embeddings
@@ -12,6 +12,7 @@ from sealpoint.errors import ConfigError, UnsealedError
 from sealpoint.steps import Steps
 from sealpoint.stores.batch import Batch
 from sealpoint.stores.known import is_known
+from sealpoint.stores.layers import attributes_of, layers_of, stores_in
 from sealpoint.stores.probe import later_pages
 from sealpoint.wrappers.store.sealing import damaged
 from sealpoint.wrappers.store.semantic import Revealing, RevealingBatch, is_from_embeddings
@@ -32,17 +33,17 @@ class InnerStore:
 
     def __init__(self, store: BaseStore) -> None:
         self.store = store
-        self.layers = _layers(store, [])
+        self.layers = layers_of(store)
         for layer in self.layers:
             item_backend_of(layer).check_sealable(layer)
-        innermost = [layer for layer in self.layers if not any(_stores_in(layer))]
+        innermost = [layer for layer in self.layers if not any(stores_in(layer))]
         self.core = innermost[0] if len(innermost) == 1 else store
         self.backend = item_backend_of(self.core) if len(innermost) == 1 else OTHER_ITEMS
         self.is_known = is_known(store)
         self.embeds = self._has_index()
         for layer in self.layers:
             item_backend_of(layer).prepare(layer)
-            for name, attribute in _attributes(layer):
+            for name, attribute in attributes_of(layer):
                 if hasattr(type(attribute), "loads_typed") and not isinstance(
                     attribute, _InertSerializer
                 ):
@@ -54,7 +55,7 @@ class InnerStore:
         embedding = [
             layer
             for layer in self.layers
-            if any(isinstance(attribute, Embeddings) for _, attribute in _attributes(layer))
+            if any(isinstance(attribute, Embeddings) for _, attribute in attributes_of(layer))
         ]
         if embedding and (
             self.core not in embedding
@@ -98,35 +99,10 @@ class InnerStore:
         A wrapper, or a store that is not known, may end a page before the limit.
         `in_full` reads on past that.
         """
-        answers = yield from self.batch(ops)
+        self.backend.check_searches(self.core)
+        # Copies, since a store's queue gives one list to all the callers that ask the same.
+        answers = list(map(list, (yield from self.batch(ops))))
         if in_full and not self.is_known:
             for op, answer in zip(ops, answers, strict=True):
                 answer += yield from later_pages(self.batch, op, answer)
         return answers
-
-
-def _layers(store: BaseStore, found: list[BaseStore]) -> list[BaseStore]:
-    if all(store is not other for other in found):
-        found.append(store)
-        for attribute in _stores_in(store):
-            _layers(attribute, found)
-    return found
-
-
-def _stores_in(store: BaseStore) -> Iterator[BaseStore]:
-    for _, attribute in _attributes(store):
-        if isinstance(attribute, dict):
-            attribute = (
-                list(attribute.values())
-                if isinstance(next(iter(attribute.values()), 0), BaseStore)
-                else ()
-            )
-        among = attribute if isinstance(attribute, list | tuple) else [attribute]
-        yield from (each for each in among if isinstance(each, BaseStore))
-
-
-def _attributes(store: object) -> list[tuple[str, Any]]:
-    """Return a store's attributes, also those in slots, where LangGraph's stores keep them."""
-    state = object.__getstate__(store)
-    parts = state if isinstance(state, tuple) else (state,)
-    return [entry for part in parts if isinstance(part, dict) for entry in part.items()]

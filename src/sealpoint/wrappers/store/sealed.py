@@ -21,7 +21,7 @@ from sealpoint.keys.provider import KeyProvider, checked_provider, tenant_finder
 from sealpoint.seal.items import MOST_SEARCHABLE, ItemHeader, looks_sealed
 from sealpoint.seal.rows import Encoded
 from sealpoint.steps import Steps, WithKeys, arun, run
-from sealpoint.stores.reserved import OwnOperations
+from sealpoint.stores.reserved import OwnOperations, is_reserved
 from sealpoint.text import is_utf8
 from sealpoint.wrappers.refusals import log_refusal
 from sealpoint.wrappers.store.inner import InnerStore
@@ -115,7 +115,7 @@ class SealedStore(BaseStore):
         puts: list[PutOp] = []
         for position, op in enumerate(ops):
             if isinstance(op, GetOp):
-                gets[position] = op if type(op.key) is str else op._replace(key=str(op.key))
+                gets[position] = self._get(op)
             elif isinstance(op, PutOp):
                 puts.append(op._replace(key=str(op.key)))
                 if not is_own:
@@ -136,6 +136,12 @@ class SealedStore(BaseStore):
             stored = (yield from self._sealed_puts(puts)) if self.seal_writes else _plain_puts(puts)
             yield from self._inner.batch(stored)
         return results
+
+    def _get(self, op: GetOp) -> GetOp:
+        key = str(op.key)
+        # A refresh could make a key store's or a witness's item expire.
+        is_risky = self._inner.backend.refresh_may_add_ttl and is_reserved(op.namespace, key)
+        return GetOp(op.namespace, key, op.refresh_ttl and not is_risky)
 
     def _sealed_puts(self, puts: list[PutOp]) -> Steps[RevealingBatch]:
         sealed = RevealingBatch()

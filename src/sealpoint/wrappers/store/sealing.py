@@ -1,7 +1,7 @@
 """Sealing one item, and verifying one: the same code for a `SealedStore` and the commands."""
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from sealpoint.errors import (
@@ -59,6 +59,12 @@ class ItemSealing:
             )
         return None if tenant is None else checked_tenant(tenant)
 
+    def tenant_if_any(self, namespace: Namespace) -> str | None:
+        """Return the tenant of a namespace that comes from the store, and so may have any shape."""
+        with suppress(Exception):  # The application's function expects its own namespaces.
+            return self.tenant(namespace) if self.tenant_of else None
+        return None
+
     def sealed(
         self,
         key: Key,
@@ -82,7 +88,7 @@ class ItemSealing:
             record = items.opened(self._sealer, namespace, name, stored)
         except UnknownKeyError as error:
             if error.erased and self.tenant_of:
-                self.check_erasure(error, self.tenant_of(namespace))
+                self.check_erasure(error, self.tenant_if_any(namespace))
             raise
         owner = record.key.tenant
         if owner is not None and self.tenant_of and owner != self.tenant_of(namespace):

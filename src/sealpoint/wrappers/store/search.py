@@ -108,8 +108,11 @@ class _Search:
     def run(self) -> Steps[list[SearchItem]]:
         """Read more and more rows from the start, until the page is full or the rows run out."""
         op, limit, rows_before = self._op, self._first_limit(), 0
-        # The store may refresh TTLs itself only where it returns just what the caller gets.
-        store_refreshes = op.refresh_ttl and not (op.filter or op.offset)
+        # The store may refresh TTLs itself only where it returns just what the caller gets, and
+        # where that cannot make a key store's or a witness's item expire.
+        store_refreshes = op.refresh_ttl and not (
+            op.filter or op.offset or self._inner.backend.refresh_may_add_ttl
+        )
         found = yield from self._read(limit, store_refreshes)
         while self._may_find_more(found, rows_before):
             limit, rows_before, store_refreshes = limit * GROWTH, found.rows, False
