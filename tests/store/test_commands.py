@@ -253,12 +253,48 @@ def test_mistakes_are_refused_and_change_nothing(app, keys, arguments, message):
     assert contents(app.plain) == before
 
 
-def test_retire_finds_the_store_of_a_graph_that_is_named(app, keys):
-    store = fill(SealedStore(InMemoryStore(), keys), {"a": {}})
+@pytest.mark.filterwarnings("ignore::sealpoint.ProtectionWarning")
+@pytest.mark.parametrize("wrap", [lambda store: store, Forwarding], ids=["bare", "wrapped"])
+def test_retire_finds_the_store_of_a_graph_that_is_named(app, keys, wrap):
+    store = wrap(fill(SealedStore(InMemoryStore(), keys), {"a": {}}))
     app.graph = protect(refund_app.build(InMemorySaver()).copy({"store": store}), keys=promote())
     refund_app.ask(app.graph, "order-17")
-    refused = cli.sealpoint("keys", "retire", "keys.json", "--store", "app:graph")
+    retire = "keys", "retire", "keys.json", "--store", "app:graph"
+    refused = cli.sealpoint(*retire)
     assert refused.status == 1 and f"{keys.writing.id}  still needed by 1 record" in refused.out
+    store.delete(ANN, "a")
+    cli.succeeds(*retire)
+    assert len(Keyring.load("keys.json").keys) == 1
+
+
+@on("sqlite", "postgres")
+def test_a_key_store_beside_the_checkpoints_keeps_its_root(backend, app, keys):
+    TenantKeys(keys, backend.plain, tenant_of).writing_key("one whose data is elsewhere")
+    add_a_thread(backend, newer := promote())
+    app.keys = TenantKeys(newer, backend.plain, tenant_of)
+    retire = "keys", "retire", "keys.json", "--store", backend.location
+    for options in (), ("--keys", "app:keys"):
+        refused = cli.sealpoint(*retire, *options)
+        assert refused.status == 1 and "still needed by 1 record" in refused.out
+    app.keys.rewrap()
+    cli.succeeds(*retire)
+
+
+@on("postgres")
+def test_a_store_that_shows_its_role_only_some_rows_is_not_taken_for_all(backend, app, keys):
+    fill(SealedStore(backend.plain, keys), {"hidden": {}})
+    fill(SealedStore(backend.plain, newer := promote()), {"seen": {}})
+    ((role,),) = backend.sql("SELECT current_schema")
+    backend.sql(f"CREATE ROLE {role} LOGIN")
+    backend.sql(f"GRANT USAGE ON SCHEMA {role} TO {role}")
+    backend.sql(f"GRANT ALL ON store TO {role}")
+    backend.sql("ALTER TABLE store ENABLE ROW LEVEL SECURITY")
+    backend.sql("CREATE POLICY only_some ON store USING (key = 'seen')")
+    with PostgresStore.from_conn_string(make_conninfo(backend.location, user=role)) as plain:
+        app.store = SealedStore(plain, newer)
+        for command in ("verify",), ("rotate",), ("keys", "retire", "keys.json", "--store"):
+            refused = cli.sealpoint(*command, "app:store")
+            assert refused.status == 2 and "cannot read every row" in refused.err
 
 
 def add_a_thread(backend, keys):

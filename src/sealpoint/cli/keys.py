@@ -143,7 +143,7 @@ def retire(
     edit = _edit(file)
     keyring = edit.keyring
     named = store or [options.store_location(None, "--store STORE")]
-    stores = [each for location in named for each in options.every_store(location)]
+    stores = list(map(options.any_store, named))
     with progress_bar("Checking") as progress:
         tenant_keys = None if keys is None else options.tenant_keys(keys)
         needed = records_needing_old_keys(keyring, stores, progress, tenant_keys)
@@ -152,6 +152,7 @@ def retire(
     if needed:
         tell("No key was retired. Run `sealpoint rotate` once every worker has the promoted key.")
         tell("If it leaves a thread that fails, run `sealpoint repair` on that, and rotate again.")
+        tell("Tenants' keys move to the new root when `sealpoint rotate` has --keys app:keys.")
         tell("Items in another schema or collection need `sealpoint rotate app:store`.")
         raise typer.Exit(FINDINGS)
     remaining = keyring.retire()

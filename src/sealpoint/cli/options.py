@@ -137,15 +137,6 @@ def any_store(location: str) -> "Location | BaseStore":
     return found
 
 
-def every_store(location: str) -> "list[Location | BaseStore]":
-    """Return what `any_store` gives, and then a graph's `SealedStore`."""
-    from sealpoint.admin.application import graph_of
-    from sealpoint.wrappers.store import SealedStore
-
-    graph = graph_of(found := any_store(location))
-    return [found, graph.store] if graph and isinstance(graph.store, SealedStore) else [found]
-
-
 def checkpoint_store(location: str) -> "Location":
     from langgraph.store.base import BaseStore
 

@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
-from typing import NamedTuple
+from dataclasses import dataclass, field
 
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.store.base import BaseStore
 
-from sealpoint.admin.application import Application, saver_of
+from sealpoint.admin.application import Application, graph_of, saver_of
 from sealpoint.admin.items import operations as items
 from sealpoint.admin.items.stores import rows_of_store
 from sealpoint.admin.loops import Caller
@@ -17,22 +17,33 @@ from sealpoint.admin.reports import Progress
 from sealpoint.admin.selection import rows_of
 from sealpoint.admin.thread.reading import claimed_record
 from sealpoint.backends.database import Database, NoTables
+from sealpoint.backends.items import ItemRows
 from sealpoint.backends.known_connections import connection_of
 from sealpoint.errors import ConfigError, SealpointError
 from sealpoint.keys.keyring import Keyring, looks_like_tenant_key
 from sealpoint.keys.tenants.provider import TenantKeys
+from sealpoint.policy.derive import derive
 from sealpoint.seal.record import key_id_of
+from sealpoint.stores.layers import layers_of
 from sealpoint.wrappers.store import SealedStore
 from sealpoint.wrappers.takeover import Wrapper, holdings_of
 
 
-class _KeysInUse(NamedTuple):
+@dataclass
+class _KeysInUse:
     """How many records name each key, authentic or not."""
 
-    named: Counter[str]
+    named: Counter[str] = field(default_factory=Counter)
     """In the store that was named, and in the long-term store that it has by default."""
-    nearby: Counter[str]
+    nearby: Counter[str] = field(default_factory=Counter)
     """In the database's other schemas or collections, which may be another application's."""
+    wrapping: Counter[str] = field(default_factory=Counter)
+    """The root keys of a key store that lies among those items."""
+
+    def add_items(self, rows: ItemRows, *, is_nearby: bool = False) -> None:
+        in_items, in_entries = items.keys_in_use(rows)
+        (self.nearby if is_nearby else self.named).update(in_items)
+        self.wrapping.update(in_entries)
 
 
 def records_needing_old_keys(
@@ -52,14 +63,26 @@ def records_needing_old_keys(
         return Counter()
     in_records, in_key_stores = Counter[str](), Counter[str]()
     for store in stores:
-        in_use = _keys_in_use(store, progress)
-        provider = tenant_keys or _tenant_keys_of(store)
-        in_key_stores |= _needed_by_tenants(provider, in_use, own)
-        if own.isdisjoint(in_use.named) and not _tenant_key_ids(in_use.named, own):
+        is_related = False
+        for part in store, *_sealed_stores_of(store):
+            in_use = _keys_in_use(part, progress)
+            provider = tenant_keys or _tenant_keys_of(part)
+            in_key_stores |= _needed_by_tenants(provider, in_use, own) | in_use.wrapping
+            in_records += in_use.named + in_use.nearby
+            is_related |= not own.isdisjoint(in_use.named + in_use.wrapping)
+            is_related |= bool(_tenant_key_ids(in_use.named, own))
+        if not is_related:
             raise _unrelated("No record in the store is sealed")
-        in_records += in_use.named + in_use.nearby
     needed = in_records + in_key_stores
     return Counter({key_id: count for key_id, count in needed.items() if key_id in old})
+
+
+def _sealed_stores_of(store: object) -> list[SealedStore]:
+    """Return each `SealedStore` of a graph and its subgraphs, also one behind a wrapper."""
+    graphs = derive(graph).graphs.values() if (graph := graph_of(store)) else ()
+    memories = (each.store for each in graphs if isinstance(each.store, BaseStore))
+    layers = {id(layer): layer for memory in memories for layer in layers_of(memory)}
+    return [layer for layer in layers.values() if isinstance(layer, SealedStore)]
 
 
 def _tenant_keys_of(store: Location | BaseStore) -> TenantKeys | None:
@@ -103,15 +126,17 @@ def _unrelated(what: str) -> ConfigError:
 
 
 def _keys_in_use(store: Location | BaseStore, progress: Progress | None) -> _KeysInUse:
+    in_use = _KeysInUse()
     if isinstance(store, BaseStore):
-        return _KeysInUse(items.keys_in_use(rows_of_store(store)), Counter())
+        in_use.add_items(rows_of_store(store))
+        return in_use
     with open_database(store) as database, _databases_under(store, database) as databases:
-        in_use = _KeysInUse(_keys_in_threads(database, progress), Counter())
+        in_use.named += _keys_in_threads(database, progress)
         for each in databases:
             if beside := each.items():
-                in_use.named.update(items.keys_in_use(beside))
+                in_use.add_items(beside)
             for rows in each.other_items():
-                in_use.nearby.update(items.keys_in_use(rows))
+                in_use.add_items(rows, is_nearby=True)
     return in_use
 
 

@@ -28,6 +28,7 @@ from sealpoint.errors import (
 )
 from sealpoint.keys.keyring import Key
 from sealpoint.keys.provider import root_of, tenant_finder
+from sealpoint.keys.tenants.wrapping import ERASURE, KEY, UnverifiedEntry
 from sealpoint.seal import items
 from sealpoint.seal.items import ItemHeader
 from sealpoint.seal.record import Record
@@ -76,7 +77,7 @@ class Items:
         ) -> dict[str, Any] | None:
             if record:
                 return None
-            header = ItemHeader(searchable=fields, tenant=self._tenant_of(row))
+            header = ItemHeader(searchable=fields, tenant=self.sealing.tenant_if_any(row.namespace))
             if header.tenant is None and tenant_finder(self.sealing.keys):
                 raise NoTenant("tenant_of finds no tenant in the namespace")
             body = self.sealing.values.encoded(row.value)
@@ -99,7 +100,7 @@ class Items:
             old = record.header
             known = old.searchable if self.searchable is None else self.searchable
             fields = checked_fields({*known, *searchable})
-            tenant = self._tenant_of(row) or record.key.tenant or old.tenant
+            tenant = self.sealing.tenant_if_any(row.namespace) or record.key.tenant or old.tenant
             key = self._writing_key(tenant, has_key=record.key.tenant is not None)
             if (key.id, fields, tenant) == (record.key.id, old.searchable, old.tenant):
                 return None
@@ -232,14 +233,9 @@ class Items:
             return Key.generate(tenant)  # Asking for a new tenant's key would store one.
         return keys.writing_key(tenant)
 
-    def _tenant_of(self, row: UnverifiedItem) -> str | None:
-        with suppress(Exception):  # The application's function expects its own namespaces.
-            return self.sealing.tenant(row.namespace) if self.sealing.tenant_of else None
-        return None
-
     def _claimed_tenant(self, row: UnverifiedItem) -> str | None:
         if self.sealing.tenant_of:
-            return self._tenant_of(row)
+            return self.sealing.tenant_if_any(row.namespace)
         key_id = _claimed_key_id(row)
         with suppress(UnknownKeyError):
             return key_id and self.sealing.keys.key(key_id).tenant
@@ -251,9 +247,17 @@ def application_rows(rows: ItemRows) -> Iterator[UnverifiedItem]:
         yield from (row for row in rows if not items.is_own_entry(row.namespace, row.value))
 
 
-def keys_in_use(rows: ItemRows) -> Counter[str]:
-    """Count the items that name each key, authentic or not."""
-    return Counter(filter(None, map(_claimed_key_id, application_rows(rows))))
+def keys_in_use(rows: ItemRows) -> tuple[Counter[str], Counter[str]]:
+    """Count the items that name each key, and then a key store's entries, authentic or not."""
+    in_items, in_entries = Counter[str](), Counter[str]()
+    with _reporting():
+        for row in rows:
+            if not items.is_own_entry(row.namespace, row.value):
+                in_items.update(filter(None, [_claimed_key_id(row)]))
+            elif row.namespace[1:] in ((KEY,), (ERASURE,)):
+                entry = UnverifiedEntry(row.namespace[1], row.key, row.value)
+                in_entries[entry.claimed("root")] += 1
+    return in_items, in_entries
 
 
 def _claimed_key_id(row: UnverifiedItem) -> str | None:

@@ -1,6 +1,6 @@
 """LangGraph's long-term store on Postgres."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -25,19 +25,24 @@ _UPDATE = (
     " WHERE prefix = %s AND key = %s AND value = %s::jsonb RETURNING 1"
 )
 # The catalogue shows every table, also those that the role may not read.
-_OTHER_TABLES = """SELECT format('%%I.%%I', nspname, relname), row_security_active(c.oid)
-        OR NOT (has_schema_privilege(n.oid, 'USAGE') AND has_table_privilege(c.oid, 'SELECT'))
+_OTHER_TABLES = """SELECT format('%%I.%%I', nspname, relname),
+        NOT (has_schema_privilege(n.oid, 'USAGE') AND has_table_privilege(c.oid, 'SELECT'))
     FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
     WHERE relname = 'store' AND relkind IN ('r', 'p') AND relpersistence <> 't'
         AND ARRAY(SELECT attname::text FROM pg_attribute WHERE attrelid = c.oid) @> %s
-        AND (c.oid IS DISTINCT FROM to_regclass('store') OR row_security_active(c.oid))
+        AND c.oid IS DISTINCT FROM to_regclass('store')
     ORDER BY nspname"""
 
 
 class PostgresItemTable(ItemTable):
     def __init__(self, execute: Execute, quoted_name: str = "store") -> None:
         super().__init__(execute)
-        self._table = quoted_name.replace("%", "%%")
+        self._name, self._table = quoted_name, quoted_name.replace("%", "%%")
+
+    def __iter__(self) -> Iterator[UnverifiedItem]:
+        if self.execute([("SELECT row_security_active(%s::text)", [self._name])])[0][0]:
+            raise _partly_hidden(self._name)
+        return super().__iter__()
 
     def page(self, after: UnverifiedItem | None) -> list[UnverifiedItem]:
         where, last = ("(prefix, key) > (%s, %s)", after.handle[:2]) if after else ("true", ())
@@ -56,16 +61,19 @@ class PostgresItemTable(ItemTable):
 
 
 def other_item_tables(execute: Execute) -> list[PostgresItemTable]:
-    """Return each long-term store outside the search path. Raise if any is not wholly readable."""
+    """Return each long-term store outside the search path. Raise if the role may not read one."""
     tables = execute([(_OTHER_TABLES, [sorted(COLUMNS)])])
     for name, is_hidden in tables:
         if is_hidden:
-            raise ConfigError(
-                f"The database has the long-term store {printable(name)}, of which this role "
-                "cannot read every row",
-                "Run the command as a role that can.",
-            )
+            raise _partly_hidden(name)
     return [PostgresItemTable(execute, name) for name, _ in tables]
+
+
+def _partly_hidden(name: str) -> ConfigError:
+    return ConfigError(
+        f"This role cannot read every row of the long-term store's table {printable(name)}",
+        "Run the command as a role that can.",
+    )
 
 
 class PostgresItems(TableBackend):
