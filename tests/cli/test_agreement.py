@@ -83,7 +83,6 @@ def test_scan_lists_a_module_that_only_stock_would_import(store):
 
 
 def edit_at_random(store, tables, rng):
-    """Returns whether the edit shows in one row by itself, which is what `scan` checks."""
     table = rng.choice(sorted(tables))
     rows, column = tables[table], store.payload.get(table)
     row, other = rng.sample(rows, 2)
@@ -96,16 +95,13 @@ def edit_at_random(store, tables, rng):
             row["parent_checkpoint_id"] = rng.choice([None, other["checkpoint_id"]])
         case "metadata":
             store.edit_metadata(rng.choice(tables["checkpoints"]), "step", 99)
-            return True
         case "flip" | "swap" | "plant" as edit if column:
             flipped = row[column][:-1] + bytes([row[column][-1] ^ 1])
             row[column] = flipped if edit == "flip" else other[column]
             if edit == "plant":
                 row["type"], row[column] = packed([1])
-            return True
         case _:
             rows.remove(row)
-    return False
 
 
 @EVERY
@@ -117,7 +113,7 @@ def test_verify_passes_an_edited_thread_exactly_if_every_load_does(store, keys, 
     honest = store.snapshot()
     for round_number in range(40):
         tables = copy.deepcopy(honest)
-        is_in_one_row = edit_at_random(store, tables, rng)
+        edit_at_random(store, tables, rng)
         store.restore(tables)
         graph = protect(stock, keys=keys)
         with open_database(store.location) as database, database.transaction():
@@ -131,7 +127,7 @@ def test_verify_passes_an_edited_thread_exactly_if_every_load_does(store, keys, 
         failing = {at.checkpoint_id for at in loads if not loads[at]}
         assert all(one.checkpoint_id for one in report.findings), round_number
         assert report.clean or not failing.isdisjoint(f.checkpoint_id for f in report.findings)
-        assert scan(store.location, keys=keys).clean != is_in_one_row, round_number
+        assert scan(store.location, keys=keys).clean == answers[-1], round_number
     assert 1 < sum(answers) < 30
 
 

@@ -121,6 +121,7 @@ def test_scan_sees_into_segments_and_surveys_each_once(store, keys, monkeypatch)
     graph = protect(chat(store.saver()), keys=keys, compact=True, allow=[Pet])
     graph.update_state(thread(), {"lines": [Pet(name="x" * 200_000)]}, as_node="ask")
     converse(graph, 4)
+    assert scan(store.location, keys=keys, graph=graph).clean
     store.replace_rows("writes", [])
     sizes, survey = [], Surveyor.survey
     monkeypatch.setattr(
@@ -130,7 +131,6 @@ def test_scan_sees_into_segments_and_surveys_each_once(store, keys, monkeypatch)
         ("Pet", 1)
     ]
     assert 200_000 < sum(sizes) < 300_000
-    assert scan(store.location, keys=keys, graph=graph).clean
 
 
 @pytest.mark.parametrize("compact", [False, True])

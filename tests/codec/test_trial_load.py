@@ -1,6 +1,7 @@
 """`scan` is clean only if a load succeeds, but for what only the application's code can refuse."""
 
 import collections
+import copy
 import dataclasses
 import datetime as dt
 import enum
@@ -26,7 +27,7 @@ from sealpoint.codec.settings import Settings
 from sealpoint.codec.survey import Surveyor
 
 from tests.support.graphs import Canary, ext, packed, pausing, strict
-from tests.support.stores import thread
+from tests.support.stores import Sqlite, thread
 from tests.support.values import CLASSES, cases
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -272,30 +273,61 @@ def test_a_survey_is_clean_only_if_the_load_succeeds():
     assert min(outcomes["loaded"], outcomes["refused"]) > 400
 
 
-def test_scan_is_clean_only_if_the_thread_loads(saver):
-    chance, graph = random.Random(18), sealpoint.protect(pausing(saver))
+TAGS = ["msgpack", "json", "null", "bytes", "empty", "pickle", "plain", "x"]
+
+
+def edited_json(value, chance):
+    tree = [copy.deepcopy(value)]
+    holder, key = chance.choice(list(slots(tree)))
+    if holder is not tree and chance.random() < 0.3:
+        del holder[key]
+    else:
+        holder[key] = chance.choice([junk for junk in JUNK if type(junk) is not bytes])
+    return tree[0]
+
+
+def edit_a_column(row, store, others, chance):
+    """Change a row's record, most often, or else any other column but its identifiers."""
+    records = [name for name in ("checkpoint", "value", "blob") if name in row]
+    rest = {"metadata", "type", "idx", "task_path", "parent_checkpoint_id"} & row.keys()
+    old = row[column := chance.choice(records * 4 + sorted(rest))]
+    is_untyped = isinstance(store, Sqlite)  # Its columns take any value.
+    if isinstance(old, dict):
+        row[column] = edited_json(old, chance)
+    elif column == "metadata":
+        row[column] = json.dumps(edited_json(json.loads(old), chance)).encode()
+    elif column == "type":
+        row[column] = chance.choice(TAGS)
+    elif column in records:
+        is_msgpack = row["type"] == "msgpack"
+        row[column] = edited(old, others, chance) if is_msgpack else (old or b"")[:-1]
+    else:
+        row[column] = chance.choice(
+            ["x", b"x", 7] if is_untyped else [7 if column == "idx" else "7"]
+        )
+
+
+@pytest.mark.stores("sqlite", "postgres")
+@pytest.mark.parametrize("is_sealed", [False, True])
+def test_scan_is_clean_only_if_the_thread_loads(store, is_sealed, keys):
+    chance = random.Random(18)
+    graph = sealpoint.protect(pausing(store.saver()), keys=keys if is_sealed else None)
     graph.invoke({"value": [AIMessage("a"), dt.date(2024, 1, 2)], "other": {(1, 2)}}, thread())
-    columns = [("checkpoints", "checkpoint"), ("writes", "value")]
-    rows = [
-        (table, column, *row)
-        for table, column in columns
-        for row in saver.conn.execute(f"SELECT rowid, {column} FROM {table} WHERE type = 'msgpack'")
-    ]
+    assert sealpoint.scan(store.location, graph=graph).clean
+    honest, rounds = store.snapshot(), 60 if is_sealed else 200
+    others = [row[store.payload["writes"]] for row in honest["writes"] if row["type"] == "msgpack"]
     refused, disagreements = 0, []
-    for _ in range(200):
-        table, column, rowid, honest = chance.choice(rows)
-        update = f"UPDATE {table} SET {column} = ? WHERE rowid = {rowid}"
-        data = edited(honest, [row[3] for row in rows], chance)
-        with saver.conn:
-            saver.conn.execute(update, [data])
+    for _ in range(rounds):
+        tables = copy.deepcopy(honest)
+        row = chance.choice([row for rows in tables.values() for row in rows])
+        edit_a_column(row, store, others, chance)
+        store.restore(tables)
         try:
             list(graph.checkpointer.list(thread()))
             graph.checkpointer.get_tuple(thread())
         except SealpointError as error:
             refused += 1
-            if sealpoint.scan(saver.path, graph=graph).clean:
-                disagreements.append((str(error), opened(data)))
-        with saver.conn:
-            saver.conn.execute(update, [honest])
+            if sealpoint.scan(store.location, graph=graph).clean:
+                disagreements.append((str(error), row))
     assert not disagreements, "\n".join(map(str, disagreements))
-    assert refused > 30
+    assert refused > rounds / 6

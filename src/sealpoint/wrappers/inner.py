@@ -202,7 +202,8 @@ def check_shape(checkpoint: Any, metadata: Any) -> None:
     if not (
         isinstance(checkpoint, dict)
         and isinstance(metadata, dict)
-        and {"v", "id", "ts"} <= checkpoint.keys()
+        and isinstance(checkpoint.get("v"), int)  # Savers and LangGraph compare it with a number.
+        and {"id", "ts"} <= checkpoint.keys()
         and all(isinstance(checkpoint.get(table), dict) for table in tables)
     ):
         raise CorruptDataError("A stored record is not a checkpoint")

@@ -1,20 +1,21 @@
 """`scan`: list what a store names, and every row that a load would refuse."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
 from sealpoint.admin.allowlists import allowlist_for, sources_of
 from sealpoint.admin.application import Application, graph_of
 from sealpoint.admin.opening import Location, open_database
-from sealpoint.admin.reports import Progress, ScanReport, TypeUse
+from sealpoint.admin.reports import Progress, Report, ScanReport, TypeUse
 from sealpoint.admin.selection import Selection, rows_of
 from sealpoint.admin.thread.reading import Opened, RowReader, not_a_checkpoint
-from sealpoint.backends.database import CheckpointRow, Row
+from sealpoint.admin.thread.verification import verify_thread
+from sealpoint.backends.database import CheckpointRow, Row, WriteRow
 from sealpoint.codec import tags
 from sealpoint.codec.settings import Settings
 from sealpoint.codec.survey import Survey, Surveyor, Use
-from sealpoint.errors import ConfigError, SealpointError
+from sealpoint.errors import ConfigError, CorruptDataError, SealpointError
 from sealpoint.keys.provider import KeyProvider
 from sealpoint.limits import DEFAULT_LIMITS, Limits
 from sealpoint.policy.names import TypeName, TypeSpec, spell
@@ -44,7 +45,7 @@ def scan(
     """Report every type that a store names, and every row that is not as it should be.
 
     It opens the store read-only, builds no class of the application's, and imports nothing that
-    the data names. It takes the keys of a protected graph that has some.
+    the data names. It takes the keys of a protected graph that has some, and asks no witness.
     """
     settings = allowlist_for(store, graph, allow, limits)
     applications = [Application.of(store), *map(_application_of, sources_of(store, graph))]
@@ -64,6 +65,11 @@ def _application_of(source: object) -> Application:
     """Return the settings of a graph's or a saver's own wrapper. A hosted graph has none."""
     graph = graph_of(source)
     return Application.of(graph.checkpointer if graph else source)
+
+
+def _can_be_sorted(row: WriteRow) -> bool:
+    """Return whether a saver can put a write in order among those of its checkpoint."""
+    return isinstance(row.slot, int) and isinstance(row.task_path, str)
 
 
 class Scanner:
@@ -88,29 +94,46 @@ class Scanner:
     ) -> ScanReport:
         database, report, unsealed = self._reader.database, self.report, ScanReport()
         why = "the graph has keys" if self.needs_seals else "others do"
+
+        def see(row: Row, opened: Opened | None = None) -> None:
+            opened = self.see(row, opened)
+            if opened and not opened.record and not accept_unsealed:
+                unsealed.add("unsealed", f"The row has no seal, though {why}", row)
+            elif opened and opened.record and self.lacks_keys:
+                report.add("unopened", "The row is sealed, and the graph has no keys", row)
+
         with database.transaction():
             chosen = selection.chosen(self._reader, accept_unsealed=accept_unsealed, in_doubt=True)
-            for _, rows in rows_of(database, chosen, progress, are_all=selection.is_everything):
-                for row in rows:
-                    opened = self.see(row)
-                    if opened and not opened.record and not accept_unsealed:
-                        unsealed.add("unsealed", f"The row has no seal, though {why}", row)
-                    elif opened and opened.record and self.lacks_keys:
-                        report.add("unopened", "The row is sealed, and the graph has no keys", row)
+            threads = rows_of(database, chosen, progress, are_all=selection.is_everything)
+            for thread_id, rows in threads:
+                if self._tries_loading and self._reader.keys:
+                    self._verify(thread_id, rows, see)
+                else:
+                    for row in rows:
+                        see(row)
             report.has_node_cache = database.has_node_cache()
         self._reader.check_keys(report)
         if self._reader.sealed_rows or self.needs_seals:
             report.absorb(unsealed)
         return report
 
-    def see(self, row: Row) -> Opened | None:
-        """Open and inspect a row. Whatever is wrong with it goes in the report."""
+    def _verify(
+        self, thread_id: str, rows: Iterable[Row], see: Callable[[Row, Opened | None], None]
+    ) -> None:
+        """See a thread's rows. If each passes alone, report what a load would miss between them."""
+        faults, found_before = Report(), self.report.counts.total()
+        verify_thread(self._reader, thread_id, faults, accept_unsealed=True, rows=rows, seen=see)
+        if self.report.counts.total() == found_before:
+            for finding in faults.findings:
+                self.report.add_finding(finding)
+
+    def see(self, row: Row, opened: Opened | None = None) -> Opened | None:
+        """Inspect a row, and open it first if need be. Whatever is wrong goes in the report."""
         self.report.rows += 1
         try:
-            opened = self._reader.open(row, accept_unsealed=True)
+            opened = opened or self._reader.open(row, accept_unsealed=True)
             if opened.record and opened.stored:
                 self.cleartext_keys.update(opened.stored.metadata)
-                # Which rows exist is for `verify` to say.
                 if planted := opened.stored.values.keys() - opened.record.header.channels:
                     raise planted_value().locate(channel=min(planted))
         except ConfigError:
@@ -139,6 +162,8 @@ class Scanner:
         else:
             found = [self._surveyor.survey(*body, trusted=trusted)]
         value = found[0].value
+        if isinstance(row, WriteRow) and not _can_be_sorted(row):
+            found.append(Survey(fault=CorruptDataError("A write's index or task path is damaged")))
         if is_checkpoint and not found[0].is_pickle:
             found.append(self._surveyor.survey(*opened.metadata, trusted=trusted))
             if not self._is_checkpoint(opened, found[0], found[1], trusted):
