@@ -17,12 +17,14 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 from langgraph.func import entrypoint, task
 from langgraph.graph import START, StateGraph
+from langgraph.store.base import BaseStore
 from langgraph.store.memory import InMemoryStore
 from langgraph.store.sqlite import SqliteStore
 from langgraph.types import Command, Send, interrupt
 
 from sealpoint import DroppedFieldWarning, Keyring, TenantKeys, check, protect, protect_saver, prune
 from sealpoint.admin.commands.check import witness as witness_check
+from sealpoint.admin.commands.threads import threads
 
 import refund_app
 from tests.support import apps
@@ -106,6 +108,11 @@ def joined(name):
     return graph_of(nodes, [(START, "a"), (START, "b"), (["a", "b"], name)])
 
 
+def joined_by_odd_names(name):
+    nodes = {"a+b": working, "c": working, name: asking}
+    return graph_of(nodes, [(START, "a+b"), (START, "c"), (["a+b", "c"], name)])
+
+
 def half_joined(name):
     nodes = {"a": working, "b": working, "ask": asking, name: working}
     return graph_of(nodes, [(START, "a"), (START, "b"), ("b", "ask"), (["a", "ask"], name)])
@@ -151,8 +158,8 @@ SHAPES = pytest.mark.parametrize(
     "shape",
     [
         *(plain_edge, conditional_edge, sent, after_a_finished_sibling, sent_by_a_finished_sibling),
-        *(deferred, deferred_and_due, joined, half_joined, source_of_a_join, subgraph_node),
-        *(inside, two_deep, lasting_subgraph, called_in_a_node, called_in_a_task),
+        *(deferred, deferred_and_due, joined, joined_by_odd_names, half_joined, source_of_a_join),
+        *(subgraph_node, inside, two_deep, lasting_subgraph, called_in_a_node, called_in_a_task),
     ],
 )
 
@@ -192,6 +199,7 @@ def test_a_thread_that_went_on_without_the_node_is_no_finding(store, shape):
     after.invoke({"log": []}, thread())
     finish(after, "t")
     assert (check(after).findings, check(after).paused) == ([], 0)
+    assert [(each.paused, each.next) for each in threads(after).threads] == [(False, [])]
 
 
 @EVERY_SAVER
@@ -260,6 +268,58 @@ def test_a_static_breakpoint_and_an_edited_state_still_wait(store):
     assert found(renamed) == [("missing-node", "edited"), ("missing-node", "waiting")]
     assert found(renamed, thread="waiting") == [("missing-node", "waiting")]
     assert found(renamed, threads=False) == []
+
+
+class Noted(Log, total=False):
+    note: str
+
+
+@LAYOUTS
+@pytest.mark.parametrize("is_nested", [False, True])
+@pytest.mark.parametrize(
+    ("change", "kind", "named"),
+    [
+        ({"first": "renamed"}, "missing-node", "the node 'draft'"),
+        ({"schema": Log}, "changed-class", "the state's field 'note'"),
+    ],
+)
+def test_a_thread_that_would_stop_at_its_breakpoint_for_ever_is_found(
+    store, is_nested, change, kind, named
+):
+    def deployed(first="draft", schema=Noted, stops=("pay",)):
+        nodes = {first: lambda _: {"note": "drafted"}, "pay": working}
+        builder = graph_of(nodes, [(START, first), (first, "pay")], schema)
+        if not is_nested:
+            return builder.compile(store.saver(), interrupt_before=list(stops))
+        inner = builder.compile(interrupt_before=list(stops))
+        return graph_of({"sub": inner}, [(START, "sub")]).compile(store.saver())
+
+    for name in "paused", "done":
+        deployed().invoke({"log": []}, thread(name))
+    deployed().invoke(None, thread("done"))
+    assert (found(protect(deployed())), check(protect(deployed())).notes) == ([], [])
+    (finding,) = check(protect(deployed(**change))).findings
+    assert (finding.kind, finding.thread_id, named in finding.detail) == (kind, "paused", True)
+    for _ in range(2):
+        assert deployed(**change).invoke(None, thread("paused"))["log"] == []
+    assert found(protect(deployed(**change, stops=()))) == []
+    assert deployed(**change, stops=()).invoke(None, thread("paused"))["log"] == ["worked"]
+
+
+def test_a_thread_that_a_later_breakpoint_would_stop_for_ever_is_a_note(store):
+    def deployed(name):
+        nodes = {name: asking, "pay": working}
+        builder = graph_of(nodes, [(START, name), (name, "pay")])
+        return protect(builder.compile(store.saver(), interrupt_before=["pay"]))
+
+    for given in {"log": []}, Command(resume="yes"), None:
+        deployed("old").invoke(given, thread())
+    assert check(deployed("old")).notes == []
+    deployed("old").invoke({"log": []}, thread())
+    deployed("old").invoke(Command(resume="yes"), thread())
+    deployed("old").update_state(thread(), None, as_node="pay")
+    report = check(deployed("new"))
+    assert (report.findings, report.paused, "interrupt_before" in report.notes[0]) == ([], 0, True)
 
 
 @LAYOUTS
@@ -399,7 +459,7 @@ def test_findings_are_grouped_by_cause_with_paused_threads_first(store, app, cap
     assert text.out.count("allow=[") == 1
     findings = json.loads(data.out)["findings"]
     assert [each["thread_id"] for each in findings][-2:] == ["b6", "a-done"]
-    assert all("tests.support.graphs:Canary" in each["detail"] for each in findings)
+    assert all('allow=["tests.support.graphs:Canary"]. If' in each["detail"] for each in findings)
 
 
 def test_a_thread_that_fails_for_any_other_reason_is_found(store, keys):
@@ -427,6 +487,16 @@ def test_plain_rows_are_found_while_they_are_still_accepted(store, keys):
     pausing(store.saver()).invoke({"value": 1}, thread("plain"))
     graph.invoke({"value": 1}, thread("sealed"))
     assert found(graph) == [("accept-unsealed", None), ("unsealed", "plain")]
+
+
+def test_plain_rows_from_before_the_keys_are_found_until_they_are_sealed(store, keys, app):
+    pausing(store.saver()).invoke({"value": 1}, thread())
+    protect(pausing(store.saver()), keys=keys, accept_unsealed=True).invoke(None, thread())
+    app.graph = protect(pausing(store.saver()), keys=keys)
+    assert app.graph.get_state(thread()).next == ()
+    assert found(app.graph) == [("unsealed", "t")]
+    assert sealpoint("seal", "app:graph").status == 0
+    assert found(app.graph) == []
 
 
 def test_tenants_threads_load_without_a_request_and_erased_ones_are_passed_over(keys):
@@ -470,6 +540,61 @@ def test_only_steps_since_the_witness_began_are_missing_from_it(store, keys, wit
     graph.invoke(None, thread("new"))
     graph.update_state(thread("resumed"), None)
     assert found(graph) == []
+
+
+def test_an_answer_to_an_old_thread_does_not_date_the_witness_back(store, keys, witness):
+    builder = graph_of({"ask": lambda _: {"log": [interrupt(1), interrupt(2)]}}, [(START, "ask")])
+    before = protect(builder.compile(store.saver()), keys=keys)
+    for name in "first", "second":
+        before.invoke({"log": []}, thread(name))
+    graph = protect(builder.compile(store.saver()), keys=keys, witness=witness)
+    graph.invoke(Command(resume="yes"), thread("first"))
+    assert len(witness.search(("sealpoint", "witness"))) == 1
+    assert found(graph) == []
+
+
+class OwnStore(BaseStore):
+    def __init__(self):
+        self.inner = InMemoryStore()
+
+    def batch(self, ops):
+        return self.inner.batch(ops)
+
+    async def abatch(self, ops):
+        return self.inner.batch(ops)
+
+
+def test_it_leaves_nothing_in_a_witness_that_no_worker_has_used(store, keys):
+    protect(pausing(store.saver()), keys=keys).invoke({"value": 1}, thread())
+    report = check(protect(pausing(store.saver()), keys=keys, witness=(witness := OwnStore())))
+    assert (report.findings, report.threads, witness.search(())) == ([], 1, [])
+
+
+class AsyncStore(OwnStore):
+    def batch(self, ops):
+        raise NotImplementedError
+
+
+class AsyncSaver(InMemorySaver):
+    def get_tuple(self, config):
+        raise NotImplementedError
+
+    async def aget_tuple(self, config):
+        return super().get_tuple(config)
+
+
+@pytest.mark.parametrize("kind", [InMemorySaver, AsyncSaver])
+def test_a_saver_or_a_witness_may_be_async_only(keys, kind, monkeypatch):
+    monkeypatch.setattr(witness_check, "GRACE_SECONDS", 0)
+    saver, witness = kind(), AsyncStore()
+
+    def deployed(name, **options):
+        return protect(plain_edge(name).compile(saver), keys=keys, **options)
+
+    asyncio.run(deployed("old", witness=witness).ainvoke({}, thread("known")))
+    asyncio.run(deployed("new").ainvoke({}, thread("missed")))
+    findings = found(deployed("new", witness=witness))
+    assert findings == [("missing-node", "known"), ("unwitnessed", "missed")]
 
 
 def test_a_step_whose_entry_is_still_on_its_way_is_no_finding(store, keys, witness, monkeypatch):

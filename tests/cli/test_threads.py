@@ -95,6 +95,15 @@ def test_without_keys_a_sealed_thread_is_listed_and_not_guessed_at(store, keys):
     assert listed(store.location, "--paused", status=1) == {}
 
 
+def test_keys_in_the_environment_do_not_make_findings_of_a_plain_graphs_rows(
+    store, app, key_file, monkeypatch
+):
+    monkeypatch.setenv("SEALPOINT_KEYS", str(key_file))
+    app.graph = protect(pausing(store.saver()))
+    app.graph.invoke({"value": 1}, thread())
+    assert listed("app:graph")["t"]["next"] == ["wait"]
+
+
 def test_a_threads_id_does_nothing_to_a_terminal(store):
     pausing(store.saver()).invoke({"value": 1}, thread("\x1b[2J\n"))
     assert "\x1b" not in succeeds("threads", store.location)

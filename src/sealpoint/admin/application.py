@@ -11,10 +11,7 @@ from langgraph.store.base import BaseStore
 
 from sealpoint.errors import ConfigError
 from sealpoint.keys.comparing import key_weaknesses
-from sealpoint.keys.provider import (
-    KeyProvider,
-    checked_provider,
-)
+from sealpoint.keys.provider import KeyProvider, checked_provider
 from sealpoint.limits import DEFAULT_LIMITS, Limits
 from sealpoint.text import printable
 from sealpoint.wrappers.options import Protection, SealOptions
@@ -50,6 +47,11 @@ class Application:
     def reads_unsealed(self) -> bool:
         """Whether it has keys, and still loads rows that have no seal."""
         return bool(self.seal and self.seal.reads_unsealed)
+
+    @property
+    def has_no_keys(self) -> bool:
+        """Whether it is protected without keys, so that plain rows are what it writes."""
+        return self.protection is not None and self.seal is None
 
     @property
     def compresses(self) -> bool:
@@ -102,7 +104,7 @@ class Application:
 
     def check_reads_sealed(self) -> None:
         """Refuse to seal the rows of an application that could no longer load them."""
-        if self.protection is not None and self.seal is None:
+        if self.has_no_keys:
             raise ConfigError(
                 "The protected graph or saver has no keys, so it could not load sealed rows",
                 "Give it keys= and accept_unsealed=True first, or name the store by its file or "

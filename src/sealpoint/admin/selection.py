@@ -56,7 +56,10 @@ class Selection:
         `in_doubt`, for a command that only reports, adds the threads that are too damaged to tell.
         """
         if self.tenant is not None and not (reader.keys and tenant_finder(reader.keys)):
-            raise ConfigError("--tenant needs the application's TenantKeys", "Add --keys app:keys.")
+            raise ConfigError(
+                "--tenant needs the application's TenantKeys",
+                "Name a graph that has them, or beside a file or URL add --keys app:keys.",
+            )
         stored, gone = self._candidates(reader.database, witness)
         chosen = [
             one

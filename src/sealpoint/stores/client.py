@@ -15,7 +15,9 @@ is unfit still gives the items that it has, but is not believed that one is abse
 import asyncio
 import hashlib
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, TypeVar
 
 from langgraph.store.base import BaseStore, GetOp, Item, Op, PutOp
@@ -39,6 +41,17 @@ ItemName = tuple[Namespace, str]
 """An item's namespace and key."""
 
 _FIRST_DELAY = 0.05
+_left_unused: ContextVar[tuple[BaseStore, ...]] = ContextVar("sealpoint_left_unused", default=())
+
+
+@contextmanager
+def leaving_unused(store: BaseStore) -> Iterator[None]:
+    """Have `get` give no canary to a store that has just passed `check` without one."""
+    token = _left_unused.set((*_left_unused.get(), store))
+    try:
+        yield
+    finally:
+        _left_unused.reset(token)
 
 
 class StoreClient:
@@ -88,21 +101,22 @@ class StoreClient:
             if tuple(item.namespace[:depth]) == prefix and _has_fields(item.value, where or {})
         ]
 
-    def check(self) -> Steps[None]:
-        """Raise unless the store can serve in its role now.
+    def check(self) -> Steps[bool]:
+        """Raise unless the store can serve in its role now. Return whether it lacks its canary.
 
         It only reads, but for the probe of an unknown store that has had none, which is deleted.
         """
         return self._retrying(self._check)
 
-    def _check(self) -> Steps[None]:
+    def _check(self) -> Steps[bool]:
         read = self._canary or GetOp(PROBE, "check", refresh_ttl=False)
         if isinstance(self.store, InMemoryStore) and not self._canary:
-            return  # It cannot fail, and a read would leave an empty namespace in it.
+            return False  # It cannot fail, and a read would leave an empty namespace in it.
         (canary,) = yield from self._adapter.send([read])
         yield from self._check_fit()
-        if self._canary and canary is None:
+        if lacks_canary := self._canary is not None and canary is None:
             yield from self._probe()
+        return lacks_canary
 
     def _check_fit(self) -> Steps[None]:
         if not self._is_fit:
@@ -110,7 +124,8 @@ class StoreClient:
             self._is_fit = True
 
     def _read(self, gets: Sequence[Op]) -> Steps[list[Any]]:
-        found = yield from self._send(gets)
+        is_left_unused = any(each is self.store for each in _left_unused.get())
+        found = yield from (self._adapter.send if is_left_unused else self._send)(gets)
         if not any(found):
             yield from self._check_fit()
         return found

@@ -60,7 +60,8 @@ def threads(
 ) -> ThreadsReport:
     """Summarize each thread or, with `paused`, each that has steps to run."""
     keys, witness, limits = settings_of(store, keys, None, limits)
-    accept_unsealed = accept_unsealed or keys is None or Application.of(store).reads_unsealed
+    application = Application.of(store)
+    accept_unsealed |= keys is None or application.reads_unsealed or application.has_no_keys
     report = ThreadsReport()
     with open_database(store) as database:
         reader = RowReader(database, keys, limits)

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, Protocol, TypeVar
@@ -165,8 +166,9 @@ class _InnerSaver:
                 published = without_own_code(self._saver)
                 if not row.parent_config and published not in (None, self._saver):
                     # A subclass may leave out the link that the store has.
-                    whole = yield Call(published, "get_tuple", at.config)
-                    row = row._replace(parent_config=whole and whole.parent_config)
+                    with suppress(NotImplementedError):  # It may also be async only.
+                        whole = yield Call(published, "get_tuple", at.config)
+                        row = row._replace(parent_config=whole and whole.parent_config)
                 return self._backend.stored(row, at)
             except ConfigError:
                 raise

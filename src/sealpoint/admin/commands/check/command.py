@@ -114,7 +114,7 @@ def _check_threads(
     limits = subject.protection.allowlist.limits if subject.protection else DEFAULT_LIMITS
     reader = RowReader(database, seal.keys if seal else None, limits)
     checker = ThreadChecker(subject, reader, loader, report)
-    with database.transaction():
+    with database.transaction(), ExitStack() as opened:
         chosen = None
         if not selection.is_everything:
             accepts = seal is None or seal.reads_unsealed
@@ -126,4 +126,4 @@ def _check_threads(
                 progress(done, total)
         report.notes += checker.notes()
         if seal and seal.witness is not None:
-            WitnessChecker(seal.witness, reader, report).check(chosen)
+            WitnessChecker(seal.witness, opened, reader, report).check(chosen)

@@ -41,7 +41,7 @@ def problem_of(error: Exception) -> Problem:
         return UNSEALED
     if isinstance(error, SealpointError):
         kind: Kind = next((kind for cls, kind in _KINDS if isinstance(error, cls)), "load-failed")
-        return Problem(kind, error.problem, " ".join(error.fix.split()))
+        return Problem(kind, error.problem, _on_one_line(error.fix))
     if isinstance(error, DroppedFieldWarning):  # The application has made warnings errors.
         return Problem("changed-class", str(error).rstrip("."), "Keep the field for now.")
     if isinstance(error, ValidationError):
@@ -52,6 +52,12 @@ def problem_of(error: Exception) -> Problem:
         "Call graph.get_state(config) on such a thread to see why. A reducer, a channel's kind "
         "or the state's schema may have changed.",
     )
+
+
+def _on_one_line(fix: str) -> str:
+    """Join a message's lines. One that is code to paste has no full stop of its own."""
+    *lines, last = map(str.strip, fix.strip().splitlines() or [""])
+    return " ".join([*(line if line.endswith((".", ":")) else f"{line}." for line in lines), last])
 
 
 def _invalid_input(error: ValidationError) -> Problem:

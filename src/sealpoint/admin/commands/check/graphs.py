@@ -6,7 +6,7 @@ from functools import lru_cache
 from langgraph.checkpoint.base import Checkpoint
 from langgraph.pregel import Pregel
 
-from sealpoint.admin.commands.check.steps import Step, is_edge
+from sealpoint.admin.thread.upcoming import EDGE, WaitingStep
 from sealpoint.policy.derive import AnyGraph, unbound
 from sealpoint.policy.reach import Reach
 
@@ -25,7 +25,9 @@ class Graphs:
         self._roots = roots
         self._at = lru_cache(maxsize=1000)(self._find)
 
-    def owner(self, namespace: str, checkpoint: Checkpoint, waiting: list[Step]) -> AnyGraph | None:
+    def owner(
+        self, namespace: str, checkpoint: Checkpoint, waiting: list[WaitingStep]
+    ) -> AnyGraph | None:
         """Return the graph that a checkpoint belongs to, or None if it fits none that is known.
 
         Nothing in a checkpoint names its graph, so it goes by the names of channels and nodes.
@@ -65,7 +67,7 @@ def _fits(graph: AnyGraph, checkpoint: Checkpoint, is_certain: bool) -> bool:
 
     A node's code may call a graph that cannot be found, so that takes more in common.
     """
-    fields = _own(name for name in checkpoint["channel_versions"] if not is_edge(name))
+    fields = _own(name for name in checkpoint["channel_versions"] if not EDGE.fullmatch(name))
     ran = _own(checkpoint["versions_seen"])
     shares_field, shares_node = bool(fields & graph.channels.keys()), bool(ran & graph.nodes.keys())
     if is_certain:

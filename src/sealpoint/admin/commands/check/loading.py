@@ -39,7 +39,7 @@ class Loader:
     def __init__(self, subject: Subject, opened: ExitStack) -> None:
         self._subject = subject
         self._storing = subject.storing_savers
-        self._call = Caller(self._storing[0], opened)
+        self._call = Caller(self._storing[0], opened, witness=subject.seal and subject.seal.witness)
         self._protection = _for_checking(subject)
         self._saver, self._loads = wrapper_for(subject.saver, self._protection), 0
         self._twins: dict[int, AnyGraph] = {}

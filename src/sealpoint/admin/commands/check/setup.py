@@ -14,7 +14,7 @@ from sealpoint.backends.known_connections import connection_of
 from sealpoint.keys.checking import key_store_of, keyring_of
 from sealpoint.keys.provider import KeyProvider, root_of, tenant_finder
 from sealpoint.policy.derive import derive
-from sealpoint.stores.client import StoreClient
+from sealpoint.stores.client import StoreClient, leaving_unused
 from sealpoint.wrappers.store import SealedStore
 
 _UNPROTECTED = Problem(
@@ -74,7 +74,8 @@ class _Setup:
                 yield f"the KMS ({keyring.kms.partition(':')[0]})"
 
     def _try_store(self, store: BaseStore, role: str) -> str:
-        Caller(store, self._opened)(StoreClient(store, role).check)
+        if Caller(store, self._opened)(StoreClient(store, role).check):
+            self._opened.enter_context(leaving_unused(store))
         return f"the {role} ({type(store).__name__})"
 
     def layers(self) -> Iterator[Layer]:

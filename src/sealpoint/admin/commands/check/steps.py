@@ -4,51 +4,32 @@ LangGraph starts a node through a channel that is named after it, or by a `Send`
 both in silence when the node is gone, and so ends the thread.
 """
 
-import re
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
-from langgraph.checkpoint.base import Checkpoint, CheckpointTuple
+from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.checkpoint.serde.types import INTERRUPT, TASKS
 from langgraph.constants import END, START
 from langgraph.types import Send, StateSnapshot
 
 from sealpoint.admin.commands.check.report import Problem
+from sealpoint.admin.thread.upcoming import EDGE, WaitingStep, sources_of, waiting_steps
 from sealpoint.policy.derive import AnyGraph
 from sealpoint.text import printable
 
-_EDGE = re.compile(r"(branch|start|(?P<join>join)):((?P<sources>.*):)?(?P<node>[^:]*)", re.DOTALL)
 
-
-class Step(NamedTuple):
-    node: str
-    is_send: bool = False
-    join: str | None = None
-    """The channel of the join that it waits at."""
-    is_ready: bool = True
-    """False while it is deferred, or its join lacks a branch."""
-
-
-def is_edge(channel: str) -> bool:
-    return bool(_EDGE.fullmatch(channel))
-
-
-def waiting_steps(row: CheckpointTuple) -> list[Step]:
-    """Return the steps that a checkpoint has yet to run, which is none if its run has ended."""
-    checkpoint = row.checkpoint
-    values: dict[str, Any] = checkpoint["channel_values"]
-    steps = [step for name in values if (step := _step_of(name, values[name]))]
-    steps = [step for step in steps if not (step.is_ready and _was_passed(checkpoint, step))]
-    sends: Any = values.get(TASKS) or checkpoint.get("pending_sends") or ()
-    steps += [Step(send.node, is_send=True) for send in sends if isinstance(send, Send)]
-    if not any(step.is_ready for step in steps):
-        return []
-    # A task that has finished beside a paused one has already chosen what comes next.
-    for _, channel, value in row.pending_writes or ():
+def steps_of(row: CheckpointTuple) -> list[WaitingStep]:
+    """Return the steps that a checkpoint waits for, and those that its finished tasks chose."""
+    values: dict[str, Any] = row.checkpoint["channel_values"]
+    sends: Any = values.get(TASKS) or row.checkpoint.get("pending_sends") or ()
+    sent = (send.node for send in sends if isinstance(send, Send))
+    steps = waiting_steps(row.checkpoint, values, sent)
+    for _, channel, value in (row.pending_writes or ()) if steps else ():
         if isinstance(value, Send):
-            steps.append(Step(value.node, is_send=True))
-        elif edge := _EDGE.fullmatch(channel):
-            steps.append(Step(edge["node"], join=edge["join"] and channel, is_ready=False))
+            steps.append(WaitingStep(value.node, is_send=True))
+        elif edge := EDGE.fullmatch(channel):
+            join = channel if edge["join"] else None
+            steps.append(WaitingStep(edge["node"], join=join, lacks_branch=bool(join)))
     return steps
 
 
@@ -56,9 +37,11 @@ def is_interrupted(row: CheckpointTuple) -> bool:
     return any(channel == INTERRUPT for _, channel, _ in row.pending_writes or ())
 
 
-def lost_steps(steps: list[Step], graph: AnyGraph, path: tuple[str, ...]) -> Iterator[Problem]:
+def lost_steps(
+    steps: list[WaitingStep], graph: AnyGraph, path: tuple[str, ...]
+) -> Iterator[Problem]:
     """Yield a problem for each step that the graph, at this path of subgraphs, would drop."""
-    inside = f" in the subgraph '{printable('|'.join(path))}'" if path else ""
+    inside = _inside(path)
     for step in steps:
         node = printable(step.node)
         if step.node in (START, END):
@@ -68,16 +51,53 @@ def lost_steps(steps: list[Step], graph: AnyGraph, path: tuple[str, ...]) -> Ite
                 "missing-node",
                 f"{'A Send' if step.is_send else 'A step'} waits for the node '{node}'{inside}, "
                 "which the graph no longer has, so a resume would drop it in silence",
-                f"Keep a node named '{node}' until these threads have finished.",
+                f"Keep a node named '{node}', with its edges, until these threads have finished.",
             )
         elif step.join and _is_lost_join(step, graph):
-            sources = ", ".join(f"'{printable(name)}'" for name in _sources(step.join))
+            sources = ", ".join(f"'{printable(name)}'" for name in sources_of(step.join))
             yield Problem(
                 "missing-node",
                 f"The node '{node}'{inside} waits at a join of {sources}, which the graph no "
                 "longer has, so a resume would never reach it",
                 "Keep that edge, with its nodes in that order, until these threads have finished.",
             )
+
+
+def unseen_channels(row: CheckpointTuple, graph: AnyGraph) -> list[str]:
+    """Return the channels that would keep a thread from passing any of a graph's breakpoints.
+
+    `interrupt_before` stops a run while a channel has changed since the last resume. A resume marks
+    only today's channels as seen, so one that is gone stops it every time.
+    """
+    if not graph.interrupt_before_nodes:
+        return []
+    seen: dict[str, Any] = row.checkpoint["versions_seen"].get(INTERRUPT, {})
+    return [
+        name
+        for name, version in sorted(row.checkpoint["channel_versions"].items())
+        if name not in graph.channels and (name not in seen or version > seen[name])
+    ]
+
+
+def breakpoint_of(state: StateSnapshot, graph: AnyGraph) -> str | None:
+    """Return a node that is next, and that the graph stops before."""
+    stops = graph.interrupt_before_nodes
+    return next((task.name for task in state.tasks if stops == "*" or task.name in stops), None)
+
+
+def stuck_at(node: str, channel: str, path: tuple[str, ...]) -> Problem:
+    """Return the problem of a thread that one of `unseen_channels` keeps at a breakpoint."""
+    edge = EDGE.fullmatch(channel)
+    if edge is None:
+        gone = f"the state's field '{printable(channel)}'"
+    else:
+        gone = f"the {'join before' if edge['join'] else 'node'} '{printable(edge['node'])}'"
+    return Problem(
+        "missing-node" if edge else "changed-class",
+        f"A step waits at the breakpoint before '{printable(node)}'{_inside(path)}, and the graph "
+        f"no longer has {gone}, so LangGraph would stop there again at every resume",
+        f"Keep {gone}, even unused, until these threads have finished.",
+    )
 
 
 def has_lost_entrypoint(row: CheckpointTuple, graph: AnyGraph, state: StateSnapshot) -> bool:
@@ -98,50 +118,14 @@ def lost_entrypoint(name: str | None) -> Problem:
     )
 
 
-def _step_of(channel: str, value: Any) -> Step | None:
-    if channel == START:
-        return Step(START)
-    if (edge := _EDGE.fullmatch(channel)) is None:
-        return None
-    is_released = True
-    match value:
-        case [inner, bool(is_released)]:  # A deferred node's, which says if the rest has finished.
-            value = inner
-    if not edge["join"]:
-        return Step(edge["node"], is_ready=is_released)
-    if not value:
-        return None
-    is_complete = all(source in value for source in _sources(channel))
-    return Step(edge["node"], join=channel, is_ready=is_released and is_complete)
+def _inside(path: tuple[str, ...]) -> str:
+    return f" in the subgraph '{printable('|'.join(path))}'" if path else ""
 
 
-def _was_passed(checkpoint: Checkpoint, step: Step) -> bool:
-    """Say whether any node has run since a step became ready, so that its turn is over.
-
-    Savers that keep a row for each value go on returning that of a channel which is gone.
-    """
-    versions = checkpoint["channel_versions"]
-    channel = step.join or (START if step.node == START else f"branch:to:{step.node}")
-    if channel not in versions:  # The layout of an old LangGraph.
-        return False
-    tables = (seen for node, seen in checkpoint["versions_seen"].items() if node != INTERRUPT)
-    since = _count(versions[channel])
-    return any(_count(version) >= since for seen in tables for version in seen.values())
-
-
-def _count(version: str | float) -> Any:
-    """Return what orders a version. Savers add a random part to their counter, after a dot."""
-    return version.partition(".")[0] if isinstance(version, str) else version
-
-
-def _is_lost_join(step: Step, graph: AnyGraph) -> bool:
+def _is_lost_join(step: WaitingStep, graph: AnyGraph) -> bool:
     """Say whether a node can no longer be reached. Plain edges may have replaced its join."""
     assert step.join is not None
     if step.join in graph.channels:
         return False
     has_other_join = any(name.startswith("join:") for name in graph.nodes[step.node].triggers)
-    return step.is_ready or has_other_join or not graph.nodes.keys() >= set(_sources(step.join))
-
-
-def _sources(join: str) -> list[str]:
-    return join.partition(":")[2].rpartition(":")[0].split("+")
+    return step.is_ready or has_other_join or not graph.nodes.keys() >= set(sources_of(step.join))

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import groupby
+from itertools import groupby, islice
 from operator import attrgetter
 
 from sealpoint.admin.commands.check import failures, steps
@@ -32,6 +32,12 @@ _NOT_FOUND = Problem(
     "The database has the thread, and its saver does not find it",
     "The saver may need more of a config than a thread's id. `sealpoint verify` reads its rows.",
 )
+_UNKNOWN_GRAPH = "the steps of another graph than this one were not checked"
+_UNKNOWN_SUBGRAPH = "the steps of a subgraph that its node's code does not show were not checked"
+_WOULD_STICK = (
+    "a node or a field is gone, so LangGraph would not let a later run pass a breakpoint "
+    "(interrupt_before). Keep it, even unused, if those threads are to go on"
+)
 
 
 def each_thread(database: Database, thread_ids: list[str] | None) -> Iterator[list[Address]]:
@@ -51,7 +57,7 @@ class _Outcome:
     is_paused: bool | None = None
     """None if the outer graph's state did not load."""
     is_erased: bool = False
-    unmatched: set[str] = field(default_factory=set)
+    notes: set[str] = field(default_factory=set)
 
 
 class ThreadChecker:
@@ -67,7 +73,7 @@ class ThreadChecker:
         # A saver may leave subgraphs out of a listing, and a witness may know of one that is gone.
         has_witness = subject.seal is not None and subject.seal.witness is not None
         self._looks_for_unlisted = has_witness or not all(map(is_dict_in_memory, savers))
-        self._unmatched = Counter[str]()
+        self._notes = Counter[str]()
 
     def check(self, addresses: list[Address]) -> None:
         """Check one thread, given the newest checkpoint in each of its namespaces."""
@@ -85,12 +91,12 @@ class ThreadChecker:
         if outcome.is_erased and not outcome.problems:
             report.erased += 1
             return
-        if self._accepts_plain_rows(thread_id):
+        if self._has_plain_rows(thread_id):
             outcome.problems[failures.UNSEALED] = ""
         if outcome.is_paused is None:
             outcome.is_paused = is_paused(self._reader, thread_id)
         report.paused += outcome.is_paused
-        self._unmatched.update(outcome.unmatched)
+        self._notes.update(outcome.notes)
         for problem, namespace in outcome.problems.items():
             report.add(problem, str(thread_id), namespace, paused=outcome.is_paused)
 
@@ -98,8 +104,8 @@ class ThreadChecker:
         if not self._subject.graphs:
             yield "A saver does not know its graph's nodes. Name the graph to have steps checked."
             return
-        for what, count in self._unmatched.items():
-            yield f"In {count:,} of the threads, the steps of {what} were not checked."
+        for note, count in self._notes.items():
+            yield f"In {count:,} of the threads, {note}."
 
     def _is_reachable(self, at: Address) -> bool:
         """Say whether today's code may load a namespace, and not just a subgraph that is gone."""
@@ -126,7 +132,7 @@ class ThreadChecker:
             if at.checkpoint_id and self._has_own_wrapper:
                 outcome.problems[_NOT_FOUND] = at.namespace
             return []
-        waiting = steps.waiting_steps(row) if may_wait else []
+        waiting = steps.steps_of(row) if may_wait else []
         is_waiting = bool(waiting) or (may_wait and steps.is_interrupted(row))
         if not at.namespace:
             outcome.is_paused = is_waiting
@@ -134,15 +140,19 @@ class ThreadChecker:
             waiting, is_waiting = [], False
         if (graph := self._graphs.owner(at.namespace, row.checkpoint, waiting)) is None:
             if is_waiting and not outcome.problems:
-                outcome.unmatched.add(
-                    "a subgraph that its node's code does not show"
-                    if at.namespace
-                    else "another graph than this one"
-                )
+                outcome.notes.add(_UNKNOWN_SUBGRAPH if at.namespace else _UNKNOWN_GRAPH)
             return []
-        for problem in steps.lost_steps(waiting, graph, path_of(at.namespace)):
+        path = path_of(at.namespace)
+        lost = list(steps.lost_steps(waiting, graph, path))
+        for problem in lost:
             outcome.problems.setdefault(problem, at.namespace)
         state = self._loader.restore(graph, row)
+        if not lost and (unseen := steps.unseen_channels(row, graph)):
+            if is_waiting and (node := steps.breakpoint_of(state, graph)):
+                for channel in unseen:
+                    outcome.problems.setdefault(steps.stuck_at(node, channel, path), at.namespace)
+            else:
+                outcome.notes.add(_WOULD_STICK)
         if not at.namespace and state.next:  # Of an old checkpoint, only the graph can tell.
             outcome.is_paused = True
         if waiting and steps.has_lost_entrypoint(row, graph, state):
@@ -156,9 +166,15 @@ class ThreadChecker:
         names = [Upcoming([], []).name_at(str(row.task_path)) for row in rows if row.at == at]
         return next((name for name in names if name != UNNAMED), None)
 
-    def _accepts_plain_rows(self, thread_id: str) -> bool:
-        """Say whether a thread has plain rows that its loads let pass, as in a rollout."""
+    def _has_plain_rows(self, thread_id: str) -> bool:
+        """Say whether a thread has plain rows that a load of its newest state lets pass.
+
+        Unless plain rows are accepted, no worker goes on from one. So any are from before the
+        keys, and the thread's first checkpoint is among them.
+        """
         seal, database = self._subject.seal, self._reader.database
-        if seal is None or not seal.reads_unsealed:
+        if seal is None:
             return False
-        return not all(claims_seal(database, row) for row in database.rows(thread_id))
+        first = islice(database.checkpoints(thread_id), 1)
+        rows = database.rows(thread_id) if seal.reads_unsealed else first
+        return not all(claims_seal(database, row) for row in rows)

@@ -2,8 +2,10 @@
 
 import time
 from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
 from datetime import UTC, datetime
 from itertools import islice, takewhile
+from typing import Any
 
 from langgraph.store.base import BaseStore
 
@@ -11,12 +13,14 @@ from sealpoint.admin.commands.check.report import CheckReport, Problem
 from sealpoint.admin.commands.check.threads import each_thread
 from sealpoint.admin.commands.prune.survey import time_in_id
 from sealpoint.admin.commands.threads import is_paused
+from sealpoint.admin.loops import Caller
 from sealpoint.admin.thread.namespaces import newest_by_namespace, still_in_use
 from sealpoint.admin.thread.reading import RowReader
 from sealpoint.errors import TamperError
 from sealpoint.seal import witness_items
 from sealpoint.seal.rows import Address
-from sealpoint.steps import run
+from sealpoint.seal.witness import WitnessEntry
+from sealpoint.seal.witness_items import ItemName
 from sealpoint.stores.client import StoreClient
 
 GRACE_SECONDS = 1.0
@@ -34,22 +38,24 @@ _UNWITNESSED = Problem(
 class WitnessChecker:
     """A thread from before the witness began is no finding, though the witness does not know it."""
 
-    def __init__(self, witness: BaseStore, reader: RowReader, report: CheckReport) -> None:
-        self._client = StoreClient(witness, "witness")
+    def __init__(
+        self, witness: BaseStore, opened: ExitStack, reader: RowReader, report: CheckReport
+    ) -> None:
+        self._client, self._call = StoreClient(witness, "witness"), Caller(witness, opened)
         self._reader, self._report = reader, report
         self._last_reported: str | None = None
 
     def check(self, thread_ids: list[str] | None) -> None:
-        unknown, newest_unknown = 0, ""
-        for at, seen in self._entries(self._in_use(thread_ids)):
-            if seen is None:
-                unknown += not at.namespace
-                newest_unknown = max(newest_unknown, at.checkpoint_id)
-        first_seen = self._first_seen() if newest_unknown else None
-        for at, seen in self._entries(self._in_use(thread_ids)):
-            since = first_seen if seen is None else seen
+        unknown, lacks_entries, is_behind = 0, False, False
+        for at, entry in self._entries(self._in_use(thread_ids)):
+            unknown += entry is None and not at.namespace
+            lacks_entries |= entry is None
+            is_behind |= not _has_seen(entry, at)
+        began = self._began() if lacks_entries else None
+        for at, entry in self._entries(self._in_use(thread_ids) if is_behind else ()):
+            since = entry.at.checkpoint_id if entry else began
             if since is not None and at.checkpoint_id > since and self._stays_unseen(at):
-                unknown -= seen is None and not at.namespace
+                unknown -= entry is None and not at.namespace
                 self._add(at)
         if unknown > 0:
             self._report.notes.append(
@@ -60,31 +66,40 @@ class WitnessChecker:
         for addresses in each_thread(self._reader.database, thread_ids):
             yield from still_in_use(newest_by_namespace(addresses))
 
-    def _entries(self, addresses: Iterable[Address]) -> Iterator[tuple[Address, str | None]]:
-        """Yield each address with the newest checkpoint that the witness has seen there."""
+    def _get(self, names: list[ItemName]) -> list[Any]:
+        return self._call(lambda: self._client.get(names))
+
+    def _entries(
+        self, addresses: Iterable[Address]
+    ) -> Iterator[tuple[Address, WitnessEntry | None]]:
+        """Yield each address with the witness's entry, if that has seen a checkpoint there."""
         sealer, remaining = self._reader.opener.sealer, iter(addresses)
         while batch := list(islice(remaining, _BATCH)):
             names = [witness_items.entry_name(at) for at in batch]
-            for at, name, item in zip(batch, names, run(self._client.get(names)), strict=True):
+            for at, name, item in zip(batch, names, self._get(names), strict=True):
                 try:
-                    entry = item and witness_items.opened_entry(sealer, name, item)
+                    entry = witness_items.opened_entry(sealer, name, item) if item else None
                 except TamperError:
                     continue  # The thread's load has reported it.
-                yield at, (entry.at.checkpoint_id or None) if entry else None
+                yield at, entry if entry and entry.at.checkpoint_id else None
 
-    def _first_seen(self) -> str | None:
-        """Return the oldest checkpoint id that the witness is known to have been told of."""
+    def _began(self) -> str | None:
+        """Return the id of the oldest checkpoint that a worker with the witness is known to have
+        stored. An entry with writes may be of an older one, at which a paused thread was answered.
+        """
         first = None
-        for at, seen in self._entries(self._in_use(None)):
-            if seen is not None and not at.namespace:
-                first = min(first or seen, seen)
+        for at, entry in self._entries(self._in_use(None)):
+            if entry is not None and not at.namespace:
                 first = self._first_with_revision(at.thread_id, before=first) or first
+                if not (entry.finished or entry.special):  # The rows of 0.2.0 have no revision.
+                    first = min(filter(None, (first, entry.at.checkpoint_id)))
         return first
 
-    def _first_with_revision(self, thread_id: str, *, before: str) -> str | None:
+    def _first_with_revision(self, thread_id: str, *, before: str | None) -> str | None:
         """Return a thread's first witnessed step. An entry has only the last, so read the rows."""
         rows = self._reader.database.checkpoints(thread_id)
-        older = takewhile(lambda row: not row.namespace and str(row.checkpoint_id) < before, rows)
+        outer = takewhile(lambda row: not row.namespace, rows)
+        older = takewhile(lambda row: before is None or str(row.checkpoint_id) < before, outer)
         for opened in self._reader.open_each(older):
             if opened.record and opened.stored and opened.record.header.revision:
                 return str(opened.stored.at.checkpoint_id)
@@ -99,8 +114,8 @@ class WitnessChecker:
         age = (datetime.now(UTC) - made).total_seconds() if (made := time_in_id(at)) else -1
         if 0 <= age < GRACE_SECONDS:
             time.sleep(GRACE_SECONDS - age)
-        is_seen = any(seen and seen >= at.checkpoint_id for _, seen in self._entries([at]))
-        (deletion,) = run(self._client.get([witness_items.marker_name(at.thread_id)]))
+        is_seen = any(_has_seen(entry, at) for _, entry in self._entries([at]))
+        (deletion,) = self._get([witness_items.marker_name(at.thread_id)])
         return not is_seen and not (deletion and _covers(deletion, at))
 
     def _add(self, at: Address) -> None:
@@ -108,6 +123,10 @@ class WitnessChecker:
             self._last_reported = at.thread_id
             paused = is_paused(self._reader, at.thread_id)
             self._report.add(_UNWITNESSED, at.thread_id, at.namespace, paused=paused)
+
+
+def _has_seen(entry: WitnessEntry | None, at: Address) -> bool:
+    return entry is not None and entry.at.checkpoint_id >= at.checkpoint_id
 
 
 def _covers(marker: object, at: Address) -> bool:
