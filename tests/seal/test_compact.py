@@ -27,6 +27,7 @@ from sealpoint.seal import compaction, segments
 from sealpoint.wrappers.sealed import cache
 
 from tests.support.chats import Journal, Trimming, idle, message, stored_bytes, talk, trimming
+from tests.support.cli import succeeds
 from tests.support.stores import thread
 
 ALL = ("memory", "sqlite", "postgres", "mongodb")
@@ -313,3 +314,14 @@ def test_edits_forks_prunes_and_restarts_match_a_plain_model(store):
         saver = Trimming(sqlite3.connect(":memory:", check_same_thread=False))
     limits = settings(max_examples=12, stateful_step_count=20)
     run_state_machine_as_test(lambda: Threads(lambda: saver), settings=limits)
+
+
+@pytest.mark.stores("postgres")
+def test_unseal_when_a_value_is_compact_and_also_has_a_row(store, keys, tmp_path):
+    stock = idle(store.saver())
+    messages = talk(protect(stock, keys=keys, compact=True), 9)
+    protect(stock, keys=keys).update_state(thread(), {"files": {}}, as_node="n")
+    keys.save(tmp_path / "keys.json")
+    succeeds("unseal", store.location, "--keys", tmp_path / "keys.json")
+    newest, before, *_ = stock.get_state_history(thread())
+    assert newest.values["messages"] == before.values["messages"] == messages

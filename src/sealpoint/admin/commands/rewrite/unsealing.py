@@ -125,7 +125,8 @@ class ThreadUnsealer:
         for row, opened in self._rows.values():
             if opened and opened.body.tag == segments.TAG:
                 yield Change(row, None)
-            elif opened:
+            # A value may be compact in one checkpoint and a row in another. That row is done.
+            elif opened and key_of(row) not in self._expanded:
                 yield Change(row, ValueRow(*row[:4], *opened.body))
 
     def _whole(self, row: CheckpointRow, opened: Opened) -> Generator[Change, None, Opened]:
