@@ -81,12 +81,19 @@ class Child(NamedTuple):
     required_writes: Sequence[WriteSlot]
 
 
+class _CachedWrite(NamedTuple):
+    write: Write
+    """It has no content."""
+    learnt: int
+    """The cache's `now()` at which it was known to be stored."""
+
+
 @dataclass(slots=True)
 class CacheEntry:
     summary: CheckpointSummary | None = None
     """None until the checkpoint is known to be stored: its writes may be stored before it."""
-    writes: dict[WriteSlot, Write] = field(default_factory=dict)
-    """The sealed writes that are stored at it. Each one's content is when that was learnt."""
+    writes: dict[WriteSlot, _CachedWrite] = field(default_factory=dict)
+    """The sealed writes that are stored at it."""
     vanished: list[Write] = field(default_factory=list)
     """Results of tasks that a later read did not find. A run may still have them in memory."""
     has_unsealed_writes: bool = False
@@ -131,7 +138,7 @@ class CheckpointCache:
     def writes(self, name: Name, *, with_vanished: bool = False) -> list[Write]:
         with self._lock:
             entry = self.entry(name)
-            return [*entry.writes.values(), *(entry.vanished if with_vanished else ())]
+            return _writes_in(entry.writes) + (entry.vanished if with_vanished else [])
 
     def add_checkpoint(
         self,
@@ -157,10 +164,10 @@ class CheckpointCache:
         """Remember the writes that a read found. It is right about the time when it `began`."""
         with self._lock:
             entry = self._touch(name)
-            stored_since = {slot: w for slot, w in entry.writes.items() if w.content > began}
-            known_before = [*entry.vanished, *entry.writes.values()]
+            stored_since = {slot: w for slot, w in entry.writes.items() if w.learnt > began}
+            known_before = entry.vanished + _writes_in(entry.writes)
             entry.writes = _by_slot(found.writes, began) | stored_since
-            entry.vanished = _vanished(known_before, [*found.writes, *stored_since.values()])
+            entry.vanished = _vanished(known_before, found.writes + _writes_in(stored_since))
             entry.has_unsealed_writes = not all(write.header for write in found.writes)
             entry.next_attempts = found.next_attempts
             _raise_revisions(entry, found.writes)
@@ -228,14 +235,14 @@ class CheckpointCache:
         if attempt:  # It replaces the results of the earlier attempts.
             entry.next_attempts = {**entry.next_attempts, task_id: attempt}
             entry.writes = {
-                slot: write
-                for slot, write in entry.writes.items()
-                if write.task_id != task_id or write.row_id == row_id or is_special(write)
+                slot: each
+                for slot, each in entry.writes.items()
+                if each.write.task_id != task_id or slot[0] == row_id or is_special(each.write)
             }
         if entry.vanished:
             entry.vanished = [write for write in entry.vanished if write.task_id != task_id]
-        for slot, write in _by_slot(results, self.now()).items():
-            entry.writes.setdefault(slot, write)
+        for slot, each in _by_slot(results, self.now()).items():
+            entry.writes.setdefault(slot, each)
 
     def _keep_values(
         self, name: Name, entry: CacheEntry, key: Key, values: dict[str, CompactValue]
@@ -291,12 +298,16 @@ def _whole_thread(name: Name) -> Name:
     return name[0], name[1], "\0", None
 
 
-def _by_slot(writes: list[Write], learnt: int) -> dict[WriteSlot, Write]:
+def _by_slot(writes: list[Write], learnt: int) -> dict[WriteSlot, _CachedWrite]:
     return {
-        (row_id, header.slot): Write(row_id, channel, header, learnt)
+        (row_id, header.slot): _CachedWrite(Write(row_id, channel, header, None), learnt)
         for row_id, channel, header, _ in writes
         if header
     }
+
+
+def _writes_in(cached: dict[WriteSlot, _CachedWrite]) -> list[Write]:
+    return [each.write for each in cached.values()]
 
 
 def _vanished(known_before: list[Write], found: list[Write]) -> list[Write]:
