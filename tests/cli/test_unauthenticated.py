@@ -187,6 +187,24 @@ def test_edited_key_ids_are_no_erasure(store, target, tenants, tmp_path):
     assert verify(store.location, tenants, witness=witness).clean
 
 
+def test_an_edited_key_id_hides_no_rollback(store, tenants, tmp_path):
+    witness = InMemoryStore()
+    graph = protect(notebook(store.saver()), keys=tenants, witness=witness)
+    write(graph, 1, "erased", tenant="erased")
+    write(graph, 1, "living", tenant="living")
+    (erased,), backup = tenants.erase("erased"), store.snapshot()
+    write(graph, 1, "living", tenant="living")
+    row = next(row for row in backup["writes"] if row["thread_id"] == "living")
+    row["value"] = row["value"][:2] + bytes.fromhex(erased) + row["value"][10:]
+    store.restore(backup)
+    assert verify(store.location, tenants, witness=witness).counts.keys() == {
+        "tampered",
+        "rollback",
+    }
+    assert repair(store.location, tenants, witness=witness, removed=tmp_path / "removed").repaired
+    assert verify(store.location, tenants, witness=witness).clean
+
+
 def test_one_tenants_export_has_nothing_of_another(store, target, tenants):
     graph = protect(notebook(store.saver()), keys=tenants)
     write(graph, 1, tenant="acme")

@@ -12,7 +12,7 @@ from langgraph.graph import START, StateGraph
 from langgraph.store.memory import InMemoryStore
 from langgraph.types import interrupt
 
-from sealpoint import ConfigError, RollbackError, TamperError, protect
+from sealpoint import ConfigError, RollbackError, TamperError, protect, repair, verify
 
 from tests.support.own_savers import Async, Forwarding, Homemade, Packer
 from tests.support.releases import DeltaChannel
@@ -222,3 +222,39 @@ def test_an_argument_that_a_seal_cannot_pass_on_is_refused(keys):
 
     with pytest.raises(ConfigError, match="'depth'"):
         protect(noting(Deep()), keys=keys).checkpointer.copy_thread("a", "b", org="ann", depth=1)
+
+
+@pytest.fixture
+def by_default(keys):
+    """A saver whose default scope the commands can read, and a graph on it with a witness."""
+    saver = WithDefault()
+    graph = protect(noting(saver), keys=keys, witness=InMemoryStore())
+    graph.invoke({"notes": [1]}, thread())
+    return saver, graph
+
+
+@pytest.mark.parametrize("selection", [{}, {"thread": "t"}], ids=str)
+@pytest.mark.parametrize("is_deleted", [False, True])
+def test_commands_ask_the_witness_in_the_default_scope(by_default, tmp_path, is_deleted, selection):
+    saver, graph = by_default
+    backup = dict(saver.rows["main"])
+    graph.invoke({"notes": [2]}, thread())
+    report = verify(graph, **selection)
+    assert (report.clean, report.witnessed_threads, report.notes) == (True, 1, [])
+    if is_deleted:
+        graph.checkpointer.delete_thread("t")
+    saver.rows["main"] = backup
+    with pytest.raises(RollbackError):
+        notes(graph, thread())
+    assert verify(graph, **selection).counts == {"rollback": 1}
+    assert repair(graph, removed=tmp_path / "removed", **selection).repaired
+    assert notes(graph, thread()) == [1]
+    assert verify(graph, **selection).clean
+
+
+def test_verify_says_which_of_the_witness_it_could_not_check(by_default):
+    saver, graph = by_default
+    graph.invoke({"notes": [1]}, thread("other"))
+    saver.delete_thread("t")
+    (note,) = verify(graph).notes
+    assert note.startswith("1 of the witness's threads were NOT checked")

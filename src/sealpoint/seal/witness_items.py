@@ -20,7 +20,8 @@ from sealpoint.seal.writes import split_row_id
 
 ENTRIES = ("sealpoint", "witness")
 MARKERS = ("sealpoint", "deleted")
-"""Not under `ENTRIES`, where 0.2.0 would take a marker for a damaged entry."""
+SCOPED_ENTRIES = ("sealpoint", "scoped-witness")
+"""Like the markers, these are not under `ENTRIES`, where 0.2.0 would take them for damaged."""
 
 # An entry is rewritten for each task, so a step of n tasks must not send n squared ids.
 MOST_TASKS, MOST_SPECIAL_WRITES, MOST_REVISIONS = 64, 512, 64
@@ -43,8 +44,7 @@ def namespace_of(thread_id: object, scope: Scope = ()) -> tuple[str, ...]:
     """Return the namespace that has all the entries of a thread."""
     if not scope:
         return (*ENTRIES, _label(thread_id))
-    # 0.2.0 knows no scope, and would take these too for damaged entries.
-    return ("sealpoint", "scoped-witness", _label(cleartext.dump_plain([str(thread_id), scope])))
+    return (*SCOPED_ENTRIES, _label(cleartext.dump_plain([str(thread_id), scope])))
 
 
 def entry_name(at: Address, scope: Scope = ()) -> ItemName:

@@ -39,18 +39,23 @@ def verify(
     with open_database(store) as database:
         reader = RowReader(database, keys, limits)
         snapshot = WitnessSnapshot(witness, reader, selection.threads)
-        for namespace, alarms in snapshot.damaged.items():
-            for alarm in alarms:
-                report.add_thread_error(alarm.error, f"(witness item {'.'.join(namespace)})")
         with database.transaction():
             chosen = selection.chosen(reader, snapshot, in_doubt=True)
             for thread_id, rows in rows_of(
                 database, chosen, progress, are_all=selection.is_everything
             ):
                 verified = verify_thread(reader, thread_id, report, rows=rows)
-                report.witnessed_threads += thread_id in snapshot.threads
                 for alarm in snapshot.rollbacks(thread_id, verified):
                     report.add_thread_error(alarm.error, thread_id, alarm.graph_namespace)
+                report.witnessed_threads += thread_id in snapshot.threads
+        for namespace, alarms in snapshot.damaged.items():
+            for alarm in alarms:
+                report.add_thread_error(alarm.error, f"(witness item {'.'.join(namespace)})")
+        if snapshot.unmatched and selection.is_everything:
+            report.notes.append(
+                f"{len(snapshot.unmatched):,} of the witness's threads were NOT checked: they are "
+                "gone, or the saver finds them by a config key that a command cannot pass."
+            )
         reader.check_keys(report)
         Beside(database, selection, report).verify(keys)
     return report

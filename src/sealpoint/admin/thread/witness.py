@@ -8,15 +8,15 @@ from dataclasses import replace
 from datetime import timedelta
 from typing import Any, NamedTuple
 
-from langgraph.store.base import BaseStore
+from langgraph.store.base import BaseStore, Item
 
 from sealpoint.admin.thread.reading import RowReader
 from sealpoint.admin.thread.verification import VerifiedThread
 from sealpoint.errors import RollbackError, SealpointError, TamperError, UnknownKeyError
 from sealpoint.seal import gate, witness, witness_items
-from sealpoint.seal.rows import Address
+from sealpoint.seal.rows import Address, Scope
 from sealpoint.seal.witness import Deletion, WitnessEntry
-from sealpoint.seal.witness_items import ENTRIES, MARKERS, ItemName
+from sealpoint.seal.witness_items import ENTRIES, MARKERS, SCOPED_ENTRIES, ItemName
 from sealpoint.seal.writes import Write
 from sealpoint.steps import run
 from sealpoint.stores.client import StoreClient
@@ -49,19 +49,17 @@ class WitnessSnapshot:
         self._markers: dict[ItemName, Any] = {}
         self.damaged: dict[tuple[str, ...], list[Alarm]] = defaultdict(list)
         """The entries that do not open, by their namespace in the witness."""
+        self._scopes: dict[str, Scope] = {}
+        self.unmatched: dict[tuple[str, ...], list[Item]] = defaultdict(list)
+        """The entries with a scope that no thread has turned out to have, by their namespace."""
         if self._client is not None:
             self._read(self._client, set(only))
 
     def _read(self, client: StoreClient, only: set[str]) -> None:
         for prefix in [witness_items.namespace_of(each) for each in only] or [ENTRIES]:
-            for item in run(client.items(prefix, nested=not only)):
-                name = tuple(item.namespace), item.key
-                try:
-                    entry = self._opened(name, item.value)
-                except TamperError as error:
-                    self.damaged[name[0]].append(Alarm(error, name))
-                else:
-                    self._entries[entry.at.thread_id][entry.at.namespace] = entry
+            self._add(run(client.items(prefix, nested=not only)), ())
+        for item in run(client.items(SCOPED_ENTRIES, nested=True)):
+            self.unmatched[tuple(item.namespace)].append(item)
         if names := [witness_items.marker_name(each) for each in only]:
             self._markers = dict(zip(names, run(client.get(names)), strict=True))
         else:
@@ -69,8 +67,42 @@ class WitnessSnapshot:
                 (MARKERS, item.key): item.value for item in run(client.items(MARKERS, nested=False))
             }
 
-    def _opened(self, name: ItemName, value: Any) -> WitnessEntry:
-        return witness_items.opened_entry(self._reader.opener.sealer, name, value)
+    def _add(self, items: Iterable[Item], scope: Scope) -> None:
+        for item in items:
+            name = tuple(item.namespace), item.key
+            try:
+                entry = self._opened(name, item.value, scope)
+            except TamperError as error:
+                self.damaged[name[0]].append(Alarm(error, name))
+            else:
+                self._entries[entry.at.thread_id][entry.at.namespace] = entry
+
+    def _opened(self, name: ItemName, value: Any, scope: Scope) -> WitnessEntry:
+        return witness_items.opened_entry(self._reader.opener.sealer, name, value, scope)
+
+    def _learn_scope(self, thread_id: str, verified: VerifiedThread) -> None:
+        """Switch to a thread's scoped entries, if its sealed checkpoints name a scope.
+
+        A command passes no config key, so it is the scope that the saver takes by default.
+        """
+        headers = (each.header for each in verified.checkpoints.values())
+        scope = next((tuple(header.scope) for header in headers if header and header.scope), ())
+        if self._client is None or not scope or thread_id in self._scopes:
+            return
+        self._scopes[thread_id] = scope
+        self._entries.pop(thread_id, None)
+        self._add(self.unmatched.pop(self._namespace(thread_id), ()), scope)
+        if (marker := self._marker_name(thread_id)) not in self._markers:
+            self._markers[marker] = self.value_of(marker)
+
+    def _namespace(self, thread_id: str) -> tuple[str, ...]:
+        return witness_items.namespace_of(thread_id, self._scopes.get(thread_id, ()))
+
+    def _entry_name(self, at: Address) -> ItemName:
+        return witness_items.entry_name(at, self._scopes.get(at.thread_id, ()))
+
+    def _marker_name(self, thread_id: str) -> ItemName:
+        return witness_items.marker_name(thread_id, self._scopes.get(thread_id, ()))
 
     @property
     def threads(self) -> Collection[str]:
@@ -79,7 +111,7 @@ class WitnessSnapshot:
 
     def knows(self, thread_id: str) -> bool:
         """Return whether the witness has an entry of a thread, even a damaged one."""
-        return thread_id in self._entries or witness_items.namespace_of(thread_id) in self.damaged
+        return thread_id in self._entries or self._namespace(thread_id) in self.damaged
 
     def entry(self, thread_id: str, namespace: str) -> WitnessEntry:
         """Return the entry that a worker would read. Its id is empty if the witness has none."""
@@ -92,7 +124,7 @@ class WitnessSnapshot:
         return WitnessEntry(at, deletion=self._deletion(thread_id))
 
     def _deletion(self, thread_id: str) -> Deletion | None:
-        marker = self._markers and self._markers.get(witness_items.marker_name(thread_id))
+        marker = self._markers and self._markers.get(self._marker_name(thread_id))
         return witness_items.opened_marker(thread_id, marker) if marker else None
 
     def tenant(self, thread_id: str) -> str | None:
@@ -107,6 +139,7 @@ class WitnessSnapshot:
         """Yield an alarm for each namespace that a worker would refuse on the witness's word."""
         if self._client is None:
             return
+        self._learn_scope(thread_id, verified)
         by_namespace: dict[str, list[Address]] = {n: [] for n in self._entries.get(thread_id, ())}
         for at in verified.checkpoints:
             if type(at.checkpoint_id) is str and type(at.namespace) is str:
@@ -115,18 +148,19 @@ class WitnessSnapshot:
             try:
                 entry = self.entry(thread_id, namespace)
             except TamperError as error:
-                yield Alarm(error, witness_items.marker_name(thread_id), thread_id)
+                yield Alarm(error, self._marker_name(thread_id), thread_id)
                 return
             if refusal := self._refusal(entry, verified, addresses):
-                yield Alarm(refusal, witness_items.entry_name(entry.at), thread_id, namespace)
+                yield Alarm(refusal, self._entry_name(entry.at), thread_id, namespace)
 
     def _refusal(
         self, entry: WitnessEntry, verified: VerifiedThread, line: list[Address]
     ) -> TamperError | None:
         keys = self._reader.opener.sealer.keys
-        if any(gate.is_false_erasure(keys, each, entry) for each in verified.erased_keys):
-            # With a tenant, its other rows have shown it already.
-            return None if verified.tenant else gate.false_erasure().locate(entry.at.thread_id)
+        # With a tenant, its other rows have shown a false erasure already.
+        erased_keys = () if verified.tenant else verified.erased_keys
+        if any(gate.is_false_erasure(keys, each, entry) for each in erased_keys):
+            return gate.false_erasure().locate(entry.at.thread_id)
         # A row that does not open cannot stand for a newer one. It has a finding of its own.
         opened = [at for at in line if verified.checkpoints[at].has_opened]
         ids = [at.checkpoint_id for at in (*opened, *{entry.at}.intersection(line))]
@@ -148,17 +182,18 @@ class WitnessSnapshot:
         return None
 
     def _is_unchanged(self, entry: WitnessEntry) -> bool:
-        name = witness_items.entry_name(entry.at)
+        name = self._entry_name(entry.at)
         if (value := self.value_of(name)) is None:
             return False
         with suppress(TamperError):
-            return self._opened(name, value) == entry
+            return self._opened(name, value, self._scopes.get(entry.at.thread_id, ())) == entry
         return True
 
     def alarms(self, thread_id: str, verified: VerifiedThread) -> list[Alarm]:
         """Return all that would make a load of the thread fail."""
-        namespace = witness_items.namespace_of(thread_id) if self.damaged else ()
-        return [*self.damaged.get(namespace, ()), *self.rollbacks(thread_id, verified)]
+        rollbacks = list(self.rollbacks(thread_id, verified))
+        namespace = self._namespace(thread_id) if self.damaged else ()
+        return [*self.damaged.get(namespace, ()), *rollbacks]
 
     def check(self, thread_id: str, verified: VerifiedThread) -> None:
         """Raise the first of a thread's alarms, if it has any."""
@@ -172,7 +207,7 @@ class WitnessSnapshot:
 
     def forget(self, thread_id: str, namespaces: Iterable[str]) -> None:
         """Remove entries. Call it before their rows go, so that a crash leaves the store ahead."""
-        names = [witness_items.entry_name(Address(thread_id, each, None)) for each in namespaces]
+        names = [self._entry_name(Address(thread_id, each, None)) for each in namespaces]
         if self._client is not None and names:
             run(self._client.delete(names))
 
@@ -190,7 +225,7 @@ class WitnessSnapshot:
                 known.append(witness.entry_of(at, each.header.revision, ()))
         if deletion := witness.deletion_of(known):
             marker = witness_items.marker(thread_id, deletion)
-            run(self._client.put({witness_items.marker_name(thread_id): marker}))
+            run(self._client.put({self._marker_name(thread_id): marker}))
 
     def drop_old_markers(self, older_than: timedelta) -> None:
         """Forget the deletions that are older than this, and than `SHORTEST_MARKER_LIFE`."""
@@ -205,14 +240,12 @@ class WitnessSnapshot:
         """Have the witness take a thread as it is, in place of what raised the alarms."""
         assert self._client is not None
         newest = {at.namespace: at for at in sorted(verified.checkpoints, key=lambda at: at[2])}
-        items = {
-            witness_items.entry_name(at): self._accepted(at, verified) for at in newest.values()
-        }
+        items = {self._entry_name(at): self._accepted(at, verified) for at in newest.values()}
         sealed = {name: item for name, item in items.items() if item}
         dropped = {*items, *(alarm.item for alarm in alarms)} - sealed.keys()
         thread_id = next((at.thread_id for at in newest.values()), alarms[0].thread_id)
         if thread_id is not None and newest and self._is_restored(thread_id, verified):
-            dropped.add(witness_items.marker_name(thread_id))
+            dropped.add(self._marker_name(thread_id))
         if dropped:
             run(self._client.delete(list(dropped)))
         if sealed:
