@@ -66,18 +66,25 @@ def threads(trial):
     trial.expect(FORGED not in result.out, "threads shows a planted value")
     trial.expect(result.status or not _stuck_with_rows(trial), f"threads passes {trial.stuck}")
     if not result.status and not trial.changed and not trial.stuck:
-        trial.expect_as_before("threads", result.out)
+        # The size is that of the rows, whether or not a checkpoint needs them.
+        listed = [each | {"size": None} for each in json.loads(result.out)["threads"]]
+        trial.expect_as_before("threads", listed)
 
 
 def show(trial):
+    """An operator has to see what was planted, so it may be shown, but never as authentic."""
     for name in trial.names:
-        if not any(at.thread == name for at in trial.honest_addresses) and not trial.edit.threads:
+        if not (trial.honest.has(name) or trial.edit.threads):
             continue
         result = run(trial, "show", APP, "--thread", name, "--format", "json")
-        trial.expect(FORGED not in result.out, "show shows a planted value")
+        shown = json.loads(result.out or "{}")
+        for state in shown, *shown.get("subgraphs", ()):
+            if FORGED in repr([state.get(part) for part in ("state", "metadata", "writes")]):
+                is_marked = result.status and not state["authenticated"]
+                trial.expect(is_marked, "show passes a planted value off as authentic")
         trial.expect(result.status or name not in trial.stuck, f"show passes {name}")
         if not result.status and name not in trial.changed:
-            trial.expect_as_before(f"show {name}", json.loads(result.out))
+            trial.expect_as_before(f"show {name}", shown)
 
 
 def copy(trial):
@@ -96,8 +103,8 @@ def copy(trial):
         for name in THREADS:
             is_wanted = not selection or world.owners[name] == tenant
             if name not in trial.changed and name not in trial.flagged:
-                is_there = any(at.thread == name for at in trial.honest_addresses)
-                trial.expect((name in arrived) == (is_wanted and is_there), f"copy misses {name}")
+                is_due = is_wanted and trial.honest.has(name)
+                trial.expect((name in arrived) == is_due, f"copy misses {name}")
             elif name not in trial.changed:
                 trial.expect(is_wanted or name not in arrived, f"copy {selection} takes {name}")
         worker = world.worker(build(saver), witness=None)

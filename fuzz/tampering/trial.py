@@ -27,9 +27,13 @@ class Honest:
         self.reads = {name: reads.in_thread(world, name, addresses) for name in THREADS}
         self.reads[None] = reads.across_threads(world)
         self.answers = reads.answers(world, world.worker(), chain(*self.reads.values()))
+        self.addresses = set(map(address_of, world.snapshots[-1]["checkpoints"]))
         self.results = {}
         """What a command or a run gave, by its name."""
         self._world, self._put_back_witness = world, world.save_witness()
+
+    def has(self, name):
+        return any(at.thread == name for at in self.addresses)
 
     def restore(self, snapshot):
         self._world.store.restore(snapshot)
@@ -40,7 +44,6 @@ class Trial:
     def __init__(self, world, honest, edit, rng):
         self.world, self.honest, self.edit, self.rng = world, honest, edit, rng
         self.names = edit.threads or THREADS
-        self.honest_addresses = set(map(address_of, world.snapshots[-1]["checkpoints"]))
         self.refused = set()
         """The threads in which a worker refuses some read."""
         self.stuck = set()
@@ -113,12 +116,12 @@ class Trial:
         for command in commands.READING:
             command(self)
         self.expect(self.world.store.snapshot() == self.edit.snapshot, "A read changed the store")
-        for command in (Trial._go_on, *commands.WRITING):
+        for command in (Trial._go_on, Trial._fork, Trial._copy_thread, *commands.WRITING):
             command(self)
             self.honest.restore(self.edit.snapshot)
 
     def _read(self):
-        """A worker that has just started, and one that did the honest work and remembers it."""
+        """Read as a worker that has just started, and as one that did the honest work."""
         refused, found = self.compare("a new worker", self.world.worker(), [*self.names, None])
         self.compare("an old worker", self.rng.choice(self.world.workers), self.names)
         self.refused = {read.at.thread for read in refused} - {None}
@@ -140,8 +143,7 @@ class Trial:
             )
         for name in self.flagged:
             self.expect(self.verify(thread=name) == {name}, f"verify --thread passes {name}")
-            is_known = self.world.witness and any(at.thread == name for at in self.honest_addresses)
-            if self.world.tenanted and is_known:
+            if self.world.tenanted and self.world.witness and self.honest.has(name):
                 found = self.verify(tenant=self.world.owners[name])
                 self.expect(name in found, f"verify --tenant passes {name}")
 
@@ -174,6 +176,41 @@ class Trial:
             self.expect(edits.FORGED not in repr(results), "A run takes a planted value")
             if name not in self.went_back:
                 self.expect_as_before(f"a run of {name}", results)
+
+    def _fork(self):
+        """Update the state at the middle of each thread's history."""
+        world = self.world
+        for name in filter(self.honest.has, self.names):
+            ids = sorted(at.id for at in self.honest.addresses if at[:2] == (name, ""))
+            past = world.config(name, checkpoint_ns="", checkpoint_id=ids[len(ids) // 2])
+            worker = world.worker()
+            try:
+                world.call(worker, "update_state", past, {"log": ["forked"]}, as_node="file")
+                values = world.call(worker, "get_state", world.config(name)).values
+            except SealpointError as error:
+                is_expected = name in self.refused | self.changed
+                self.expect(is_expected, f"A fork of {name} is refused, and no read: {error!r}")
+                continue
+            self.expect(edits.FORGED not in repr(values), "A fork takes a planted value")
+            if world.witness or name not in self.changed:
+                self.expect_as_before(f"a fork of {name}", values)
+
+    def _copy_thread(self):
+        """Copy each thread away, delete it, and copy it back."""
+        world = self.world
+        for name in self.names:
+            saver = world.worker().checkpointer
+            try:
+                world.call(saver, "copy_thread", name, "spare")
+            except SealpointError as error:
+                self.expect(name in self.flagged, f"copy_thread refuses {name}: {error!r}")
+                world.call(saver, "delete_thread", "spare")
+                continue
+            self.expect(name not in self.refused, f"copy_thread takes {name}, which is refused")
+            world.call(saver, "delete_thread", name)
+            world.call(saver, "copy_thread", "spare", name)
+            world.call(saver, "delete_thread", "spare")
+            self.compare("after copy_thread", world.worker(), [name], may_refuse=False)
 
     def _run(self, worker, given, config):
         try:

@@ -18,10 +18,21 @@ THREADS = ("a", "b", "c")
 TENANTS = ("acme", "globex")
 
 
+def _with_copy_thread(saver):
+    """A sealed saver copies threads itself, but offers that only if its own saver does."""
+
+    def never_called(*_):
+        raise AssertionError("The saver would copy records that are bound to their thread")
+
+    methods = dict.fromkeys(("copy_thread", "acopy_thread"), never_called)
+    saver.__class__ = type("Copying", (type(saver),), methods)
+    return saver
+
+
 class World:
     def __init__(self, store, rng, *, witnessed, tenanted):
         self.store, self.rng, self.tenanted = store, rng, tenanted
-        self.saver = store.saver()
+        self.saver = _with_copy_thread(store.saver())
         self.stock = build(self.saver)
         self.witness = InMemoryStore() if witnessed else None
         self.keys = self.root = Keyring.generate()
