@@ -287,6 +287,23 @@ def test_a_sealed_store_can_itself_be_the_witness_and_the_key_store(keys):
         graph.get_state(thread("t"))
 
 
+@pytest.mark.parametrize("options", [{"seal_writes": False}, {"accept_unsealed": True}, {}])
+def test_a_witness_and_a_key_store_lose_nothing_when_their_store_is_sealed(keys, options):
+    saver, plain, rotated = InMemorySaver(), InMemoryStore(), keys.add().promote()
+    earlier = TenantKeys(keys, plain, tenant_of)
+    for name in "tu":
+        worker(saver, earlier, plain).invoke({"turns": []}, thread(name, tenant=name))
+    store = SealedStore(plain, rotated, **options)
+    assert TenantKeys(rotated, store, tenant_of).rewrap() == 2
+    worker(saver, tenants := TenantKeys(rotated, store, tenant_of), store).invoke(
+        {"turns": []}, thread("u")
+    )
+    saver.storage["t"][""].popitem()
+    assert [each.thread_id for each in verify(saver, tenants, witness=store).findings] == ["t"]
+    with pytest.raises(RollbackError):
+        worker(saver, tenants, store).get_state(thread("t"))
+
+
 def test_a_name_that_it_would_change_is_refused_under_a_seal(keys):
     store = SealedStore(plain := JoinsNames(), keys)
     for name in (("a|b",), "k"), (("a",), "k|l"):

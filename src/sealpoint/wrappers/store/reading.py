@@ -21,8 +21,12 @@ class OpenedItem(NamedTuple):
 
 
 class Reader:
-    def __init__(self, sealing: ItemSealing, *, accept_unsealed: bool) -> None:
-        self.sealing, self.accept_unsealed = sealing, accept_unsealed
+    """With `is_own`, it reads for a witness or a key store, and gives their entries as they are."""
+
+    def __init__(
+        self, sealing: ItemSealing, *, accept_unsealed: bool = False, is_own: bool = False
+    ) -> None:
+        self.sealing, self.accept_unsealed, self._is_own = sealing, accept_unsealed, is_own
 
     def item(self, op: GetOp, row: Item) -> Item:
         """Return the item for a `get`. It must open under the name that was asked for."""
@@ -43,7 +47,7 @@ class Reader:
 
         None is for a row that is passed over: a witness's, a key store's or an erased tenant's.
         """
-        if items.is_own_entry(row.namespace, row.value):
+        if not self._is_own and items.is_own_entry(row.namespace, row.value):
             return None
         refusals: list[SealpointError] = []
         for namespace, key in names:
@@ -59,7 +63,11 @@ class Reader:
         return refusals[0]
 
     def _opened(self, namespace: Namespace, key: str, stored: Any) -> OpenedItem:
-        if self.accept_unsealed and isinstance(stored, dict) and not items.looks_sealed(stored):
+        if self._is_own:
+            is_plain = items.is_own_entry(namespace, stored)
+        else:
+            is_plain = self.accept_unsealed and not items.looks_sealed(stored)
+        if is_plain and isinstance(stored, dict):
             return OpenedItem(namespace, key, lambda: stored, None)
         record = self.sealing.opened(namespace, key, stored)
         decode = partial(self.sealing.values.decoded, record.body)

@@ -68,9 +68,10 @@ class SealedStore(BaseStore):
         self.supports_ttl, self.ttl_config = store.supports_ttl, store.ttl_config
         self._sealing = ItemSealing(keys, tenant_of)
         self._inner = InnerStore(store)
-        self._reader = Reader(self._sealing, accept_unsealed=accept_unsealed or not seal_writes)
         self._names = NameCheck(self._inner)
-        self._searcher = Searcher(self._inner, self._reader, self.searchable)
+        reader = Reader(self._sealing, accept_unsealed=accept_unsealed or not seal_writes)
+        self._searcher = Searcher(self._inner, reader, self.searchable)
+        self._own_searcher = Searcher(self._inner, Reader(self._sealing, is_own=True), ())
 
     def batch(self, ops: Iterable[Op]) -> list[Result]:
         return run(self._logging_refusals(ops))
@@ -110,6 +111,7 @@ class SealedStore(BaseStore):
 
     def _batch(self, ops: list[Op], *, is_own: bool) -> Steps[list[Result]]:
         """Make all the reads and then all the writes, as stores do. A refusal writes nothing."""
+        searcher = self._own_searcher if is_own else self._searcher
         results: list[Result] = [None] * len(ops)
         gets: dict[int, GetOp] = {}
         puts: list[PutOp] = []
@@ -122,19 +124,20 @@ class SealedStore(BaseStore):
                     check_not_reserved(puts[-1])
             elif isinstance(op, SearchOp):
                 self._names.check_prefix(op.namespace_prefix)
-                results[position] = yield from self._searcher.search(op)
+                results[position] = yield from searcher.search(op)
             elif isinstance(op, ListNamespacesOp):
-                results[position] = yield from list_namespaces(op, self._inner, self._searcher)
+                results[position] = yield from list_namespaces(op, self._inner, searcher)
             else:
                 raise ValueError(f"A store has no operation {type(op).__name__}")
         if gets:
             rows = yield from self._inner.batch(list(gets.values()))
             for (position, get), row in zip(gets.items(), rows, strict=True):
                 if row is not None:
-                    results[position] = yield WithKeys(self._reader.item, get, row)
-        if puts:
-            stored = (yield from self._sealed_puts(puts)) if self.seal_writes else _plain_puts(puts)
-            yield from self._inner.batch(stored)
+                    results[position] = yield WithKeys(searcher.reader.item, get, row)
+        if puts and self.seal_writes:
+            yield from self._inner.batch((yield from self._sealed_puts(puts)))
+        elif puts:
+            yield from self._inner.batch(puts if is_own else _plain_puts(puts))
         return results
 
     def _get(self, op: GetOp) -> GetOp:
