@@ -25,6 +25,8 @@ from tests.store.backends import SQL, Sqlite, Words, names, on
 from tests.store.test_search import Forwarding, count_rows
 from tests.support import cli, servers
 from tests.support.keys import tenant_of
+from tests.support.stores import thread
+from tests.support.worker import tally
 
 ANN, BOB = ("acme", "ann"), ("bolt", "bob")
 VALUES = {f"k{n}": {"text": f"oolong {n}", "n": n, "more": [None, 1.5, "é"]} for n in range(230)}
@@ -265,6 +267,32 @@ def test_retire_finds_the_store_of_a_graph_that_is_named(app, keys, wrap):
     store.delete(ANN, "a")
     cli.succeeds(*retire)
     assert len(Keyring.load("keys.json").keys) == 1
+
+
+@pytest.mark.parametrize("role", ["witness", "key store"])
+def test_retire_finds_a_witness_or_a_key_store_that_is_sealed(app, keys, role):
+    saver, plain = InMemorySaver(), InMemoryStore()
+
+    def start(root):
+        app.store = SealedStore(plain, root)
+        options = {"keys": root, "witness": app.store}
+        if role == "key store":
+            options = {"keys": TenantKeys(root, app.store, tenant_of)}
+        app.graph = protect(tally(saver), **options)
+
+    start(keys)
+    app.graph.invoke({"turns": []}, thread("t", tenant="a"))
+    app.graph.checkpointer.delete_thread("t")
+    start(promote())
+    app.graph.invoke({"turns": []}, thread("u", tenant="a"))
+    if role == "key store":
+        app.graph.checkpointer.protection.seal.keys.rewrap()
+    retire = "keys", "retire", "keys.json", "--store", "app:graph"
+    assert cli.sealpoint(*retire).status == 1
+    cli.succeeds("rotate", "app:store")
+    cli.succeeds(*retire)
+    start(Keyring.load("keys.json"))
+    app.graph.invoke({"turns": []}, thread("t", tenant="a"))
 
 
 @on("sqlite", "postgres")

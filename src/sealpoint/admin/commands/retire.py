@@ -20,6 +20,7 @@ from sealpoint.backends.database import Database, NoTables
 from sealpoint.backends.items import ItemRows
 from sealpoint.backends.known_connections import connection_of
 from sealpoint.errors import ConfigError, SealpointError
+from sealpoint.keys.checking import key_store_of
 from sealpoint.keys.keyring import Keyring, looks_like_tenant_key
 from sealpoint.keys.tenants.provider import TenantKeys
 from sealpoint.policy.derive import derive
@@ -77,12 +78,14 @@ def records_needing_old_keys(
     return Counter({key_id: count for key_id, count in needed.items() if key_id in old})
 
 
-def _sealed_stores_of(store: object) -> list[SealedStore]:
-    """Return each `SealedStore` of a graph and its subgraphs, also one behind a wrapper."""
+def _sealed_stores_of(store: Location | BaseStore) -> list[SealedStore]:
+    """Return each `SealedStore` that a graph or a saver uses, in any role or behind a wrapper."""
     graphs = derive(graph).graphs.values() if (graph := graph_of(store)) else ()
-    memories = (each.store for each in graphs if isinstance(each.store, BaseStore))
-    layers = {id(layer): layer for memory in memories for layer in layers_of(memory)}
-    return [layer for layer in layers.values() if isinstance(layer, SealedStore)]
+    used: list[object] = [each.store for each in graphs]
+    if seal := Application.of(store).seal:
+        used += seal.witness, key_store_of(seal.keys)
+    layers = (layer for each in used if isinstance(each, BaseStore) for layer in layers_of(each))
+    return list({id(layer): layer for layer in layers if isinstance(layer, SealedStore)}.values())
 
 
 def _tenant_keys_of(store: Location | BaseStore) -> TenantKeys | None:
