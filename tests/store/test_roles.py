@@ -1,13 +1,15 @@
 """One suite for each role of a store: a witness, a key store, and the store under a seal."""
 
 import asyncio
-from contextlib import suppress
+import sqlite3
+from contextlib import closing, suppress
 from unittest import mock
 
 import pytest
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.store.base import InvalidNamespaceError, PutOp
 from langgraph.store.memory import InMemoryStore
+from langgraph.store.sqlite import SqliteStore
 from pymongo import ReadPreference
 from pymongo.collection import Collection
 
@@ -128,6 +130,13 @@ class TestWitness:
         backend.run(client.put({(WITNESS, "b"): {"n": "2"}}))
         assert backend.run(client.get([(WITNESS, "b")])) == [{"n": "2"}]
 
+    def test_a_sqlite_connection_for_one_thread_is_told_what_it_needs(self, keys):
+        with closing(sqlite3.connect(":memory:", isolation_level=None)) as connection:
+            (witness := SqliteStore(connection)).setup()
+            graph = protect(tally(InMemorySaver()), keys=keys, witness=witness)
+            with pytest.raises(ConfigError, match="check_same_thread=False"):
+                graph.invoke({"turns": []}, thread("t"))
+
     @on("dynamodb")
     def test_every_read_of_dynamodb_is_consistent_and_nothing_is_embedded(self, backend):
         asked, words = [], Words()
@@ -171,6 +180,8 @@ class TestWitness:
         with pytest.raises(ConfigError, match=r"cannot be a key store.*TTL index"):
             tenants.writing_key("new")
         assert tenants.writing_key("old") == key
+        (store := backend.sealed(keys)).put(("notes",), "a", {})
+        assert names(store.search(())) == ["a"]
 
     @on("valkey")
     def test_a_subclass_of_valkeys_store_is_called_through_its_own_batch(self, backend):

@@ -229,10 +229,10 @@ class StoreClient:
                 "outside its event loop, if at all.",
             )
         cause = error if isinstance(error, NoAnswer) else f"it raised {describe(error)}"
-        return UnavailableError(
-            f"The {self.role} cannot be reached: {cause}",
-            "Check that it is open and reachable, and that its setup() has run.",
-        )
+        fix = "Check that it is open and reachable, and that its setup() has run."
+        if type(error).__module__ == "sqlite3":
+            fix += " Its connection needs check_same_thread=False and isolation_level=None."
+        return UnavailableError(f"The {self.role} cannot be reached: {cause}", fix)
 
 
 def _canary_of(store: BaseStore, role: str) -> GetOp:
