@@ -108,6 +108,19 @@ def test_stricter_settings_and_keys_that_were_loaded_twice_serve(way, tmp_path):
     assert stricter["witness"].list_namespaces()
 
 
+@pytest.mark.parametrize("way", WAYS)
+def test_a_saver_has_to_find_the_tenant_that_the_graphs_own_keys_do(way):
+    def run_under(tenant):
+        theirs = {"keys": TenantKeys(KEYS, InMemoryStore(), lambda config: tenant)}
+        graph = WAYS[way](protect(pausing(InMemorySaver()), keys=TENANTS), InMemorySaver(), theirs)
+        graph.invoke({"value": 1}, thread())
+        return graph.invoke(None, thread())
+
+    assert run_under("acme") == {"value": 1}
+    with pytest.raises(ConfigError, match="names another tenant"):
+        run_under("everyone")
+
+
 def test_a_parent_that_is_protected_again_meets_what_its_subgraph_was_given():
     child = protect(pausing(InMemorySaver()), keys=KEYS, witness=(witness := InMemoryStore()))
     weak = protect(parent_of(child, InMemorySaver()), keys=KEYS)

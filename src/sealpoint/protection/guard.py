@@ -151,6 +151,8 @@ class _Guard:
                 part = self.wiring.cache(part).for_run(config)
             elif isinstance(part, BaseStore):
                 self.wiring.warn_of_plain_store(part := self._wrapped(part))
+            elif isinstance(part, BaseCheckpointSaver) and self.requirements:
+                self.requirements.check_tenant(part, config)
             chosen.append(part)
         return tuple(chosen)
 

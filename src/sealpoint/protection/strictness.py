@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from langchain_core.runnables import RunnableConfig
+
 from sealpoint._langgraph import behind_adapter
 from sealpoint.errors import ConfigError
 from sealpoint.protection.recent import WrapperCache
@@ -37,6 +39,24 @@ class Requirements:
         self.checked(saver)
         is_hosts = not isinstance(saver, SaverWrapper) or saver.early_wrapper is not None
         return saver if is_hosts else self._narrowed(saver)
+
+    def check_tenant(self, saver: Any, config: RunnableConfig) -> None:
+        """Raise if the saver takes a run for another tenant's than the graph's own keys do.
+
+        Two `tenant_of` functions can be compared only by their answers.
+        """
+        if not all(each.seal for each in self.own):
+            return
+        from sealpoint.keys.provider import tenant_finder
+
+        def finders(protections: Sequence[Protection]) -> list[Any]:
+            return [tenant_finder(each.seal.keys) for each in protections if each.seal]
+
+        if not all(own := finders(self.own)):
+            return
+        for offered in finders(enforced_by(behind_adapter(saver))):
+            if offered not in own and all(find(config) != offered(config) for find in own):
+                raise self._refusal(saver, ["has a tenant_of that names another tenant"])
 
     def _check(self, saver: Any) -> Any:
         offered = enforced_by(saver)
