@@ -4,6 +4,7 @@ import json
 import operator
 import sqlite3
 import warnings
+from collections.abc import MutableSequence
 from typing import Annotated, Any, TypedDict
 
 import pytest
@@ -49,6 +50,7 @@ def after_a_pause(hint, write, options):
     [
         (list, ("a", "b")),
         (list[str] | None, ("a", "b")),
+        (MutableSequence[str], ("a", "b")),
         (Annotated[list, replace], ("a", "b")),
         (Annotated[list, operator.add], Overwrite(("a", "b"))),
         (Annotated[list, operator.add], {"__overwrite__": ("a", "b")}),

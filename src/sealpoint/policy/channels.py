@@ -1,7 +1,7 @@
 """Which channels a graph declares as lists."""
 
 import typing
-from collections.abc import Iterable
+from collections.abc import Iterable, MutableSequence
 from typing import Any, NamedTuple
 
 from sealpoint.policy import hints
@@ -46,4 +46,4 @@ def _is_list(hint: Any, owner: Any) -> bool:
     if hints.is_union(typing.get_origin(hint)):
         options = [option for option in typing.get_args(hint) if option is not type(None)]
         hint = options[0] if len(options) == 1 else hint
-    return (typing.get_origin(hint) or hint) is list
+    return (typing.get_origin(hint) or hint) in (list, MutableSequence)
