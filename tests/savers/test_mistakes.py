@@ -102,6 +102,16 @@ def test_a_bad_query_is_no_damage(call, caplog):
     assert isinstance(bad, ConfigError)
 
 
+@every_store
+def test_a_checkpoint_that_would_not_load_is_not_stored(call):
+    row = call("get_tuple", thread("mine"))
+    newer = row.checkpoint | {"id": "z"}
+    partial = [{k: v for k, v in newer.items() if k != gone} for gone in ("v", "versions_seen")]
+    for checkpoint in [*partial, newer | {"v": "4"}, None]:
+        assert isinstance(call("put", row.config, checkpoint, row.metadata, {}), ConfigError)
+    assert call("get_tuple", thread("mine")).checkpoint == row.checkpoint
+
+
 def test_a_tenant_lists_its_threads_without_naming_one(keys):
     tenants = TenantKeys(keys, InMemoryStore(), lambda config: config["configurable"].get("org"))
     graph = protect(pausing(sqlite()), keys=tenants)

@@ -2,11 +2,13 @@
 
 import asyncio
 import base64
+import copy
 import sqlite3
 from unittest import mock
 
 import pytest
 from langchain_core.runnables import RunnableLambda
+from langgraph.cache.memory import InMemoryCache
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer as Stock
@@ -94,6 +96,18 @@ def test_an_argument_that_the_saver_lacks_is_a_type_error_and_changes_nothing(ke
     with pytest.raises(TypeError, match="hint"):
         list(graph.checkpointer.list(None, hint=1))
     assert witness.search(("sealpoint",)) == before
+
+
+@pytest.mark.parametrize("copied", [lambda it: it, lambda it: it.copy(), copy.copy])
+def test_a_saver_can_look_up_a_key_that_the_caller_passed(guard, copied):
+    class Expiring(Homemade):
+        def put(self, config, *rest):
+            seen.append(copied(config["configurable"]).get("days"))
+            return super().put(config, *rest)
+
+    seen = []
+    guard(Expiring()).invoke({"value": 1}, thread(days=5))
+    assert seen[-2:] == [5, 5]
 
 
 def test_a_key_that_the_saver_adds_to_its_configs_comes_back(guard):
@@ -228,6 +242,12 @@ class TestTheSerdeOfASealedSaver:
         assert serde.loads_typed(outside) == 1
         with pytest.raises(UnknownKeyError):
             serde.loads_typed(inside)
+
+    def test_it_is_that_of_a_wrapper_around_the_seal_and_of_a_node_cache(self, keys):
+        around = protect(pausing(Forwarding(SealedSaver(sqlite(), keys)), cache=InMemoryCache()))
+        for serde in around.checkpointer.serde, around.cache.serde:
+            assert SECRET.encode() not in (stored := serde.dumps_typed(SECRET))[1]
+            assert SealedSaver(sqlite(), keys).serde.loads_typed(stored) == SECRET
 
     def test_a_wrapper_may_take_it_for_its_own(self, keys):
         wrapper = Forwarding(SealedSaver(sqlite(), keys))

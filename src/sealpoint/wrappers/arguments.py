@@ -24,6 +24,26 @@ def names_no_thread() -> ConfigError:
     )
 
 
+def is_checkpoint(value: Any) -> bool:
+    tables = ("channel_values", "channel_versions", "versions_seen")
+    return (
+        isinstance(value, dict)
+        and isinstance(value.get("v"), int)  # Savers and LangGraph compare it with a number.
+        and {"id", "ts"} <= value.keys()
+        and all(isinstance(value.get(table), dict) for table in tables)
+    )
+
+
+def check_checkpoint(checkpoint: Any) -> None:
+    """Raise at a checkpoint that a load would take for a damaged row."""
+    if not is_checkpoint(checkpoint):
+        raise ConfigError(
+            "put takes a checkpoint with v, id, ts, channel_values, channel_versions and "
+            "versions_seen",
+            "Start from one that was loaded, or from LangGraph's empty_checkpoint().",
+        )
+
+
 def check_query(filter: Any = None, before: Any = None, limit: Any = None, **_: Any) -> None:
     """Raise unless these are arguments for `list`."""
     if not (

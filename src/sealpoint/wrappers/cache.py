@@ -50,6 +50,10 @@ class ProtectedCache(BaseCache[Any], Wrapper):
         self, cache: BaseCache[Any], serializer: JsonPlusSerializer, options: SealOptions | None
     ) -> None:
         self.original, self.serde = cache, serializer
+        if options:
+            from sealpoint.wrappers.sealed.serde import SealedSerde
+
+            self.serde = SealedSerde(serializer, options, None)
         self.protection = Protection(serializer.settings, options)
         self._options, self._limits = options, serializer.settings.limits
         trust_sealed = bool(options and options.trust_sealed and options.seal_writes)

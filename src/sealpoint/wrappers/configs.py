@@ -43,6 +43,11 @@ class _Unlisted(dict[str, Any]):
     def get(self, key: str, default: Any = None) -> Any:
         return dict.get(self, key, self.unlisted.get(key, default))
 
+    def copy(self) -> "_Unlisted":
+        twin = _Unlisted(self)
+        twin.unlisted = self.unlisted
+        return twin
+
 
 def routed(
     config: RunnableConfig | None, at: Address, scope: Mapping[str, Any] | None = None

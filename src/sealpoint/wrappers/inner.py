@@ -16,6 +16,7 @@ from sealpoint.seal.rows import Address
 from sealpoint.signatures import signature_of
 from sealpoint.steps import Call, Effect, Steps, run
 from sealpoint.wrappers import evidence
+from sealpoint.wrappers.arguments import is_checkpoint
 from sealpoint.wrappers.configs import further_keys, routed
 from sealpoint.wrappers.takeover import Takeover, holdings_of
 
@@ -198,12 +199,5 @@ def _uses_serializer(saver: Any, config: RunnableConfig | None) -> Steps[bool]:
 
 def check_shape(checkpoint: Any, metadata: Any) -> None:
     """Raise unless these are a checkpoint and its metadata."""
-    tables = ("channel_values", "channel_versions", "versions_seen")
-    if not (
-        isinstance(checkpoint, dict)
-        and isinstance(metadata, dict)
-        and isinstance(checkpoint.get("v"), int)  # Savers and LangGraph compare it with a number.
-        and {"id", "ts"} <= checkpoint.keys()
-        and all(isinstance(checkpoint.get(table), dict) for table in tables)
-    ):
+    if not (is_checkpoint(checkpoint) and isinstance(metadata, dict)):
         raise CorruptDataError("A stored record is not a checkpoint")

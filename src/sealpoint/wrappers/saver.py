@@ -17,7 +17,7 @@ from langgraph.checkpoint.base import (
     CheckpointMetadata,
     CheckpointTuple,
 )
-from langgraph.checkpoint.serde.base import CipherProtocol, SerializerProtocol
+from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 
 from sealpoint._langgraph import DeltaChannelHistory
@@ -30,7 +30,7 @@ from sealpoint.wrappers import arguments, pauses
 from sealpoint.wrappers.configs import named_in
 from sealpoint.wrappers.inner import Inner
 from sealpoint.wrappers.options import Protection
-from sealpoint.wrappers.policy import check_takes_allowlist, cipher_of
+from sealpoint.wrappers.policy import check_takes_allowlist, cipher_of, protections_of
 from sealpoint.wrappers.refusals import log_refusal
 from sealpoint.wrappers.takeover import Wrapper, holdings_of
 
@@ -150,8 +150,7 @@ class SaverWrapper(BaseCheckpointSaver[Any], Wrapper):
     def serde(self) -> SerializerProtocol:
         """A serializer for the application's own use, under the same protection."""
         if self._serde is None or self._serde[0] is not self.original.serde:
-            ciphers = (cipher_of(serde) for serde, _ in holdings_of(self.original).serializers)
-            self._serde = self.original.serde, self._new_serde(next(filter(None, ciphers), None))
+            self._serde = self.original.serde, self._new_serde()
         return self._serde[1]
 
     @serde.setter
@@ -160,7 +159,13 @@ class SaverWrapper(BaseCheckpointSaver[Any], Wrapper):
             check_takes_allowlist(self.original, serde)
             self.original.serde = serde
 
-    def _new_serde(self, cipher: CipherProtocol | None) -> SerializerProtocol:
+    def _new_serde(self) -> SerializerProtocol:
+        ciphers = (cipher_of(serde) for serde, _ in holdings_of(self.original).serializers)
+        cipher = next(filter(None, ciphers), None)
+        if seal := protections_of(self)[0].seal:  # It may be inside the application's wrapper.
+            from sealpoint.wrappers.sealed.serde import SealedSerde
+
+            return SealedSerde(self._serializer, seal, cipher)
         return EncryptedSerializer(cipher, self._serializer) if cipher else self._serializer
 
     @property
@@ -281,6 +286,7 @@ class SaverWrapper(BaseCheckpointSaver[Any], Wrapper):
             except SealpointError as error:
                 raise error.locate(checkpoint_id=checkpoint["id"]) from None
 
+        arguments.check_checkpoint(checkpoint)
         return self._saving(config, steps, checkpoint["channel_values"].items())
 
     def put(

@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from typing import Any, Self
 
 from langgraph.checkpoint.base import BaseCheckpointSaver
-from langgraph.checkpoint.serde.base import CipherProtocol, SerializerProtocol
 from langgraph.store.base import BaseStore
 
 from sealpoint.codec.serializer import JsonPlusSerializer
@@ -83,11 +82,6 @@ class SealedSaver(SaverWrapper):
         self._options = options
         operations = SealedOperations(saver, serializer, options, is_protected)
         self._attach(serializer, operations, Protection(serializer.settings, options, is_protected))
-
-    def _new_serde(self, cipher: CipherProtocol | None) -> SerializerProtocol:
-        from sealpoint.wrappers.sealed.serde import SealedSerde
-
-        return SealedSerde(self._serializer, self._options, cipher)
 
     def _with_serializer(self, serializer: JsonPlusSerializer) -> Self:
         return self.using(self.original, serializer, self._options, self.protection.is_protected)
