@@ -15,7 +15,8 @@ from sealpoint.admin.selection import EVERYTHING, Selection, rows_of
 from sealpoint.admin.thread.reading import RowReader
 from sealpoint.admin.thread.tenants import tenant_of_thread
 from sealpoint.admin.thread.upcoming import upcoming
-from sealpoint.admin.thread.verification import VerifiedThread, verify_thread
+from sealpoint.admin.thread.verification import verify_thread
+from sealpoint.admin.thread.verified import VerifiedThread
 from sealpoint.admin.thread.witness import WitnessSnapshot
 from sealpoint.backends.database import Busy, Row, size_of
 from sealpoint.errors import CorruptDataError, LimitError, TamperError

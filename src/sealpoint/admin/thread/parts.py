@@ -6,7 +6,7 @@ from typing import Any
 
 from sealpoint.admin.thread.reading import Opened, RowReader, not_a_checkpoint
 from sealpoint.admin.thread.values import ValueFinder
-from sealpoint.admin.thread.verification import VerifiedCheckpoint
+from sealpoint.admin.thread.verified import CheckpointStatus
 from sealpoint.backends import recoding
 from sealpoint.backends.database import Busy, ValueRow
 from sealpoint.codec.tags import SEALED
@@ -44,7 +44,7 @@ class PartsReader:
 
     def of(
         self,
-        verified: VerifiedCheckpoint,
+        verified: CheckpointStatus,
         opened: Opened,
         wanted: Callable[[str], bool] = lambda channel: True,
         *,
@@ -83,7 +83,7 @@ class PartsReader:
         return opened
 
 
-def reopened(reader: RowReader, verified: VerifiedCheckpoint) -> Opened:
+def reopened(reader: RowReader, verified: CheckpointStatus) -> Opened:
     """Read a checkpoint that has verified again. It may lack a seal only if it did then."""
     if (row := reader.database.checkpoint(verified.row.at)) is None:
         raise changed_meanwhile()

@@ -213,6 +213,15 @@ def claims_seal(database: Database, row: Row) -> bool:
         return True
 
 
+def versions_and_values(checkpoint: Any) -> tuple[dict[Any, Any], dict[Any, Any]]:
+    """Return a checkpoint's table of versions, and its inline values."""
+    if type(checkpoint) is dict:
+        versions, inline = checkpoint.get("channel_versions"), checkpoint.get("channel_values", {})
+        if type(versions) is dict and type(inline) is dict:
+            return versions, inline
+    raise not_a_checkpoint()
+
+
 def not_a_checkpoint() -> CorruptDataError:
     return CorruptDataError("The row is not a checkpoint")
 

@@ -11,7 +11,7 @@ from sealpoint.admin.thread.parts import changed_meanwhile
 from sealpoint.admin.thread.reading import RowReader
 from sealpoint.admin.thread.subgraphs import ROOT, is_stateful
 from sealpoint.admin.thread.values import ValueFinder
-from sealpoint.admin.thread.verification import VerifiedCheckpoint, VerifiedThread
+from sealpoint.admin.thread.verified import CheckpointStatus, VerifiedThread
 from sealpoint.backends.database import CheckpointRow, Row, WriteRow, key_of
 from sealpoint.seal import segments
 from sealpoint.seal.rows import Address
@@ -42,7 +42,7 @@ class Removal:
         return list({key_of(row): row for row in (*rows, *self.also)}.values())
 
     @cached_property
-    def _staying(self) -> list[VerifiedCheckpoint]:
+    def _staying(self) -> list[CheckpointStatus]:
         checkpoints = self.thread.checkpoints
         return [checkpoints[at] for at in oldest_first(checkpoints.keys() - self.leaving)]
 
@@ -83,7 +83,7 @@ class Removal:
             old = rewritten.get(each.row.at) or self._row(each.row.at)
             yield Change(old, old._replace(parent=None))
 
-    def _loses_its_link(self, verified: VerifiedCheckpoint) -> bool:
+    def _loses_its_link(self, verified: CheckpointStatus) -> bool:
         if not verified.row.parent or verified.parent not in self.leaving:
             return False
         # LangGraph replays a subgraph that keeps its state from the moment that this link names.

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from sealpoint.admin.application import Application
 from sealpoint.admin.reports import Report
-from sealpoint.admin.thread.verification import VerifiedThread
+from sealpoint.admin.thread.verified import VerifiedThread
 from sealpoint.backends.database import Row
 from sealpoint.codec.tags import SEALED
 from sealpoint.errors import UnsealedError

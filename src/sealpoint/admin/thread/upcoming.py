@@ -9,7 +9,7 @@ from langgraph.constants import START
 
 from sealpoint.admin.thread.parts import PartsReader, reopened
 from sealpoint.admin.thread.reading import RowReader
-from sealpoint.admin.thread.verification import VerifiedCheckpoint
+from sealpoint.admin.thread.verified import CheckpointStatus
 from sealpoint.codec.inert import Node
 
 # LangGraph names a channel that starts a node after that node.
@@ -51,7 +51,7 @@ class Upcoming(NamedTuple):
         return path["node"] if path else UNNAMED
 
 
-def upcoming(reader: RowReader, verified: VerifiedCheckpoint) -> Upcoming:
+def upcoming(reader: RowReader, verified: CheckpointStatus) -> Upcoming:
     """Return the steps that a verified checkpoint starts."""
     parts = PartsReader(reader).of(verified, reopened(reader, verified), _starts_nodes)
     sends = parts.values.pop(TASKS, parts.pending_sends)

@@ -4,12 +4,13 @@ import gc
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence, Set
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from itertools import chain
 from typing import Any, NamedTuple
 
 from sealpoint.admin.reports import Report
-from sealpoint.admin.thread.reading import Opened, RowReader, not_a_checkpoint
+from sealpoint.admin.thread.reading import Opened, RowReader, versions_and_values
+from sealpoint.admin.thread.verified import CheckpointStatus, VerifiedThread, VerifiedWrites
 from sealpoint.backends.database import CheckpointRow, Row, ValueRow, WriteRow, key_of
 from sealpoint.codec.tags import SEALED
 from sealpoint.errors import ConfigError, SealpointError, TamperError, UnknownKeyError
@@ -19,90 +20,10 @@ from sealpoint.seal.checkpoints import Opener
 from sealpoint.seal.cleartext import DELTA_COUNTERS
 from sealpoint.seal.headers import CheckpointHeader
 from sealpoint.seal.rows import Address, Encoded, UnverifiedCheckpoint
-from sealpoint.seal.writes import Write, WriteSlot, check_columns, complete_writes, split_row_id
+from sealpoint.seal.writes import Write, check_columns, complete_writes, split_row_id
 
 # Stands for a value's row, which is verified once and not for each checkpoint that has it.
 _A_ROW = Encoded(SEALED, b"")
-
-
-@dataclass(slots=True)
-class VerifiedCheckpoint:
-    row: CheckpointRow
-    """Like every row that is kept here, it lacks its data."""
-    header: CheckpointHeader | None = None
-    """Its segments are left empty. None if it has no seal, or does not open."""
-    has_opened: bool = False
-    """Its own record is authentic, or has no seal and that is accepted."""
-    tenants: Set[str] = frozenset()
-    is_valid: bool = False
-    """It authenticates, and so does all that it needs. See also `VerifiedThread.loads`."""
-    has_valid_rows: bool = False
-    """It would be valid, but for faults in the other checkpoints that it needs."""
-    values: Sequence[ValueRow] = ()
-    """The rows that it needs, of values and of segments."""
-    segment_owners: Set[Address] = frozenset()
-    """The other checkpoints that have its segments."""
-    parent_writes: Sequence[WriteSlot] = ()
-    """The writes at its parent that it requires."""
-    replays: Sequence[str] = ()
-    """The `DeltaChannel`s for which it needs its parent, with that one's writes."""
-
-    @property
-    def parent(self) -> Address | None:
-        parent = self.header.parent if self.header else self.row.parent
-        return self.row.at.at(parent) if parent and type(parent) is str else None
-
-    @property
-    def needs(self) -> Set[Address]:
-        """The checkpoints without which it cannot be loaded. They may need others in turn."""
-        if self.replays and self.parent:
-            return {self.parent, *self.segment_owners}
-        return self.segment_owners
-
-
-@dataclass(slots=True)
-class VerifiedWrites:
-    """The writes at one address, where there need not be a checkpoint."""
-
-    stored: list[Write] = field(default_factory=list)
-    """Each has its row as the content. One that does not open has no header."""
-    complete: list[Write] = field(default_factory=list)
-    """Those that count, in their order; after them, any that count only for a `DeltaChannel`."""
-    failed: set[str] = field(default_factory=set)
-    """The row ids that have a row which fails, or whose rows do not belong together."""
-    required: set[str] = field(default_factory=set)
-    """The row ids that a child requires."""
-    tenants: dict[str, set[str]] = field(default_factory=dict)
-    """By row id, those whose keys sealed its rows."""
-
-
-@dataclass
-class VerifiedThread:
-    checkpoints: dict[Address, VerifiedCheckpoint] = field(default_factory=dict)
-    writes: dict[Address, VerifiedWrites] = field(default_factory=dict)
-    values: dict[tuple[Any, ...], ValueRow] = field(default_factory=dict)
-    """By `key_of`."""
-    failed_values: set[tuple[Any, ...]] = field(default_factory=set)
-    tenants: list[str] = field(default_factory=list)
-    """Those whose keys sealed its rows. Only a race for a new id gives an honest thread two."""
-    erased_keys: set[str] = field(default_factory=set)
-    """The erased keys that its rows name."""
-
-    def value_rows_named(self, row: CheckpointRow, checkpoint: Any) -> dict[str, ValueRow]:
-        """Return the value rows that the saver would find by a checkpoint's table of versions."""
-        versions = versions_and_values(checkpoint)[0]
-        keys = {name: (*row[:2], name, str(version)) for name, version in versions.items()}
-        return {name: found for name, key in keys.items() if (found := self.values.get(key))}
-
-    @property
-    def tenant(self) -> str | None:
-        """That of the first tenant's key that sealed one of its rows."""
-        return next(iter(self.tenants), None)
-
-    def loads(self, at: Address) -> bool:
-        """Return whether a checkpoint is valid, and its own writes are too."""
-        writes = self.writes.get(at)
-        return self.checkpoints[at].is_valid and not (writes and writes.failed)
 
 
 def verify_thread(
@@ -148,15 +69,6 @@ def delta_channels(reader: RowReader, metadata: Encoded) -> Collection[str]:
         return ()
     counters = reader.mapping(metadata).get(DELTA_COUNTERS)
     return [name for name in counters if type(name) is str] if type(counters) is dict else ()
-
-
-def versions_and_values(checkpoint: Any) -> tuple[dict[Any, Any], dict[Any, Any]]:
-    """Return a checkpoint's table of versions, and its inline values."""
-    if type(checkpoint) is dict:
-        versions, inline = checkpoint.get("channel_versions"), checkpoint.get("channel_values", {})
-        if type(versions) is dict and type(inline) is dict:
-            return versions, inline
-    raise not_a_checkpoint()
 
 
 class _Authenticated(NamedTuple):
@@ -263,7 +175,7 @@ class _Verifier:
     def _see_checkpoint(
         self, row: CheckpointRow, opened: Opened | None, tenant: str | None
     ) -> None:
-        verified = self.thread.checkpoints[row.at] = VerifiedCheckpoint(row)
+        verified = self.thread.checkpoints[row.at] = CheckpointStatus(row)
         if opened is None or (stored := opened.stored) is None:
             return
         if names := delta_channels(self._reader, opened.metadata):
@@ -332,7 +244,7 @@ class _Verifier:
             self._report.add_error(error.locate(checkpoint_id=newest.get(key_of(row))), row)
 
     def _complete(
-        self, some: list[Write], writes: VerifiedWrites, checkpoint: VerifiedCheckpoint | None
+        self, some: list[Write], writes: VerifiedWrites, checkpoint: CheckpointStatus | None
     ) -> list[Write]:
         """Apply the gate's rules to some of a checkpoint's writes. Return those that count."""
         if writes.tenants:
@@ -341,7 +253,7 @@ class _Verifier:
         return complete_writes(some, in_order=self._backend.writes_in_order).writes
 
     def _find_failed_tasks(
-        self, writes: VerifiedWrites, checkpoint: VerifiedCheckpoint | None
+        self, writes: VerifiedWrites, checkpoint: CheckpointStatus | None
     ) -> None:
         """Report the tasks whose writes break the gate's rules, and keep the others."""
         by_row_id: dict[str, list[Write]] = defaultdict(list)
@@ -378,7 +290,7 @@ class _Verifier:
             verified.is_valid = False
             self._fail(error, row)
 
-    def _put_to_gate(self, verified: VerifiedCheckpoint) -> None:
+    def _put_to_gate(self, verified: CheckpointStatus) -> None:
         checkpoints = self.thread.checkpoints
         for at in verified.segment_owners:
             if at in checkpoints and not checkpoints[at].has_opened:
@@ -388,7 +300,7 @@ class _Verifier:
             self._verify_parent(verified, checkpoints[verified.parent])
 
     def _verify(
-        self, verified: VerifiedCheckpoint, expected: gate.Expected, writes: Sequence[Write]
+        self, verified: CheckpointStatus, expected: gate.Expected, writes: Sequence[Write]
     ) -> list[Write]:
         row, at, tenants = verified.row, verified.row.at, self._all_tenants(verified)
 
@@ -405,7 +317,7 @@ class _Verifier:
         checkpoint = _Authenticated(at, verified.header, link, rows, writes, tenants)
         return gate.verify(checkpoint, lookup, expected).writes
 
-    def _all_tenants(self, verified: VerifiedCheckpoint) -> Set[str]:
+    def _all_tenants(self, verified: CheckpointStatus) -> Set[str]:
         """Return the tenants of a checkpoint's record, of its value rows and of its writes."""
         if not self._tenant_of:
             return verified.tenants
@@ -414,7 +326,7 @@ class _Verifier:
         of_writes = (each for row_id, each in writes.tenants.items() if row_id not in writes.failed)
         return set(verified.tenants).union(of_values, *of_writes)
 
-    def _verify_parent(self, child: VerifiedCheckpoint, parent: VerifiedCheckpoint) -> None:
+    def _verify_parent(self, child: CheckpointStatus, parent: CheckpointStatus) -> None:
         """Verify a parent for its child. What fails by itself has been reported already."""
         writes = self.thread.writes.get(parent.row.at) or VerifiedWrites()
         if child.replays and writes.failed:
@@ -442,7 +354,7 @@ class _Verifier:
             verified.has_valid_rows = verified.is_valid
         if not (invalid := [at for at, verified in checkpoints.items() if not verified.is_valid]):
             return
-        needed_by: dict[Address, list[VerifiedCheckpoint]] = defaultdict(list)
+        needed_by: dict[Address, list[CheckpointStatus]] = defaultdict(list)
         for verified in checkpoints.values():
             for at in verified.needs:
                 needed_by[at].append(verified)

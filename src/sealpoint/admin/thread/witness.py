@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from langgraph.store.base import BaseStore, Item
 
 from sealpoint.admin.thread.reading import RowReader
-from sealpoint.admin.thread.verification import VerifiedThread
+from sealpoint.admin.thread.verified import VerifiedThread
 from sealpoint.errors import RollbackError, SealpointError, TamperError, UnknownKeyError
 from sealpoint.seal import gate, witness, witness_items
 from sealpoint.seal.rows import Address, Scope

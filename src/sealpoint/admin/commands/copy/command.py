@@ -23,7 +23,8 @@ from sealpoint.admin.selection import EVERYTHING, Selection
 from sealpoint.admin.thread import tenants
 from sealpoint.admin.thread.reading import RowReader
 from sealpoint.admin.thread.unsealed import report_unsealed_rows
-from sealpoint.admin.thread.verification import VerifiedThread, verify_thread
+from sealpoint.admin.thread.verification import verify_thread
+from sealpoint.admin.thread.verified import VerifiedThread
 from sealpoint.admin.thread.witness import WitnessSnapshot
 from sealpoint.backends.database import Database, NoTables
 from sealpoint.errors import ConfigError, SealpointError

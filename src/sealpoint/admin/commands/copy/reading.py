@@ -11,7 +11,7 @@ from sealpoint.admin.commands.rewrite.inspection import Inspector
 from sealpoint.admin.reports import Unopened
 from sealpoint.admin.thread.parts import Parts, PartsReader, changed_meanwhile
 from sealpoint.admin.thread.reading import Opened, RowReader
-from sealpoint.admin.thread.verification import VerifiedCheckpoint, VerifiedThread
+from sealpoint.admin.thread.verified import CheckpointStatus, VerifiedThread
 from sealpoint.backends import recoding
 from sealpoint.backends.database import CheckpointRow, Row, WriteRow, key_of
 from sealpoint.codec.tags import SEALED
@@ -112,7 +112,7 @@ class SourceThread:
             if key_of(value) in unsealed:
                 self._opened(value, was_sealed=False)
 
-    def _checkpoint(self, row: CheckpointRow, verified: VerifiedCheckpoint) -> CopiedCheckpoint:
+    def _checkpoint(self, row: CheckpointRow, verified: CheckpointStatus) -> CopiedCheckpoint:
         opened = self._opened(row, was_sealed=verified.header is not None)
         record = opened.record
         if record and verified.header and record.header.revision != verified.header.revision:

@@ -15,10 +15,8 @@ from sealpoint.admin.thread.removal import lines_of
 from sealpoint.admin.thread.subgraphs import callers_of
 from sealpoint.admin.thread.unsealed import report_unsealed_rows
 from sealpoint.admin.thread.upcoming import upcoming
-from sealpoint.admin.thread.verification import (
-    VerifiedCheckpoint,
-    verify_thread,
-)
+from sealpoint.admin.thread.verification import verify_thread
+from sealpoint.admin.thread.verified import CheckpointStatus
 from sealpoint.backends.database import CheckpointRow, Row, key_of, size_of
 from sealpoint.errors import SealpointError
 from sealpoint.seal.cleartext import DELTA_COUNTERS
@@ -120,7 +118,7 @@ class Survey:
         if cleartext and (verified := self.thread.checkpoints.get(row.at)):
             verified.values = list(self.thread.value_rows_named(row, cleartext).values())
 
-    def needs_parent(self, verified: VerifiedCheckpoint) -> bool:
+    def needs_parent(self, verified: CheckpointStatus) -> bool:
         """Return whether a checkpoint is rebuilt from its parent's writes.
 
         A `DeltaChannel` is. So are an old checkpoint's `Send`s, where values have their own rows.
@@ -164,7 +162,7 @@ class Survey:
                 return time if time.tzinfo else time.replace(tzinfo=UTC)
         return time_in_id(at)
 
-    def _fields(self, verified: VerifiedCheckpoint) -> dict[str, Any]:
+    def _fields(self, verified: CheckpointStatus) -> dict[str, Any]:
         opened = reopened(self.reader, verified)
         return PartsReader(self.reader).of(verified, opened, lambda _: False).fields
 

@@ -16,7 +16,8 @@ from sealpoint.admin.opening import Location, open_for_upkeep
 from sealpoint.admin.reports import Progress, Report
 from sealpoint.admin.selection import Selection
 from sealpoint.admin.thread.reading import Opened, RowReader, claims_seal
-from sealpoint.admin.thread.verification import VerifiedThread, verify_thread
+from sealpoint.admin.thread.verification import verify_thread
+from sealpoint.admin.thread.verified import VerifiedThread
 from sealpoint.admin.thread.watch import Watch
 from sealpoint.admin.thread.witness import Alarm, WitnessSnapshot
 from sealpoint.backends.database import Row, Unreached, key_of, size_of

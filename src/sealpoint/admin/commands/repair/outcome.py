@@ -9,7 +9,7 @@ from sealpoint.admin.thread.reading import RowReader
 from sealpoint.admin.thread.removal import Removal, lines_of
 from sealpoint.admin.thread.subgraphs import ROOT
 from sealpoint.admin.thread.upcoming import Upcoming, upcoming
-from sealpoint.admin.thread.verification import VerifiedThread
+from sealpoint.admin.thread.verified import VerifiedThread
 from sealpoint.backends.database import key_of
 from sealpoint.errors import ConfigError, SealpointError
 from sealpoint.seal.rows import Address

@@ -7,7 +7,8 @@ from sealpoint.admin.reports import Report
 from sealpoint.admin.thread.reading import RowReader
 from sealpoint.admin.thread.removal import Removal, lines_of
 from sealpoint.admin.thread.subgraphs import callers_of
-from sealpoint.admin.thread.verification import VerifiedThread, verify_thread
+from sealpoint.admin.thread.verification import verify_thread
+from sealpoint.admin.thread.verified import VerifiedThread
 from sealpoint.backends.database import Row, WriteRow, key_of
 from sealpoint.codec.tags import SEALED
 from sealpoint.seal.rows import Address

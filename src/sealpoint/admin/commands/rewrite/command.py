@@ -17,7 +17,8 @@ from sealpoint.admin.selection import EVERYTHING, Selection
 from sealpoint.admin.thread import tenants
 from sealpoint.admin.thread.reading import RowReader, claims_seal
 from sealpoint.admin.thread.rereading import SecondPass
-from sealpoint.admin.thread.verification import VerifiedThread, verify_thread
+from sealpoint.admin.thread.verification import verify_thread
+from sealpoint.admin.thread.verified import VerifiedThread
 from sealpoint.admin.thread.watch import Watch
 from sealpoint.admin.thread.witness import WitnessSnapshot
 from sealpoint.keys.provider import KeyProvider

@@ -14,8 +14,13 @@ from langgraph.checkpoint.serde.types import TASKS
 from sealpoint.admin.changes import Change
 from sealpoint.admin.commands.rewrite.inspection import Inspector
 from sealpoint.admin.thread import tenants
-from sealpoint.admin.thread.reading import Opened, RowReader, claimed_record, not_a_checkpoint
-from sealpoint.admin.thread.verification import versions_and_values
+from sealpoint.admin.thread.reading import (
+    Opened,
+    RowReader,
+    claimed_record,
+    not_a_checkpoint,
+    versions_and_values,
+)
 from sealpoint.backends.base import Backend
 from sealpoint.backends.database import CheckpointRow, Row, ValueRow, WriteRow
 from sealpoint.backends.splicing import entries_of

@@ -9,10 +9,10 @@ from typing import Any
 
 from sealpoint.admin.changes import Change
 from sealpoint.admin.thread.parts import changed_meanwhile
-from sealpoint.admin.thread.reading import Opened, RowReader
+from sealpoint.admin.thread.reading import Opened, RowReader, versions_and_values
 from sealpoint.admin.thread.rereading import SecondPass
 from sealpoint.admin.thread.values import ValueFinder
-from sealpoint.admin.thread.verification import VerifiedThread, versions_and_values
+from sealpoint.admin.thread.verified import VerifiedThread
 from sealpoint.backends.database import CheckpointRow, Row, ValueRow, WriteRow, key_of
 from sealpoint.backends.splicing import entries_of, map_of
 from sealpoint.codec.tags import PLAIN_JSON, SEALED

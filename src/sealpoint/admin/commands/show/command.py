@@ -11,14 +11,10 @@ from sealpoint.admin.opening import Location, open_database
 from sealpoint.admin.reports import Report, Unopened
 from sealpoint.admin.selection import Selection
 from sealpoint.admin.thread.namespaces import newest_by_namespace, still_in_use
-from sealpoint.admin.thread.reading import Opened, RowReader, not_a_checkpoint
+from sealpoint.admin.thread.reading import Opened, RowReader, not_a_checkpoint, versions_and_values
 from sealpoint.admin.thread.values import ValueFinder
-from sealpoint.admin.thread.verification import (
-    VerifiedCheckpoint,
-    VerifiedWrites,
-    verify_thread,
-    versions_and_values,
-)
+from sealpoint.admin.thread.verification import verify_thread
+from sealpoint.admin.thread.verified import CheckpointStatus, VerifiedWrites
 from sealpoint.admin.thread.witness import WitnessSnapshot
 from sealpoint.backends.database import Row, key_of
 from sealpoint.codec.inert import Node
@@ -236,7 +232,7 @@ class _ThreadReader:
         values = self._values_of(set(keys))
         return Delta(first, [values[key] for key in keys])
 
-    def _ancestors(self, at: Address, channel: str) -> Iterator[VerifiedCheckpoint]:
+    def _ancestors(self, at: Address, channel: str) -> Iterator[CheckpointStatus]:
         unseen = dict(self._verified.checkpoints)
         verified = unseen.pop(at)
         while channel in verified.replays and verified.parent in unseen:
