@@ -227,6 +227,14 @@ def test_unseal_asks_the_applications_witness(store, keys, monkeypatch):
     assert (status, "rollback" in out, store.snapshot()) == (1, True, backup)
 
 
+def test_show_says_that_the_witness_has_seen_a_thread_which_is_gone(store, keys, monkeypatch):
+    write(graph := protect(notebook(store.saver()), keys=keys, witness=InMemoryStore()), 1)
+    monkeypatch.setitem(sys.modules, "app", SimpleNamespace(graph=graph))
+    store.saver().delete_thread("t")
+    assert "The witness has seen this thread" in sealpoint("show", "app:graph", "--thread", "t").err
+    assert "has no thread" in sealpoint("show", "app:graph", "--thread", "other").err
+
+
 def test_seal_inspects_a_row_once_and_again_only_if_it_has_changed(store, keys, monkeypatch):
     write(notebook(store.saver()), 1)
     inspected, inspect, begin = [], Scanner.inspect, Inspector.begin_thread

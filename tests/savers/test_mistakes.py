@@ -2,6 +2,7 @@
 
 import inspect
 import sqlite3
+from uuid import uuid4
 
 import pytest
 from langgraph.checkpoint.sqlite import SqliteSaver
@@ -39,6 +40,7 @@ BAD_QUERIES = [
     *({"filter": {"step": value}} for value in (object(), float("nan"), 2**70, {"$gt": 0}, b"x")),
     *({"filter": {"source": value}} for value in ("\0", "\ud800", [object()], {1: 2})),
     *({"before": before} for before in ("id", {}, {"configurable": {}}, thread(checkpoint_id=5))),
+    *({"before": thread(checkpoint_id=before)} for before in ("", uuid4())),
     *({"limit": limit} for limit in ("1", 1.5, -1, 2**70)),
     {"filter": ["step"]},
 ]
@@ -46,7 +48,7 @@ BAD_QUERIES = [
 
 @pytest.fixture(params=["keyless", "sealed"])
 def options(request, keys):
-    return {"keys": keys} if request.param == "sealed" else {}
+    return {"keys": keys, "witness": InMemoryStore()} if request.param == "sealed" else {}
 
 
 @pytest.fixture
@@ -98,8 +100,9 @@ def test_a_bad_query_is_no_damage(call, caplog):
         for config in (None, thread("mine")):
             assert not isinstance(call("list", config, **query), DAMAGE), (config, query)
     assert not {getattr(each, "kind", "") for each in caplog.records} & {d.__name__ for d in DAMAGE}
-    bad = call("get_delta_channel_history", config=thread("mine"), channels="value")
-    assert isinstance(bad, ConfigError)
+    for channels in "value", ["\ud800"]:
+        bad = call("get_delta_channel_history", config=thread("mine"), channels=channels)
+        assert isinstance(bad, ConfigError)
 
 
 @every_store

@@ -6,6 +6,7 @@ from uuid import UUID
 
 from sealpoint.errors import ConfigError
 from sealpoint.signatures import signature_of
+from sealpoint.text import is_utf8
 
 
 def check_config(config: Any) -> None:
@@ -66,7 +67,7 @@ def _is_checkpoints_config(config: object) -> bool:
 
 
 def check_channels(channels: Any) -> None:
-    if isinstance(channels, str) or not all(isinstance(name, str) for name in channels):
+    if isinstance(channels, str) or not all(isinstance(n, str) and is_utf8(n) for n in channels):
         raise ConfigError("channels takes a list of channel names")
 
 

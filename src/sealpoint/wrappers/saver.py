@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mappi
 from contextlib import aclosing
 from functools import cache
 from typing import Any, Protocol, Self, TypeVar
+from uuid import UUID
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import (
@@ -27,7 +28,7 @@ from sealpoint.seal.cleartext import DELTA_COUNTERS
 from sealpoint.seal.rows import Address
 from sealpoint.steps import Steps, arun, astream, run, stream
 from sealpoint.wrappers import arguments, pauses
-from sealpoint.wrappers.configs import named_in
+from sealpoint.wrappers.configs import named_in, with_keys
 from sealpoint.wrappers.inner import Inner
 from sealpoint.wrappers.options import Protection
 from sealpoint.wrappers.policy import check_takes_allowlist, cipher_of, protections_of
@@ -217,6 +218,8 @@ class SaverWrapper(BaseCheckpointSaver[Any], Wrapper):
             arguments.check_config(config)
         arguments.check_query(**given)
         query = {name: value for name, value in given.items() if name in _USUAL_QUERY}
+        if isinstance(before := named_in(query.get("before"))[1], UUID):  # Savers compare text.
+            query["before"] = with_keys(query["before"], {"checkpoint_id": str(before)})
         extra = self._extra(method, 1, (), {n: v for n, v in given.items() if n not in query})
         return self._logged(config, lambda: self._operations.search(config, query, extra))
 

@@ -50,7 +50,7 @@ class Listing:
         """The entries of the namespaces whose newest row has yet to come."""
         self._related: tuple[Any, Related] = None, {}
         self._is_across_threads = self._asked.get("thread_id") is None
-        self._before = named_in(before)[1]
+        self._before = named_in(before)[1] or None
         self._limit = None if limit is None or limit < 0 else limit
         # Rows from before a key was made searchable lack it in cleartext. Within one thread it
         # costs little to find those too; across all threads, the store's index is the point.

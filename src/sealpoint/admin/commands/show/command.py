@@ -14,7 +14,7 @@ from sealpoint.admin.thread.namespaces import newest_by_namespace, still_in_use
 from sealpoint.admin.thread.reading import Opened, RowReader, not_a_checkpoint, versions_and_values
 from sealpoint.admin.thread.values import ValueFinder
 from sealpoint.admin.thread.verification import verify_thread
-from sealpoint.admin.thread.verified import CheckpointStatus, VerifiedWrites
+from sealpoint.admin.thread.verified import CheckpointStatus, VerifiedThread, VerifiedWrites
 from sealpoint.admin.thread.witness import WitnessSnapshot
 from sealpoint.backends.database import Row, key_of
 from sealpoint.codec.inert import Node
@@ -102,7 +102,9 @@ def read_history(
         reader = RowReader(database, application.keys(keys), limits)
         witnessed = WitnessSnapshot(application.witness(None), reader, [thread_id])
         with database.transaction():
-            Selection([thread_id]).chosen(reader)
+            Selection([thread_id]).chosen(reader, witnessed)
+            if witnessed.knows(thread_id) and not any(database.checkpoints(thread_id)):
+                witnessed.check(thread_id, VerifiedThread())
             history = _ThreadReader(reader, thread_id).read(checkpoint_id, last)
             if reader.sealed_rows and reader.keys is None:
                 raise Unopened("The thread is sealed", "Pass --keys, or set SEALPOINT_KEYS.")
