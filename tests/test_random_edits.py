@@ -34,4 +34,5 @@ def test_it_notices_a_check_that_is_taken_out(store, module, check, monkeypatch)
 
 def test_the_threat_model_admits_each_exception():
     page = " ".join((ROOT / "docs" / "threat-model.md").read_text().split())
-    assert [each.words for each in admitted.ADMITTED if each.words not in page] == []
+    exceptions = *admitted.ADMITTED, admitted.ONLY_VERIFY_SEES, admitted.SEAL_ACCEPTS
+    assert [each.words for each in exceptions if each.words not in page] == []

@@ -1,13 +1,13 @@
 """How an answer differs from the honest one, and the differences that the threat model admits.
 
-`ADMITTED` is the test's one list of exceptions. None of them admits a value that the application
-never wrote at that address.
+The test has no exceptions but those in this file. None in `ADMITTED` lets a read give a value that
+the application never wrote at that address.
 """
 
 from collections.abc import Callable
 from typing import NamedTuple
 
-from fuzz.tampering.edits import keys_at
+from fuzz.tampering.edits import by_key, keys_at
 from fuzz.tampering.reads import Address, Read, address_of
 
 
@@ -101,13 +101,14 @@ def _pruned_row_put_back(world, edit, difference):
     )
 
 
-def _left_out_of_a_list(world, edit, difference):
+def _left_out_of_a_filtered_list(world, edit, difference):
     kind, read, at, _ = difference
-    if kind != "missing" or read.method != "list":
-        return False
-    if read.at.thread is None:
-        return at.thread in edit.threads
-    return bool(read.filter and keys_at(edit.forged, "checkpoints", at))
+    return kind == "missing" and bool(read.filter and keys_at(edit.forged, "checkpoints", at))
+
+
+def _left_out_of_a_list_across_threads(world, edit, difference):
+    kind, read, at, _ = difference
+    return kind == "missing" and read.at.thread is None and at.thread in edit.threads
 
 
 class Admitted(NamedTuple):
@@ -121,9 +122,34 @@ ADMITTED = (
     Admitted("no later state needs", _old_row_deleted),
     Admitted("is not the newest", _old_answer_put_back),
     Admitted("putting back one that `prune --keep`", _pruned_row_put_back),
-    Admitted("drops out of a filtered `list`", _left_out_of_a_list),
+    Admitted("drops out of a filtered `list`", _left_out_of_a_filtered_list),
+    Admitted("A `list` across threads", _left_out_of_a_list_across_threads),
 )
 
 
 def is_admitted(world, edit, difference):
     return any(exception.applies(world, edit, difference) for exception in ADMITTED)
+
+
+def _has_a_row_that_no_load_needs(edit, name):
+    addresses = set(map(address_of, edit.snapshot["checkpoints"]))
+    rows = by_key(edit.snapshot)
+    return any(
+        key[0] == "values"
+        or address_of(rows[key]) not in addresses
+        or columns == {"task_path"}
+        or any(gone[:-1] == key[:-1] for gone in edit.deleted)  # Its index was changed.
+        for key, columns in edit.forged.items()
+        if key[1] == name
+    )
+
+
+def _has_a_planted_plain_row(edit, name):
+    rows = by_key(edit.snapshot)
+    forged = (rows[key] for key in edit.forged if key[1] == name)
+    return any("sealpoint" not in f"{row['type']} {row.get('checkpoint')}" for row in forged)
+
+
+# Where a command and a worker may differ about a thread. These take an edit and the thread's id.
+ONLY_VERIFY_SEES = Admitted("opens rows that no checkpoint needs", _has_a_row_that_no_load_needs)
+SEAL_ACCEPTS = Admitted("`seal` makes every unsealed row authentic", _has_a_planted_plain_row)

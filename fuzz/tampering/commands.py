@@ -11,6 +11,7 @@ from unittest import mock
 import sealpoint
 
 from fuzz.tampering import edits
+from fuzz.tampering.admitted import SEAL_ACCEPTS
 from fuzz.tampering.application import build
 from fuzz.tampering.edits import FORGED
 from fuzz.tampering.world import TENANTS, THREADS
@@ -66,9 +67,9 @@ def threads(trial):
     trial.expect(FORGED not in result.out, "threads shows a planted value")
     trial.expect(result.status or not _stuck_with_rows(trial), f"threads passes {trial.stuck}")
     if not result.status and not trial.changed and not trial.stuck:
-        # The size is that of the rows, whether or not a checkpoint needs them.
-        listed = [each | {"size": None} for each in json.loads(result.out)["threads"]]
-        trial.expect_as_before("threads", listed)
+        # It also accounts for rows that no checkpoint needs: in a size, or as an empty thread.
+        listed = json.loads(result.out)["threads"]
+        trial.expect_as_before("threads", [e | {"size": None} for e in listed if e["checkpoints"]])
 
 
 def show(trial):
@@ -83,6 +84,8 @@ def show(trial):
                 is_marked = result.status and not state["authenticated"]
                 trial.expect(is_marked, "show passes a planted value off as authentic")
         trial.expect(result.status or name not in trial.stuck, f"show passes {name}")
+        is_denied = "The store has no" in result.err
+        trial.expect(not is_denied or name not in trial.stuck, f"show denies the thread {name}")
         if not result.status and name not in trial.changed:
             trial.expect_as_before(f"show {name}", shown)
 
@@ -121,16 +124,10 @@ def rotate(trial):
 
 
 def seal(trial):
-    """Sealing a plain row makes it authentic, which is the command's job. It must harm no other."""
-    rows = edits.by_key(trial.edit.snapshot)
-    planted = {key[1] for key in trial.edit.forged if not _is_sealed(rows[key])}
     run(trial, "seal", APP)
     if _has_changed_rows(trial):
-        trial.compare("after seal", trial.world.worker(), set(trial.names) - planted)
-
-
-def _is_sealed(row):
-    return "sealpoint" in f"{row['type']} {row.get('checkpoint')}"
+        others = [name for name in trial.names if not SEAL_ACCEPTS.applies(trial.edit, name)]
+        trial.compare("after seal", trial.world.worker(), others)
 
 
 def unseal(trial):

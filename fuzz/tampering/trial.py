@@ -138,27 +138,13 @@ class Trial:
         self.flagged = self.verify()
         self.expect(self.refused <= self.flagged, f"verify passes {self.refused - self.flagged}")
         for name in self.flagged - self.refused:
-            self.expect(
-                self._only_verify_sees(name), f"verify has a finding in {name}, which loads"
-            )
+            is_admitted = admitted.ONLY_VERIFY_SEES.applies(self.edit, name)
+            self.expect(is_admitted, f"verify has a finding in {name}, which loads")
         for name in self.flagged:
             self.expect(self.verify(thread=name) == {name}, f"verify --thread passes {name}")
             if self.world.tenanted and self.world.witness and self.honest.has(name):
                 found = self.verify(tenant=self.world.owners[name])
                 self.expect(name in found, f"verify --tenant passes {name}")
-
-    def _only_verify_sees(self, name):
-        """`verify` also opens rows that no checkpoint needs, and checks two columns of a write."""
-        addresses = set(map(address_of, self.edit.snapshot["checkpoints"]))
-        rows = edits.by_key(self.edit.snapshot)
-        return any(
-            key[0] == "values"
-            or address_of(rows[key]) not in addresses
-            or columns == {"task_path"}
-            or any(gone[:-1] == key[:-1] for gone in self.edit.deleted)
-            for key, columns in self.edit.forged.items()
-            if key[1] == name
-        )
 
     def _go_on(self):
         """Answer whatever each thread is waiting for, and then take a turn."""
