@@ -116,3 +116,12 @@ def test_the_api_page_has_every_public_name_and_limit():
     for name, figure in vars(Limits()).items():
         spelt = f"{figure // 2**20} MiB" if name.endswith("bytes") else f"{figure:,}"
         assert f"| `{name}` | {spelt} |" in page
+
+
+def test_the_way_back_from_sealing_gives_the_threads_to_stock(application, store, keys):
+    """As the last lines of getting-started.md have it."""
+    stock = refund_app.build(store.saver())
+    refund_app.ask(protect(stock, keys=keys, compact=True), "order-17")
+    application.graph = protect(stock, keys=keys, seal_writes=False)
+    cli.succeeds("unseal", "app:graph")
+    assert stock.invoke(None, refund_app.thread("order-17"))["paid"] is True

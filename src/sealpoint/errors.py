@@ -195,7 +195,25 @@ class UnlistedTypeWarning(SealpointWarning):
 
 
 class InexactValueWarning(SealpointWarning):
-    """A value has no exact form, and was stored as an equal plain value or as its data."""
+    """A value has no exact form, and was stored as an equal plain value or as its data.
+
+    These values give it, and come back as follows:
+
+    - As its base type: a subclass that is written in C, has an attribute that cannot be stored, or
+      extends numpy's array. In a model, also an undeclared subclass of `set`, `Decimal` or the
+      like.
+    - As its fields, value or base type: an undeclared class that is made at run time or in a
+      function.
+    - As its value: in a model, an undeclared enum member or root model around an integer of 64 bits
+      or more, or around a lone surrogate.
+    - At a fixed offset: a `datetime` in a driver's own time zone.
+    - As a plain dict or array: a `defaultdict` whose factory is a function, or a dtype's metadata.
+    - As what its `_asdict`, `model_dump` or `dict` returns: a query's row, or another such object.
+    - As its dump, validated if possible: a model's field that only its serializer can store.
+    - As what `__post_init__` makes: a dataclass's attribute that is no field and cannot be stored.
+    - As a list: a tuple that becomes the value of a channel declared as a list.
+    - As its `repr`: an exception in the state, unless it is an allowed dataclass.
+    """
 
 
 class DroppedFieldWarning(SealpointWarning):

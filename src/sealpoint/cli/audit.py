@@ -37,6 +37,9 @@ def scan(
 ) -> None:
     """List the types that a store names, without loading it.
 
+    SARIF is for GitHub code scanning. It has stable fingerprints and at most 25,000 results, errors
+    first.
+
     \b
     Examples:
       sealpoint scan app:graph
@@ -129,6 +132,10 @@ def show(
     limit: options.Limit = None,
 ) -> None:
     """Print a thread's history and state, without building any of it.
+
+    A DeltaChannel shows as its last snapshot and each write since, because its reducer is not run.
+    Blocked types are marked if there is an allowlist. JSON has state, metadata, writes, subgraphs,
+    history and findings in full, with "$type" for each value that JSON lacks.
 
     \b
     Examples:

@@ -2,7 +2,20 @@
 
 A carrier is the record of a safe type, with the class in brackets after the type's name, as in
 `int[=bson.int64:Int64]`. A reader that knows nothing of this gets the plain value, and stock
-neither imports nor calls the class. docs/formats.md has the three forms.
+neither imports nor calls the class.
+
+The forms, by the object that is carried:
+
+- Its plain value is a dict: `["builtins", "dict[=module:Name]", dict, {"keys", "code", "rest",
+  "payload"}]`. Those are the dict's keys, the code of the object's own record, what follows its
+  payload, and that payload if it is not the dict.
+- Its class and plain value determine it: the plain value's record, as in `["builtins",
+  "int[=bson.int64:Int64]", 5]`. After a second `=` come a named tuple's fields, a flag's bits, or
+  the name of a member whose value is not text: `list[=app:Point=x,y]`.
+- It is a subclass of text, a number or a list, with attributes: its own record under code 3, named
+  `Name[=]`. A reader that does not know carriers blocks it unless the class is allowed.
+- It has no exact form, and is in a model: the record of a dict or a list, named `dict[=]` or
+  `list[=]`, so that the model validates it.
 """
 
 import re

@@ -50,6 +50,23 @@ class JsonPlusSerializer(jsonplus.JsonPlusSerializer):
 
     It extends LangGraph's class only because the list derived at `compile` reaches no other, and
     shares none of its behaviour. One instance may be used by many threads.
+
+    `allowed_msgpack_modules` says what a load builds. True is everything, with one log message for
+    each type outside the safe set. None is only the safe set. A list adds exactly those types,
+    whose modules are imported when needed. The default is None if LANGGRAPH_STRICT_MSGPACK is true,
+    and otherwise True.
+
+    - In strict mode, `compile` adds the list that LangGraph derives. LangGraph reads the variable
+      at import, so if it is set later this serializer warns, is strict, and raises on a blocked
+      type.
+    - The list also governs the JSON of LangGraph's 1.0 releases, so that old threads come back
+      whole, unless `allowed_json_modules` is given. LangChain's old import paths stand for today's
+      classes.
+    - A listed class with no stored form is built by calling it, as in stock. A function is never
+      called.
+    - `pickle_fallback` and `__unpack_ext_hook__` work as in stock, and bypass the list. Serde event
+      listeners get stock's events.
+    - `on_blocked`, `renames`, `upgrades`, `codecs` and `limits` are as for `protect`.
     """
 
     def __init__(

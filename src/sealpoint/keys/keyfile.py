@@ -21,7 +21,13 @@ _log = logging.getLogger("sealpoint")
 
 
 class KeyFile:
-    """The keys in a key file, as it is now. While it is damaged or missing, the last good ones."""
+    """The keys in a key file, as it is now. While it is damaged or missing, the last good ones.
+
+    The file is read again when the last reading is more than a second old. A record under an
+    unknown key has it read at once, up to 20 times in a row and then 10 times a second. A changed
+    file that the KMS cannot unwrap is tried again every ten seconds. Each change is logged at INFO,
+    and each new fault as an error.
+    """
 
     @hides_locals
     def __init__(self, path: str | os.PathLike[str]) -> None:

@@ -13,7 +13,12 @@ LONGEST_NAME = 1000
 
 @runtime_checkable
 class KeyProvider(Protocol):
-    """A source of keys. Either method may be slow, and may be called from any thread."""
+    """A source of keys. Either method may be slow, and may be called from any thread.
+
+    To write one, parse your secret with `Keyring.parse`, and return what that keyring's two methods
+    do. Both are called for every record, though never on an event loop, so cache what is slow. The
+    store picks `key_id`, so bound what an unknown one can cost.
+    """
 
     def writing_key(self, tenant: str | None = None) -> Key:
         """Return the key that seals new records. A provider without tenants ignores `tenant`."""

@@ -1,4 +1,10 @@
-"""The safe set: value types that any store may name."""
+"""The safe set: value types that any store may name.
+
+To add one, list it here. Building it must do nothing but hold data. Give it a `Form` in
+`codec/kinds`, with a payload that stock can read, and a `load` that checks its shape and runs no
+code that the data chooses. Then add awkward values of it to tests/support/values.py, which the
+round-trip tests and the fuzzers use.
+"""
 
 import array
 import collections

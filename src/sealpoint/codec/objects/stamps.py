@@ -1,6 +1,18 @@
 """The stamp: a record's fourth element, which says what its class looked like when written.
 
 It is msgpack inside a byte string, so that one cached lookup replaces parsing it.
+
+It holds the array `[digests, unset, inlined, arguments]` of `Stamp`'s fields, less any empty ones
+at its end. A field whose digest differs today is checked against its type. A record without a stamp
+was written by stock. After the stamp may come a map of notes:
+
+- `exact`: the fields, where the payload has to be the model's dump for stock to validate it.
+- `extra` and `absent`: the names that are extra values, and the fields that the instance lacked.
+- `dumped`: the fields that were stored through their own serializer.
+- `row`: an ORM object's primary key, then its unflushed attributes, a collection's with the
+  positions added and the objects removed.
+- `attributes` and `afresh`: attributes that are not fields, and private ones that `__post_init__`
+  makes again.
 """
 
 from collections.abc import Iterator

@@ -59,6 +59,10 @@ class TenantKeys:
     """Random keys for each tenant, wrapped by `root` and kept in `key_store`.
 
     `tenant_of(config)` gives the tenant that a call names, or None.
+
+    A worker uses a key for 30 seconds before it asks the key store again, and remembers at most
+    16,384 keys. After 200 lookups that find nothing, it slows to 100 a second. Workers that race on
+    a new tenant make a key each, and both stay valid. The key store may be sync or async.
     """
 
     def __init__(

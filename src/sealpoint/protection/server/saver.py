@@ -31,6 +31,9 @@ def protect_saver(saver: AnySaver, graphs: object, **options: Any) -> AnySaver:
 
     `graphs` has graphs, builders, factories or names such as "./agent.py:graph", in a list or a
     dict. The options are those of `protect`.
+
+    Names are imported at the saver's first use, though a missing file or module is an error at
+    once. A factory is called once, with an empty config if it takes one.
     """
     if unknown := options.keys() - _DEFAULTS.keys():
         raise TypeError(f"protect_saver() got an unexpected keyword argument {min(unknown)!r}")

@@ -21,6 +21,18 @@ class SealedSaver(SaverWrapper):
 
     `protect(graph, keys=...)` makes one, and derives the allowlist as well. On its own, it keeps
     the allowlist settings of the saver's serializer.
+
+    The options are those of `protect`. Rows that `accept_unsealed` lets in are always read
+    strictly.
+
+    - `list(filter=...)` works on any key, by opening each row unless the key is `searchable`. After
+      you add such a key, run `sealpoint rotate`. Until then a warning says that older rows lack it,
+      and every row is opened. Only the oldest 200 rows without the key are checked for that, and
+      none behind a wrapper.
+    - Only `list(None)`, or a config that names a tenant, lists across threads. That leaves out bad
+      rows, and logs them.
+    - A subclass of the wrapped saver can look up any key of its caller's config. It finds only the
+      identifiers among the config's items, since savers copy those into readable metadata.
     """
 
     # AgentCore's saver has these, and `DeferredCheckpointSaver` would store plain values by them.

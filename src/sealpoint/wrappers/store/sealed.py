@@ -47,6 +47,11 @@ class SealedStore(BaseStore):
     The store itself can test the fields in `searchable` for equality. `tenant_of(namespace)` names
     the tenant whose key seals an item. `accept_unsealed` is for a migration only, and so is
     `seal_writes=False`, with which it writes plain items and reads both kinds.
+
+    A filter is applied after an item is opened, by `InMemoryStore`'s rules. Where that store would
+    raise, `$gt` and the like compare strings or dates as they are, and a missing field does not
+    match. `"a.b"` names a nested field where it does without a seal. `list_namespaces` lists only
+    namespaces that hold an authentic item, at one more query for each.
     """
 
     def __init__(
