@@ -233,9 +233,9 @@ class Runs:
         assert (report.findings, report.rows) == ([], len(records(untouched)))
         assert scan(SealedSaver(store.idle(saver), keys), graph=graph, keys=keys).clean
         assert [use.name[1] for use in scan(store.idle(saver), keys=keys).blocked] == ["Parcel"]
-        shown = read_history(store.idle(saver), "user:{2}*", keys=keys)
-        assert shown.chosen.values["lines"] == turn(0)["lines"]
-        assert len({step.at.namespace for step in shown.steps}) == 2
+        history = read_history(store.idle(saver), "user:{2}*", keys=keys)
+        assert history.chosen.values["lines"] == turn(0)["lines"]
+        assert len({step.at.namespace for step in history.steps}) == 2
         path, record = next((p, r) for p, r in records(untouched).items() if "sub:" in str(p[0]))
         store.restore(edited(untouched, path, flipped(record)))
         assert [one.kind for one in verify(store.idle(saver), keys).findings] == ["tampered"]

@@ -165,15 +165,15 @@ class Shard:
 
 Pair = namedtuple("Pair", "first second")
 HOLDERS = {
-    "list": (lambda saver: [saver], lambda held: (held + [])[-1:][0]),  # noqa: RUF005
-    "dict": (lambda saver: {"a": saver}, lambda held: held.get("b") or held.copy()["a"]),
-    "named tuple": (lambda saver: Pair(None, saver), lambda held: held.second),
-    "set": (lambda saver: {saver}, lambda held: next(iter(held))),
-    "deque": (lambda saver: deque([saver]), lambda held: held.rotate() or held[0]),
-    "dict of lists": (lambda saver: {"a": [saver]}, lambda held: held["a"][0]),
-    "list of helpers": (lambda saver: [Shard(saver)], lambda held: held[0].saver),
-    "helpers": (lambda saver: SimpleNamespace(a=Shard(saver)), lambda held: held.a.saver),
-    "method": (lambda saver: saver.get_tuple, lambda held: held.__self__),
+    "list": (lambda saver: [saver], lambda holder: (holder + [])[-1:][0]),  # noqa: RUF005
+    "dict": (lambda saver: {"a": saver}, lambda holder: holder.get("b") or holder.copy()["a"]),
+    "named tuple": (lambda saver: Pair(None, saver), lambda holder: holder.second),
+    "set": (lambda saver: {saver}, lambda holder: next(iter(holder))),
+    "deque": (lambda saver: deque([saver]), lambda holder: holder.rotate() or holder[0]),
+    "dict of lists": (lambda saver: {"a": [saver]}, lambda holder: holder["a"][0]),
+    "list of helpers": (lambda saver: [Shard(saver)], lambda holder: holder[0].saver),
+    "helpers": (lambda saver: SimpleNamespace(a=Shard(saver)), lambda holder: holder.a.saver),
+    "method": (lambda saver: saver.get_tuple, lambda holder: holder.__self__),
 }
 
 
@@ -203,8 +203,8 @@ def test_a_saver_that_cannot_be_found_is_refused_and_keeps_no_trace(guard):
 
 def test_a_saver_that_reads_past_its_serializer_is_refused(guard):
     class OwnReads(Homemade):
-        def _tuple(self, *place):
-            return Homemade(self.rows)._tuple(*place)
+        def _tuple(self, *address):
+            return Homemade(self.rows)._tuple(*address)
 
     pausing(saver := OwnReads()).invoke({"value": {1, 2}}, thread())
     with pytest.raises(ConfigError, match=r"self\.serde"):

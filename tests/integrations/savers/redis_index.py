@@ -47,7 +47,9 @@ class Index:
         if query._sortby:
             found.sort(key=lambda document: document["checkpoint_id"], reverse=True)
         names = query._return_fields
-        return SimpleNamespace(docs=[shown(document, names) for document in found[: query._num]])
+        return SimpleNamespace(
+            docs=[projected(document, names) for document in found[: query._num]]
+        )
 
 
 class AsyncIndex(Index):
@@ -71,7 +73,7 @@ def meets(document, field, tags, low, high):
     ]
 
 
-def shown(document, names):
+def projected(document, names):
     """The index answers with text alone."""
     found = {name: document[key] for name in names if (key := name.lstrip("$.")) in document}
     return Document(**{k: v if type(v) is str else json.dumps(v) for k, v in found.items()})
