@@ -1,4 +1,4 @@
-"""A whole deployment that 0.2.0 stored opens whole, raises no alarm, and goes on."""
+"""A whole deployment that a release stored opens whole, raises no alarm, and goes on."""
 
 import pytest
 
@@ -21,7 +21,6 @@ from tests.support.releases import needs
 from tests.support.snapshots import MEMORY, THREADS, config_of, history, store_with
 from tests.support.stores import thread
 
-FOLDER = DATA / "release-0.2.0"
 pytestmark = [
     needs("DeltaChannel"),
     pytest.mark.parametrize(
@@ -38,16 +37,22 @@ pytestmark = [
 
 
 class Deployment:
-    def __init__(self, store, layout):
-        frozen = fixtures.load(FOLDER / f"{layout}.json")
+    def __init__(self, release, store, layout, put_back=None):
+        """`put_back` names a thread whose outdated rows are to be in the store again."""
+        folder = DATA / f"release-{release}"
+        frozen = fixtures.load(folder / f"{layout}.json")
+        outdated = frozen["outdated"][put_back] if put_back else {}
         if layout == "generic":
-            rows = {tuple(key): tuple(record) for key, record in frozen["rows"]}
-            self.saver = self.location = Homemade(rows)
+            rows = [*frozen["rows"], *outdated.get("rows", ())]
+            self.saver = self.location = Homemade({tuple(k): tuple(record) for k, record in rows})
         else:
             self.saver, self.location = store.saver(), store.location
             self.saver.get_tuple(thread())  # SQLite makes its tables at the first call.
-            store.restore(frozen["rows"])
-        root = Keyring.load(FOLDER / "keys.json")
+            for table, rows in frozen["rows"].items():
+                # Of two rows with one key, some stores keep the first and some the last.
+                earlier = outdated.get(table, [])
+                store.replace_rows(table, earlier + rows + earlier)
+        root = Keyring.load(folder / "keys.json")
         self.keys = TenantKeys(root, store_with(frozen["key_store"]), tenant_of)
         self.witness = store_with(frozen["witness"])
         self.memories = snapshots.memories(store_with(frozen["items"]), self.keys)
@@ -60,9 +65,9 @@ class Deployment:
         return verify(self.location, self.keys, witness=self.witness)
 
 
-@pytest.fixture
-def old(store, layout):
-    return Deployment(store, layout)
+@pytest.fixture(params=["0.2.0", "0.3.0"])
+def old(request, store, layout):
+    return Deployment(request.param, store, layout)
 
 
 def test_every_history_is_as_the_release_read_it(old):
@@ -97,6 +102,15 @@ def test_the_witness_still_detects_a_deletion(old):
     with pytest.raises(RollbackError):
         old.graph().get_state(config_of("half-answered"))
     assert {(f.kind, f.thread_id) for f in old.verify().findings} == {("rollback", "half-answered")}
+
+
+@pytest.mark.parametrize("name", ["half-answered", "forked", "deleted"])
+def test_the_witness_still_knows_revisions_and_deletions(store, layout, name):
+    """In turn: an interrupt that was replaced, a checkpoint that was, and a thread's marker."""
+    old = Deployment("0.3.0", store, layout, put_back=name)
+    with pytest.raises(RollbackError):
+        old.graph().get_state(config_of(name), subgraphs=True)
+    assert {(f.kind, f.thread_id) for f in old.verify().findings} == {("rollback", name)}
 
 
 def test_tenants_keep_what_is_theirs(old):

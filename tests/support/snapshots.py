@@ -2,10 +2,12 @@
 
 With that release's source first on `PYTHONPATH`, it writes one file for each kind of saver: the
 rows, the witness, the key store, sealed items, and each thread's history as the release read it.
+It also has the rows that were replaced or deleted, which the witness should refuse.
 """
 
 import sys
 import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 
 from langgraph.store.memory import InMemoryStore
@@ -59,26 +61,47 @@ def store_with(items):
     return store
 
 
-def fill(saver, root):
+def store_again(saver, config):
+    row = saver.get_tuple(config)
+    parent = {"configurable": config["configurable"] | row.parent_config["configurable"]}
+    saver.put(parent, row.checkpoint, row.metadata | {"label": "corrected"}, {})
+
+
+def fill(saver, root, snapshot):
     """Run every thread, and return all that is stored outside the saver."""
+    outdated = {}
+    saver.get_tuple(stores.thread())  # SQLite makes its tables at the first call.
+
+    @contextmanager
+    def replacing(name):
+        before = snapshot()
+        yield
+        now = snapshot()
+        outdated[name] = {t: [row for row in before[t] if row not in now[t]] for t in before}
+
     witness, key_store, plain = InMemoryStore(), InMemoryStore(), InMemoryStore()
     keys = sealpoint.TenantKeys(root, key_store, tenant_of)
     for name, (tenant, steps, options) in THREADS.items():
         graph = sealpoint.protect(desk(saver), keys=keys, witness=witness, **options)
         for step in range(steps):
-            take_step(graph, config_of(name), step)
+            with replacing(name):
+                take_step(graph, config_of(name), step)
         memories(plain, keys).put((tenant, "memories"), "tea", MEMORY)
     graph = sealpoint.protect(desk(saver), keys=keys, witness=witness, searchable=["tenant"])
     before_filing = history(graph, "forked")[1]["id"]
     fork = stores.thread("forked", tenant="globex", checkpoint_ns="", checkpoint_id=before_filing)
     graph.update_state(fork, {"answers": ["overruled"]}, as_node="review")
-    graph.checkpointer.delete_thread("deleted")
+    with replacing("forked"):
+        store_again(graph.checkpointer, config_of("forked"))
+    with replacing("deleted"):
+        graph.checkpointer.delete_thread("deleted")
     keys.erase("gone")
     return {
         "witness": items_of(witness),
         "key_store": items_of(key_store),
         "items": items_of(plain),
         "histories": {name: history(graph, name) for name in ("asked", "half-answered", "forked")},
+        "outdated": {name: outdated[name] for name in ("half-answered", "forked", "deleted")},
     }
 
 
@@ -86,7 +109,7 @@ def write(folder):
     (root := sealpoint.Keyring.generate()).save(folder / "keys.json", overwrite=False)
 
     def freeze(store):
-        others = fill(store.saver(), root)
+        others = fill(store.saver(), root, store.snapshot)
         name = type(store).__name__.lower()
         fixtures.dump(folder / f"{name}.json", {"rows": store.snapshot(), **others})
         store.close()
@@ -97,7 +120,8 @@ def write(folder):
         freeze(stores.Postgres(servers.new_postgres_store(server)))
     with servers.mongodb_server() as client:
         freeze(stores.MongoDB(client))
-    others = fill(saver := Homemade(), root)
+    saver = Homemade()
+    others = fill(saver, root, lambda: {"rows": list(saver.rows.items())})
     fixtures.dump(folder / "generic.json", {"rows": list(saver.rows.items()), **others})
     print("Written by", sealpoint.__file__)
 
