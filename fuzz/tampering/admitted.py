@@ -134,9 +134,11 @@ def is_admitted(world, edit, difference):
 def _has_a_row_that_no_load_needs(edit, name):
     addresses = set(map(address_of, edit.snapshot["checkpoints"]))
     rows = by_key(edit.snapshot)
+    own = [key for key in (*edit.forged, *edit.put_back) if key[1] == name]
+    if any(key[0] == "writes" and address_of(rows[key]) not in addresses for key in own):
+        return True
     return any(
         key[0] == "values"
-        or address_of(rows[key]) not in addresses
         or columns == {"task_path"}
         or any(gone[:-1] == key[:-1] for gone in edit.deleted)  # Its index was changed.
         for key, columns in edit.forged.items()
