@@ -99,6 +99,23 @@ def test_forks_and_prunes(pair):
     assert_no_findings(workers)
 
 
+def test_each_replaces_rows_that_the_other_has_replaced(pair):
+    """Only today's worker seals revisions and gives a replayed task an attempt of its own."""
+    workers = pair(shared=True)
+    take_turns(workers, "t", 1)
+    for worker in [workers[0], *workers, *workers]:
+        worker.store_again("t")
+        assert [each.state("t") for each in workers] == [state_after(1)] * 2
+        assert_no_findings(workers)
+    before_filing = workers[0].history("t")[1][0]
+    for worker in workers * 2:
+        worker.replay("t", before_filing)
+        assert [each.state("t") for each in workers] == [state_after(1)] * 2
+        assert_no_findings(workers)
+    take_turns(workers, "t", 2, done=1)
+    assert_no_findings(workers)
+
+
 @pytest.mark.parametrize("deletes", [0, 1])
 def test_a_deleted_thread_begins_again(pair, deletes):
     workers = pair(shared=True)

@@ -24,6 +24,7 @@ import sealpoint
 from tests.support.desk import desk, take_step, tenant_of
 from tests.support.graphs import python_command
 from tests.support.servers import ROOT
+from tests.support.snapshots import store_again
 from tests.support.stores import thread
 
 COMMITS = {"0.1.0": "7f1173b", "0.2.0": "fca463c"}
@@ -115,6 +116,13 @@ class Worker:
     def fork(self, name, checkpoint_id, values):
         config = thread(name, tenant="acme", checkpoint_ns="", checkpoint_id=checkpoint_id)
         self._graph.update_state(config, values, as_node="file")
+
+    def replay(self, name, checkpoint_id):
+        config = thread(name, tenant="acme", checkpoint_ns="", checkpoint_id=checkpoint_id)
+        self._graph.invoke(None, config, durability="sync")
+
+    def store_again(self, name):
+        store_again(self._graph.checkpointer, thread(name, tenant="acme"))
 
     def delete_thread(self, name):
         self._graph.checkpointer.delete_thread(name)
