@@ -96,9 +96,9 @@ def _old_answer_put_back(world, edit, difference):
 
 
 def _pruned_row_put_back(world, edit, difference):
-    return (difference.other or difference.at) in world.pruned and _put_back(
-        world, edit, difference
-    )
+    kind, _, at, other = difference
+    is_link = kind == "unlinked" and bool(keys_at(edit.put_back, "checkpoints", at))
+    return (other or at) in world.pruned and (is_link or _put_back(world, edit, difference))
 
 
 def _left_out_of_a_filtered_list(world, edit, difference):
