@@ -73,7 +73,7 @@ def _graph(path: Path, node: str = "pay") -> Iterator[Any]:
 
 
 def run() -> Iterator[str]:
-    for name in "langgraph", "sealpoint":
+    for name in "langgraph", "sealpoint":  # It prints each refusal itself.
         logging.getLogger(name).setLevel(logging.CRITICAL)
     with tempfile.TemporaryDirectory() as folder:
         for number, part in enumerate((_allowlist, _sealing, _rollback, _checking, _compacting)):

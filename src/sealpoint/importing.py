@@ -8,6 +8,7 @@ from contextlib import (
     AbstractAsyncContextManager,
     AbstractContextManager,
     ExitStack,
+    asynccontextmanager,
     contextmanager,
 )
 from functools import cache, partial
@@ -109,6 +110,10 @@ def _check_is_file(module: object, where: str) -> None:
 
 def _called(factory: Any) -> object:
     """Call a factory, with an empty config if it takes one."""
+    if inspect.isasyncgenfunction(factory):  # As a dependency in FastAPI is written.
+        factory = asynccontextmanager(factory)
+    elif inspect.isgeneratorfunction(factory):
+        factory = contextmanager(factory)
     try:
         signature_of(factory).bind()
     except TypeError:

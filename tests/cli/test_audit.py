@@ -354,6 +354,8 @@ async def awaited(config): return refund_app.graph
 def entered(): yield refund_app.graph
 @contextlib.asynccontextmanager
 async def entered_async(): yield refund_app.graph
+def yielded(): yield refund_app.graph
+async def yielded_async(config): yield refund_app.graph
 def node(state): return state["hunter2"]
 def protected():
     return sealpoint.protect(refund_app.build(InMemorySaver()), allow=["round_trips:Pet"])
@@ -373,7 +375,9 @@ def write_module(tmp_path, monkeypatch):
         sys.modules.pop(name, None)
 
 
-@pytest.mark.parametrize("factory", ["awaited", "entered", "entered_async"])
+@pytest.mark.parametrize(
+    "factory", ["awaited", "entered", "entered_async", "yielded", "yielded_async"]
+)
 def test_a_graph_may_come_from_any_kind_of_factory(factory, write_module):
     write_module("making", FACTORIES)
     assert succeeds("allowlist", f"making:{factory}") == succeeds("allowlist", "refund_app:graph")
@@ -393,7 +397,7 @@ def test_the_reviewed_list_covers_what_protect_was_told_to_allow(write_module, t
         ("\nraise RuntimeError('hunter2')", r"Importing app raised RuntimeError at .*app\.py:2\."),
         ("\n\ndef (", r"Importing app raised SyntaxError at .*app\.py:3\."),
         ("import sealpoint; sealpoint.Keyring.from_env()", "Importing app failed: SEALPOINT_KEYS"),
-        (FACTORIES, r"Calling app:node, to make the graph, raised KeyError at .*app\.py:9\."),
+        (FACTORIES, r"Calling app:node, to make the graph, raised KeyError at .*app\.py:11\."),
         (
             "def __getattr__(name): raise (KeyError if name == 'node' else AttributeError)",
             r"Reading app:node raised KeyError at .*app\.py:1\.",

@@ -29,7 +29,7 @@ from sealpoint.admin.commands.threads import threads
 import refund_app
 from tests.support import apps
 from tests.support.cli import sealpoint
-from tests.support.graphs import DATA, Canary, holding, pausing
+from tests.support.graphs import DATA, Canary, holding, pausing, run_python
 from tests.support.own_savers import Forwarding, Homemade
 from tests.support.releases import DeltaChannel
 from tests.support.shop import pause, shop
@@ -258,6 +258,26 @@ def test_it_may_be_called_from_the_savers_own_event_loop(tmp_path, keys):
     assert asyncio.run(main()) == ([("missing-node", "t")],) * 2
 
 
+@pytest.mark.integration
+def test_an_async_saver_that_only_the_check_has_started_lets_the_process_end(tmp_path):
+    source = """
+        import asyncio, sys, threading, aiosqlite, sealpoint
+        from langgraph.checkpoint.sqlite import SqliteSaver
+        from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
+        from tests.support.graphs import pausing
+
+        async def build():
+            return sealpoint.protect(pausing(AsyncSqliteSaver(aiosqlite.connect(sys.argv[1]))))
+
+        with SqliteSaver.from_conn_string(sys.argv[1]) as saver:
+            pausing(saver).invoke({"value": 1}, {"configurable": {"thread_id": "t"}})
+        graph = asyncio.run(build())
+        print(sealpoint.check(graph).paused, sum(not t.daemon for t in threading.enumerate()))
+        asyncio.run(graph.checkpointer.conn.close())
+    """
+    assert run_python(source, tmp_path / "db") == "1 1"
+
+
 def test_a_static_breakpoint_and_an_edited_state_still_wait(store):
     graph = protect(plain_edge("old").compile(store.saver(), interrupt_before=["old"]))
     for name in "edited", "waiting":
@@ -368,6 +388,24 @@ def test_a_renamed_entrypoint_is_found(store):
         assert "'old'" in check(after).findings[0].detail
 
 
+def test_a_sealed_entrypoints_old_name_is_not_taken_from_a_column(store, keys):
+    def old(state):
+        return asking(state)
+
+    def new(state):
+        return asking(state)
+
+    before, after = (
+        protect(entrypoint(checkpointer=store.saver())(each), keys=keys) for each in (old, new)
+    )
+    before.invoke({}, thread())
+    rows = store.rows("writes")
+    edited = [r | {"task_path": "~__pregel_pull, planted"} if "task_path" in r else r for r in rows]
+    store.replace_rows("writes", edited)
+    (finding,) = check(after).findings
+    assert "the entrypoint 'old'" in finding.detail
+
+
 @pytest.mark.parametrize("path", sorted(DATA.glob("stores/*.sqlite")), ids=lambda path: path.stem)
 def test_threads_that_older_releases_of_langgraph_wrote_are_healthy(store, path):
     shutil.copy(path, store.path)
@@ -421,6 +459,21 @@ def test_a_state_schema_that_no_longer_fits_names_its_field_and_no_value(store):
     (finding,) = check(deployed(int)).findings
     assert (finding.kind, "'card'" in finding.detail) == ("changed-class", True)
     assert "4242" not in finding.detail
+
+
+def test_a_finished_thread_is_held_to_the_schema_but_for_what_an_input_may_bring(store):
+    def deployed(**fields):
+        schema = pydantic.create_model("State", **fields)
+        return protect(pausing(store.saver(), schema))
+
+    for given in {"card": "card-4242"}, None:
+        deployed(card=(str, ...)).invoke(given, thread())
+    assert found(deployed(card=(str, ...), question=(str, ...))) == []
+    (finding,) = check(changed := deployed(card=(int, 0), question=(str, ...))).findings
+    assert (finding.kind, finding.paused) == ("changed-class", False)
+    assert "because of 'card'." in finding.detail
+    with pytest.raises(pydantic.ValidationError, match="card"):
+        changed.invoke({"question": "?"}, thread())
 
 
 def test_a_reducer_that_fails_on_stored_writes_is_found(store, keys):

@@ -9,7 +9,7 @@ import pytest
 from langgraph.graph import START, StateGraph
 from langgraph.store.memory import InMemoryStore
 
-from sealpoint import TenantKeys, protect
+from sealpoint import TamperError, TenantKeys, protect
 
 from tests.support.cli import EVERY, sealpoint, succeeds
 from tests.support.graphs import Anything, Canary, pausing
@@ -25,7 +25,7 @@ def listed(*arguments, status=0):
     return {each["thread_id"]: each for each in json.loads(result.out)["threads"]}
 
 
-def shown(*arguments, status=0):
+def as_json(*arguments, status=0):
     result = sealpoint("show", *arguments, "--thread", "t", "--format", "json")
     assert result.status == status, result
     assert result.out.isascii()
@@ -77,6 +77,18 @@ def test_with_keys_nothing_is_believed_of_a_row_that_does_not_authenticate(store
     assert listed(store.location, "--keys", key_file, "--accept-unsealed")["plain"]["paused"]
 
 
+def test_a_row_that_the_saver_cannot_order_is_a_finding(store, app, keys):
+    app.graph = protect(shop(store.saver()), keys=keys)
+    pause(app.graph, "t")
+    rows = store.rows("writes")
+    if "task_path" not in rows[0]:
+        pytest.skip("this saver stores no task path")
+    store.replace_rows("writes", [r | {"task_path": b"x"} if r["idx"] < 0 else r for r in rows])
+    with pytest.raises(TamperError):
+        app.graph.get_state(thread())
+    assert listed("app:graph", status=1)["t"]["paused"] is None
+
+
 def test_a_thread_that_was_rolled_back_does_not_pass_for_paused(store, app, keys):
     app.graph = protect(pausing(store.saver()), keys=keys, witness=InMemoryStore())
     app.graph.invoke({"value": 1}, thread())
@@ -84,7 +96,7 @@ def test_a_thread_that_was_rolled_back_does_not_pass_for_paused(store, app, keys
     app.graph.invoke(None, thread())
     store.restore(backup)
     assert listed("app:graph", "--paused", status=1) == {}
-    assert [each["kind"] for each in shown("app:graph", status=1)["findings"]] == ["rollback"]
+    assert [each["kind"] for each in as_json("app:graph", status=1)["findings"]] == ["rollback"]
 
 
 def test_without_keys_a_sealed_thread_is_listed_and_not_guessed_at(store, keys):
@@ -117,7 +129,7 @@ def test_the_whole_state_is_data(store, app, keys, compact):
     pause(app.graph, "t")
     notes = [f"note {n} " * 50 for n in range(40)]
     app.graph.invoke({"notes": notes}, thread())
-    document = shown("app:graph")
+    document = as_json("app:graph")
     state = document["state"]
     assert (document["authenticated"], state["card"], state["notes"]) == (True, "card-4242", notes)
     ledger = state["ledger"]
@@ -128,7 +140,7 @@ def test_the_whole_state_is_data(store, app, keys, compact):
     }.items()
     assert [step["nodes"] for step in document["history"]][-1] == ["take"]
     first = document["history"][1]["checkpoint_id"]
-    assert shown("app:graph", "--checkpoint", first)["state"]["notes"] == ["t"]
+    assert as_json("app:graph", "--checkpoint", first)["state"]["notes"] == ["t"]
 
 
 def test_what_json_lacks_is_tagged_and_nothing_is_built(store, app):
@@ -144,7 +156,7 @@ def test_what_json_lacks_is_tagged_and_nothing_is_built(store, app):
     pausing(store.saver()).invoke({"value": values}, thread())
     Canary.built.clear()
     canary = {"$type": "tests.support.graphs:Canary", "value": {"note": "x"}}
-    assert shown(store.location)["state"]["value"] == [
+    assert as_json(store.location)["state"]["value"] == [
         {"$type": "decimal:Decimal", "value": "1.50"},
         {"$type": "bytes", "base64": "/w=="},
         {"$type": "float", "value": "nan"},
@@ -155,14 +167,14 @@ def test_what_json_lacks_is_tagged_and_nothing_is_built(store, app):
     ]
     app.graph = protect(pausing(store.saver()))
     blocked = canary | {"blocked": [canary["$type"]]}
-    assert (shown("app:graph", status=1)["state"]["value"][-1], Canary.built) == (blocked, [])
+    assert (as_json("app:graph", status=1)["state"]["value"][-1], Canary.built) == (blocked, [])
 
 
 def test_a_paused_subgraphs_state_is_included(store):
     builder = StateGraph(Anything).add_node("inner", pausing(None)).add_edge(START, "inner")
     (graph := builder.compile(store.saver())).invoke({"value": "first"}, thread())
     graph.invoke({"value": "second"}, thread())
-    (inner,) = shown(store.location)["subgraphs"]
+    (inner,) = as_json(store.location)["subgraphs"]
     assert (inner["namespace"][:6], inner["state"]["value"]) == ("inner:", "second")
 
 

@@ -1,7 +1,6 @@
 """The `sealpoint` command. Each command imports the library as it runs, so `--help` is instant."""
 
 import io
-import logging
 import os
 import sys
 from typing import Any
@@ -47,7 +46,6 @@ def demo() -> None:
     """
     from sealpoint.demo import run
 
-    logging.getLogger("sealpoint").disabled = True  # It prints each refusal itself.
     for line in run():
         print(line)
 

@@ -234,7 +234,7 @@ def _location_of(row: ValueRow | WriteRow) -> locations.Location:
 
 def _check_field_types(row: Row) -> None:
     if isinstance(row, WriteRow):
-        texts: tuple[Any, ...] = (*row[:4], row.channel, row.tag)
+        texts: tuple[Any, ...] = (*row[:4], row.task_path or "", row.channel, row.tag)
     else:
         texts = (
             *row[:3],

@@ -1,6 +1,6 @@
 """Finding the file behind a SQLite saver or store."""
 
-from contextlib import closing, nullcontext
+from contextlib import closing, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,7 +18,9 @@ def connection_of(owner: Any, wait: Wait) -> Connection:
         with getattr(owner, "lock", nullcontext()):
             files = connection.execute(_FILES).fetchall()
     elif connection._connection is None:
-        # Starting aiosqlite's thread would keep the process from ending.
+        # A load starts aiosqlite's thread. Nobody closes it, and it must let the process end.
+        with suppress(RuntimeError):  # It has been closed.
+            getattr(connection, "_thread", connection).daemon = True
         with closing(connection._connector()) as own:
             files = own.execute(_FILES).fetchall()
     else:

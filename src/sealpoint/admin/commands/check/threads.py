@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import groupby, islice
 from operator import attrgetter
@@ -59,6 +60,10 @@ class _Outcome:
     is_erased: bool = False
     notes: set[str] = field(default_factory=set)
 
+    def add(self, problems: Iterable[Problem], at: Address) -> None:
+        for problem in problems:
+            self.problems.setdefault(problem, at.namespace)
+
 
 class ThreadChecker:
     """Adds each thread's findings to a report, and keeps nothing else of it."""
@@ -73,6 +78,7 @@ class ThreadChecker:
         # A saver may leave subgraphs out of a listing, and a witness may know of one that is gone.
         has_witness = subject.seal is not None and subject.seal.witness is not None
         self._looks_for_unlisted = has_witness or not all(map(is_dict_in_memory, savers))
+        self._reads_unsealed = subject.seal is None or subject.seal.reads_unsealed
         self._notes = Counter[str]()
 
     def check(self, addresses: list[Address]) -> None:
@@ -123,14 +129,14 @@ class ThreadChecker:
             if isinstance(error, SealpointError) and is_erased(error) and not at.namespace:
                 outcome.is_erased = True
             elif not outcome.is_erased:
-                outcome.problems.setdefault(failures.problem_of(error), at.namespace)
+                outcome.add([failures.problem_of(error)], at)
             return []
 
     def _load(self, at: Address, outcome: _Outcome, may_wait: bool) -> list[str]:
         if (row := self._loader.newest(at)) is None:
             # Otherwise it was deleted since it was listed.
             if at.checkpoint_id and self._has_own_wrapper:
-                outcome.problems[_NOT_FOUND] = at.namespace
+                outcome.add([_NOT_FOUND], at)
             return []
         waiting = steps.steps_of(row) if may_wait else []
         is_waiting = bool(waiting) or (may_wait and steps.is_interrupted(row))
@@ -142,29 +148,35 @@ class ThreadChecker:
             if is_waiting and not outcome.problems:
                 outcome.notes.add(_UNKNOWN_SUBGRAPH if at.namespace else _UNKNOWN_GRAPH)
             return []
-        path = path_of(at.namespace)
-        lost = list(steps.lost_steps(waiting, graph, path))
-        for problem in lost:
-            outcome.problems.setdefault(problem, at.namespace)
+        lost = list(steps.lost_steps(waiting, graph, path_of(at.namespace)))
+        outcome.add(lost, at)
         state = self._loader.restore(graph, row)
-        if not lost and (unseen := steps.unseen_channels(row, graph)):
-            if is_waiting and (node := steps.breakpoint_of(state, graph)):
-                for channel in unseen:
-                    outcome.problems.setdefault(steps.stuck_at(node, channel, path), at.namespace)
-            else:
-                outcome.notes.add(_WOULD_STICK)
         if not at.namespace and state.next:  # Of an old checkpoint, only the graph can tell.
             outcome.is_paused = True
         if waiting and steps.has_lost_entrypoint(row, graph, state):
-            outcome.problems.setdefault(steps.lost_entrypoint(self._node_at(at)), at.namespace)
+            outcome.add([steps.lost_entrypoint(self._node_at(at))], at)
+        if not lost and (unseen := steps.unseen_channels(row, graph)):
+            if is_waiting and (node := steps.breakpoint_of(state, graph)):
+                path = path_of(at.namespace)
+                outcome.add((steps.stuck_at(node, channel, path) for channel in unseen), at)
+            else:
+                outcome.notes.add(_WOULD_STICK)
+        if not state.tasks and (not at.namespace or is_stateful(at.namespace)):
+            outcome.add(failures.problems_at_next_run(graph, state.values), at)
         subgraphs = (task.state for task in state.tasks if isinstance(task.state, dict))
         return [Address.of(config).namespace for config in subgraphs]
 
     def _node_at(self, at: Address) -> str | None:
-        """Return the node that stored writes at a checkpoint, if the database says which."""
-        rows = self._reader.database.writes(at.thread_id)
-        names = [Upcoming([], []).name_at(str(row.task_path)) for row in rows if row.at == at]
-        return next((name for name in names if name != UNNAMED), None)
+        """Return the node that stored writes at a checkpoint, if they say which."""
+        for row in self._reader.database.writes(at.thread_id):
+            with suppress(SealpointError):
+                if row.at != at:
+                    continue
+                record = self._reader.open(row, accept_unsealed=self._reads_unsealed).record
+                path = record.header.path if record else str(row.task_path)
+                if (name := Upcoming([], []).name_at(path)) != UNNAMED:
+                    return name
+        return None
 
     def _has_plain_rows(self, thread_id: str) -> bool:
         """Say whether a thread has plain rows that a load of its newest state lets pass.
