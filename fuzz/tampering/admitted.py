@@ -1,7 +1,7 @@
 """How an answer differs from the honest one, and the differences that the threat model admits.
 
 The test has no exceptions but those in this file. None in `ADMITTED` lets a read give a value that
-the application never wrote at that address.
+the application never wrote at that address, or give a tenant another's.
 """
 
 from collections.abc import Callable
@@ -27,7 +27,8 @@ def differences(world, read, honest, answer):
     found = [Difference("missing", read, at) for at in expected if at not in given]
     for at, seen in given.items():
         writes = seen.pending if isinstance(seen.pending, frozenset) else ()
-        if not all((at, text) in world.versions for text in (*seen.content, *writes)):
+        is_anothers = world.tenanted and read.tenant not in (None, world.owners_at.get(at))
+        if is_anothers or any((at, t) not in world.versions for t in (*seen.content, *writes)):
             found.append(Difference("forged", read, at))
         elif at not in expected:
             found.append(Difference("extra", read, at))

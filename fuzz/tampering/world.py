@@ -48,6 +48,8 @@ class World:
         """The store after each piece of work."""
         self.versions = set()
         """Every version of a checkpoint that an honest read has given."""
+        self.owners_at = {}
+        """By its address, the tenant whose work stored each checkpoint."""
         self.pruned, self.without_history = set(), set()
         self._numbers = count()
 
@@ -103,6 +105,8 @@ class World:
             self.diary.append(f"{work.__name__} {name}")
             work(self.rng.choice(self.workers), name)
         self.snapshots.append(self.store.snapshot())
+        for at in map(reads.address_of, self.snapshots[-1]["checkpoints"]):
+            self.owners_at.setdefault(at, self.owners[at.thread])
         self.versions |= reads.versions_in(reads.of_thread(self, self.workers[0], name))
 
     def _note(self, detail):

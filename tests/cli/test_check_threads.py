@@ -240,8 +240,9 @@ def test_a_subgraph_that_a_saver_does_not_list_is_checked():
     assert found(protect(two_deep("new").compile(saver)), thread="t") == [("missing-node", "t")]
 
 
-def test_a_paused_subgraph_whose_rows_were_removed_is_a_rollback(store, keys, witness):
-    graph = protect(inside("ask").compile(store.saver()), keys=keys, witness=witness)
+@pytest.mark.parametrize("shape", [inside, lasting_subgraph])
+def test_a_paused_subgraph_whose_rows_were_removed_is_a_rollback(store, keys, witness, shape):
+    graph = protect(shape("ask").compile(store.saver()), keys=keys, witness=witness)
     graph.invoke({"log": []}, thread())
     rows = store.snapshot()
     store.restore({name: [r for r in rows[name] if not r["checkpoint_ns"]] for name in rows})

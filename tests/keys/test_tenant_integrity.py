@@ -4,10 +4,11 @@ from contextlib import suppress
 from typing import Annotated, TypedDict
 
 import pytest
+from langgraph.graph import START, StateGraph
 from langgraph.store.memory import InMemoryStore
-from langgraph.types import Command
+from langgraph.types import Command, interrupt
 
-from sealpoint import SealpointError, TamperError, TenantError, TenantKeys, protect, verify
+from sealpoint import SealpointError, TamperError, TenantError, TenantKeys, protect, repair, verify
 
 from tests.support.chats import idle, trimming
 from tests.support.releases import DeltaChannel
@@ -80,6 +81,39 @@ def test_another_tenants_write_at_a_checkpoint_is_refused(store, worker, tenants
     with pytest.raises(TamperError, match="another tenant"):
         worker().get_state(ACME)
     assert verify(store.location, tenants).counts == {"tampered": 1}
+
+
+def remembering(saver):
+    """Its subgraph keeps its state from run to run, in a namespace that every tenant's run has."""
+    inner = StateGraph(Notes).add_node("ask", lambda _: {"notes": [interrupt("?")]})
+    inner = inner.add_edge(START, "ask").compile(checkpointer=True)
+    return StateGraph(Notes).add_node("inner", inner).add_edge(START, "inner").compile(saver)
+
+
+@pytest.mark.stores("sqlite", "postgres", "mongodb")
+def test_a_subgraphs_state_is_not_that_of_the_threads_earlier_tenant(store, tenants, tmp_path):
+    """LangGraph names no tenant when it reads a subgraph's state, whatever its caller does."""
+    graph = protect(remembering(store.saver()), keys=tenants)
+    graph.invoke({"notes": ["secret"]}, ACME)
+    acmes = store.snapshot()
+    graph.checkpointer.delete_thread("t")
+    graph.invoke({"notes": ["own"]}, GLOBEX)
+    assert graph.get_state(GLOBEX, subgraphs=True).tasks[0].state.values == {"notes": ["own"]}
+    assert verify(store.location, tenants).clean
+    for table, rows in store.snapshot().items():
+        outer = [row for row in rows if not row["checkpoint_ns"]]
+        store.replace_rows(table, outer + [row for row in acmes[table] if row["checkpoint_ns"]])
+    for call in (
+        lambda: graph.get_state(GLOBEX, subgraphs=True),
+        lambda: graph.invoke(Command(resume="yes"), thread()),
+        lambda: list(graph.checkpointer.list(thread())),
+    ):
+        with pytest.raises(TamperError, match="another tenant"):
+            call()
+    assert verify(store.location, tenants).counts.keys() == {"tampered"}
+    assert repair(store.location, tenants, removed=tmp_path / "removed").repaired
+    assert "secret" not in graph.invoke({"notes": ["more"]}, GLOBEX)["notes"]
+    assert verify(store.location, tenants).clean
 
 
 EVIDENCE = {

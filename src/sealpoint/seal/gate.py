@@ -85,9 +85,10 @@ class Expected(NamedTuple):
     witness_entry: WitnessEntry | None = None
     """It has to be read before the store is."""
     child_tenant: str | None = None
-    """The tenant of a later checkpoint that is rebuilt from this one."""
+    """The tenant of a checkpoint that draws on this one: a later one that is rebuilt from it or,
+    for a stateful subgraph's, the outer graph's newest."""
     required_writes: Collection[WriteSlot] = ()
-    """The `parent_writes` of that checkpoint."""
+    """The `parent_writes` of that later checkpoint."""
 
 
 Lookup = Callable[[str], Authenticated | None]

@@ -62,6 +62,14 @@ class Address(NamedTuple):
         return {"configurable": given}
 
 
+def is_stateful(namespace: object) -> bool:
+    """Return whether a namespace is that of a subgraph with `checkpointer=True`.
+
+    Any other subgraph's has the id of the task that called it, after a colon.
+    """
+    return namespace != "" and ":" not in str(namespace)
+
+
 class Encoded(NamedTuple):
     """A value as bytes, and the tag that says how to read them."""
 

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterable
 
-from sealpoint.admin.thread.subgraphs import is_stateful
-from sealpoint.seal.rows import Address
+from sealpoint.seal.rows import Address, is_stateful
 
 
 def newest_by_namespace(addresses: Iterable[Address]) -> dict[str, Address]:

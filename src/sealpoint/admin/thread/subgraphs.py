@@ -3,17 +3,10 @@
 from typing import Any
 
 from sealpoint.seal.rows import Address
+from sealpoint.seal.rows import is_stateful as is_stateful
 
 ROOT = ""
 """The namespace of the outer graph."""
-
-
-def is_stateful(namespace: object) -> bool:
-    """Return whether a namespace is that of a subgraph with `checkpointer=True`.
-
-    Any other subgraph's has the id of the task that called it, after a colon.
-    """
-    return namespace != ROOT and ":" not in str(namespace)
 
 
 def callers_of(at: Address, metadata: dict[Any, Any]) -> list[Address]:

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence, Set
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import cached_property
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -19,7 +20,7 @@ from sealpoint.seal import gate, segments
 from sealpoint.seal.checkpoints import Opener
 from sealpoint.seal.cleartext import DELTA_COUNTERS
 from sealpoint.seal.headers import CheckpointHeader
-from sealpoint.seal.rows import Address, Encoded, UnverifiedCheckpoint
+from sealpoint.seal.rows import Address, Encoded, UnverifiedCheckpoint, is_stateful
 from sealpoint.seal.writes import Write, check_columns, complete_writes, split_row_id
 
 # Stands for a value's row, which is verified once and not for each checkpoint that has it.
@@ -295,9 +296,20 @@ class _Verifier:
         for at in verified.segment_owners:
             if at in checkpoints and not checkpoints[at].has_opened:
                 return  # That owner has been reported already, and its fault will spread.
-        self._verify(verified, self._alone, ())
+        expected = self._alone
+        if verified.tenants and is_stateful(verified.row.namespace):
+            expected = expected._replace(child_tenant=self._outer_tenant)
+        self._verify(verified, expected, ())
         if (verified.replays or verified.parent_writes) and verified.parent in checkpoints:
             self._verify_parent(verified, checkpoints[verified.parent])
+
+    @cached_property
+    def _outer_tenant(self) -> str | None:
+        """The tenant of the outer graph's newest checkpoint."""
+        checkpoints = self.thread.checkpoints
+        outer = (at for at in checkpoints if not at.namespace)
+        newest = max(outer, key=lambda at: str(at.checkpoint_id), default=None)
+        return gate.sole_tenant(checkpoints[newest].tenants if newest else ())
 
     def _verify(
         self, verified: CheckpointStatus, expected: gate.Expected, writes: Sequence[Write]

@@ -16,7 +16,7 @@ from sealpoint.errors import SealpointError, TamperError, UnknownKeyError
 from sealpoint.seal import gate, segments, witness
 from sealpoint.seal.checkpoints import OpenedCheckpoint
 from sealpoint.seal.record import Record
-from sealpoint.seal.rows import Address, Encoded, Scope, UnverifiedCheckpoint
+from sealpoint.seal.rows import Address, Encoded, Scope, UnverifiedCheckpoint, is_stateful
 from sealpoint.seal.witness import WitnessEntry
 from sealpoint.seal.writes import CompleteWrites
 from sealpoint.steps import Steps, WithKeys
@@ -72,6 +72,7 @@ class Reader:
         self.keys = parts.scope_keys.items_in(scoped_by or config) if parts.scope_keys else {}
         self.scope: Scope = tuple(sorted((name, str(value)) for name, value in self.keys.items()))
         self.tenant = parts.tenant_of(config) if parts.tenant_of and config else None
+        self._outer_tenants: dict[Any, str | None] = {}
 
     def routed(self, at: Address) -> RunnableConfig:
         """Return the config that the saver is handed for an address."""
@@ -196,6 +197,8 @@ class Reader:
                 related[other_id] = other or (yield from self.open_record(at.at(other_id)))
             if not unverified.parent and self.parts.has_own_code:
                 yield from self._restore_link(opened, related)
+            if opened.tenants and not (self.tenant or child) and is_stateful(at.namespace):
+                child = yield from self._outer_graph(at.thread_id)
             return self.through_gate(opened, related, entry, child)
         except SealpointError as error:
             refusal = error
@@ -205,6 +208,17 @@ class Reader:
             if (yield WithKeys(gate.is_false_erasure, keys, refusal.key_id, entry, tenants)):
                 refusal = gate.false_erasure()
         raise refusal.locate(at.thread_id, at.checkpoint_id)
+
+    def _outer_graph(self, thread_id: Any) -> Steps[Child]:
+        """Return what a stateful subgraph is held to where the caller names no tenant.
+
+        LangGraph names none as it reads a subgraph's state. And this namespace has no task id, so
+        the rows of a tenant that had the thread's id before would be found in it.
+        """
+        if thread_id not in self._outer_tenants:
+            newest = yield from self.open_record(Address(thread_id, "", None))
+            self._outer_tenants[thread_id] = gate.sole_tenant(newest.tenants if newest else ())
+        return Child(self._outer_tenants[thread_id], ())
 
     def _known_tenants(
         self, unverified: UnverifiedCheckpoint, child: Child | None

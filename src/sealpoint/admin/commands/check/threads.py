@@ -15,12 +15,11 @@ from sealpoint.admin.commands.check.subject import Subject
 from sealpoint.admin.commands.threads import is_paused
 from sealpoint.admin.thread.namespaces import is_running, newest_by_namespace, still_in_use
 from sealpoint.admin.thread.reading import RowReader, claims_seal
-from sealpoint.admin.thread.subgraphs import is_stateful
 from sealpoint.admin.thread.upcoming import UNNAMED, Upcoming
 from sealpoint.backends.database import Database
 from sealpoint.backends.known_connections import is_dict_in_memory
 from sealpoint.errors import SealpointError, UnavailableError, is_erased
-from sealpoint.seal.rows import Address
+from sealpoint.seal.rows import Address, is_stateful
 from sealpoint.wrappers.takeover import holdings_of
 
 _BAD_NAME = Problem(
@@ -164,7 +163,9 @@ class ThreadChecker:
         if not state.tasks and (not at.namespace or is_stateful(at.namespace)):
             outcome.add(failures.problems_at_next_run(graph, state.values), at)
         subgraphs = (task.state for task in state.tasks if isinstance(task.state, dict))
-        return [Address.of(config).namespace for config in subgraphs]
+        namespaces = [Address.of(config).namespace for config in subgraphs]
+        # A subgraph that keeps its state stores it without the task ids.
+        return namespaces + sorted({"|".join(path_of(each)) for each in namespaces})
 
     def _node_at(self, at: Address) -> str | None:
         """Return the node that stored writes at a checkpoint, if they say which."""
