@@ -1,5 +1,6 @@
 """With keys, no command goes by a row that a worker with the same settings would refuse."""
 
+import json
 import stat
 import sys
 from contextlib import closing
@@ -287,3 +288,15 @@ def test_the_file_of_removed_rows_is_private_even_if_it_existed(store, keys, tmp
     removed.chmod(0o666)
     assert repair(store.location, keys, removed=removed).repaired
     assert (stat.S_IMODE(removed.stat().st_mode), removed.stat().st_size > 0) == (0o600, True)
+
+
+def test_show_marks_a_plain_row_of_a_sealed_thread(store, keys, key_file):
+    write(protect(notebook(store.saver()), keys=keys), 1)
+    newest = store.rows("checkpoints")[-1]["checkpoint_id"]
+    at = thread(checkpoint_ns="", checkpoint_id=newest)
+    store.saver().put_writes(at, [("notes", ["planted"])], "task")
+    status, out, _ = sealpoint(
+        "show", store.location, "--keys", key_file, "--thread", "t", "--format", "json"
+    )
+    shown = json.loads(out)
+    assert (status, shown["authenticated"], shown["writes"][-1]["value"]) == (1, False, ["planted"])
