@@ -1,6 +1,7 @@
 """Edits and calls that get past every check but one."""
 
 import json
+from typing import ClassVar
 
 import ormsgpack
 import pytest
@@ -10,12 +11,14 @@ from langgraph.store.memory import InMemoryStore
 
 from sealpoint import SealedSaver, TamperError, TenantError, TenantKeys, protect, verify
 from sealpoint.seal import locations
-from sealpoint.seal.headers import CheckpointHeader, WriteHeader
+from sealpoint.seal.headers import CheckpointHeader, Header, WriteHeader
 from sealpoint.seal.record import Sealer
+from sealpoint.seal.rows import Encoded
 
 from tests.support.chats import Journal, idle, talk, trimming
 from tests.support.graphs import pausing
 from tests.support.keys import tenant_of
+from tests.support.own_savers import Homemade
 from tests.support.releases import needs
 from tests.support.stores import thread
 
@@ -31,10 +34,19 @@ def as_globex(config):
     return {"configurable": config["configurable"] | {"tenant": "globex"}}
 
 
-def resealed_for_globex(tenants, location, record, kind):
-    sealer = Sealer(tenants)
-    opened = sealer.open(location, record, kind)
-    return sealer.seal(tenants.writing_key("globex"), location, opened.header, opened.body).data
+def reseal_for_globex(tenants, rows):
+    """Put SQLite's rows under another tenant's key, and change nothing else."""
+    sealer, key = Sealer(tenants), tenants.writing_key("globex")
+    for row in rows:
+        at = "t", "", row["checkpoint_id"]
+        if "value" in row:
+            column, kind = "value", WriteHeader
+            location = locations.of_write(*at, row["task_id"], row["channel"])
+        else:
+            column, kind = "checkpoint", CheckpointHeader
+            location = locations.of_checkpoint(*at, json.loads(row["metadata"]), None)
+        opened = sealer.open(location, row[column], kind)
+        row[column] = sealer.seal(key, location, opened.header, opened.body).data
 
 
 # A saver that keeps values in rows of their own, as that for Postgres does
@@ -91,6 +103,63 @@ def test_a_checkpoint_that_is_replaced_between_its_load_and_its_history_is_refus
     SealedSaver(store, keys).put(oldest.config, loaded.checkpoint, loaded.metadata, {})
     with pytest.raises(TamperError, match="changed while"):
         graph.checkpointer.get_delta_channel_history(config=loaded.config, channels=["log"])
+
+
+# Other savers
+
+
+def test_the_writes_of_two_runs_that_interleaved_do_not_count(keys):
+    store = Homemade()
+    saver = SealedSaver(store, keys)
+    config = saver.put(thread(checkpoint_ns=""), empty_checkpoint(), {}, {})
+    saver.put_writes(config, [("payee", "ann"), ("amount", 1)], "task")
+    del store.rows[max(key for key in store.rows if key[0] == "write")]
+    SealedSaver(store, keys).put_writes(config, [("payee", "bob"), ("amount", 2)], "task")
+    assert len([key for key in store.rows if key[0] == "write"]) == 2
+    assert saver.get_tuple(config).pending_writes == []
+
+
+def test_another_threads_plain_row_is_refused_where_plain_rows_are_accepted(keys):
+    class IgnoresCase(Homemade):
+        def get_tuple(self, config):
+            return super().get_tuple(thread(config["configurable"]["thread_id"].lower()))
+
+    pausing(saver := IgnoresCase()).invoke({"value": "bob's"}, thread("bob"))
+    graph = protect(pausing(saver), keys=keys, accept_unsealed=True)
+    assert graph.get_state(thread("bob")).values == {"value": "bob's"}
+    with pytest.raises(TamperError, match="a row of another thread"):
+        graph.get_state(thread("BOB"))
+
+
+def test_verify_finds_a_write_whose_index_was_changed(store, keys):
+    """A load goes by the sealed index, but the row now takes a later write's slot."""
+    saver = SealedSaver(store.saver(), keys)
+    config = saver.put(thread(checkpoint_ns=""), empty_checkpoint(), {}, {})
+    saver.put_writes(config, [("notes", "one")], "task")
+    store.replace_rows("writes", [row | {"idx": 1} for row in store.rows("writes")])
+    assert verify(store.location, keys).counts == {"tampered": 1}
+
+
+def test_an_authentic_record_of_a_later_format_is_not_read_as_this_one(keys):
+    class Later(Header):
+        format_version: ClassVar[int] = 3
+
+    location = locations.of_value("t", "", "notes", 1)
+    record = Sealer(keys).seal(keys.writing, location, Later(), Encoded("null", b""))
+    with pytest.raises(TamperError, match="unknown format version"):
+        Sealer(keys).open(location, record.data, Header)
+
+
+@needs("DeltaChannel")
+def test_no_checkpoint_is_stored_whose_delta_channel_has_lost_its_ancestors(store, keys):
+    saver = protect(graph := idle(store.saver(), Journal), keys=keys).checkpointer
+    protect(graph, keys=keys).invoke({"log": [1]}, thread())
+    loaded = saver.get_tuple(thread())
+    store.saver().delete_thread("t")
+    child = loaded.checkpoint | {"id": empty_checkpoint()["id"]}
+    with pytest.raises(TamperError, match="could not be rebuilt"):
+        saver.put(loaded.config, child, loaded.metadata, {})
+    assert store.rows("checkpoints") == []
 
 
 # The witness's own items
@@ -154,27 +223,20 @@ def test_a_worker_that_has_loaded_a_checkpoint_gives_no_other_tenant_its_history
 
 
 @needs("DeltaChannel")
-def test_another_tenants_write_does_not_pass_by_matching_the_digest(store, tenants):
+def test_another_tenants_ancestors_do_not_pass_by_matching_the_digest(store, tenants):
     protect(idle(store.saver(), Journal), keys=tenants).invoke({"log": ["own"]}, ACME)
-    rows = store.rows("writes")
-    (row,) = (row for row in rows if row["channel"] == "log")
-    location = locations.of_write("t", "", row["checkpoint_id"], row["task_id"], "log")
-    row["value"] = resealed_for_globex(tenants, location, row["value"], WriteHeader)
-    store.replace_rows("writes", rows)
+    rows = store.snapshot()
+    reseal_for_globex(tenants, rows["checkpoints"][:-1] + rows["writes"])
+    store.restore(rows)
     with pytest.raises(TamperError, match="another tenant"):
-        protect(idle(store.saver(), Journal), keys=tenants).get_state(ACME)
+        protect(idle(store.saver(), Journal), keys=tenants).get_state(thread())
 
 
 def test_a_segment_is_not_taken_from_another_tenants_checkpoint(store, tenants):
     talk(protect(idle(store.saver()), keys=tenants, compact=True), 21, tenant="acme")
-    *owners, newest = store.rows("checkpoints")
-    for row in owners:
-        metadata = json.loads(row["metadata"])
-        location = locations.of_checkpoint("t", "", row["checkpoint_id"], metadata, None)
-        record = resealed_for_globex(tenants, location, row["checkpoint"], CheckpointHeader)
-        row["checkpoint"] = record
-    store.replace_rows("checkpoints", [*owners, newest])
-    store.replace_rows("writes", [])
+    rows = store.snapshot()
+    reseal_for_globex(tenants, rows["checkpoints"][:-1] + rows["writes"])
+    store.restore(rows)
     with pytest.raises(TamperError, match="another tenant"):
         protect(idle(store.saver()), keys=tenants).get_state(ACME)
     assert not verify(store.location, tenants).clean

@@ -420,8 +420,10 @@ def test_an_answer_from_before_a_deletion_does_not_count_in_a_copy(store, fleet)
     saver.delete_thread("t")
     saver.copy_thread("template", "t")
     honest = store.rows("writes")
-    store.replace_rows("writes", approved)
-    fleet.assert_refused()
+    answers = [row for row in approved if row["channel"] == "__resume__"]
+    for put_back in approved, honest + answers:
+        store.replace_rows("writes", put_back)
+        fleet.assert_refused()
     store.replace_rows("writes", honest)
     assert answered(fleet, "reject", "done") == {"notes": ["reject"]}
 
