@@ -3,6 +3,7 @@
 import sqlite3
 from contextlib import closing
 from datetime import timedelta
+from itertools import count
 
 import pytest
 from langgraph.store.memory import InMemoryStore
@@ -13,11 +14,12 @@ from sealpoint.admin.changes import Changer
 from sealpoint.admin.commands.copy.command import Copier
 from sealpoint.admin.commands.rewrite.command import Rewriter
 from sealpoint.admin.thread.reading import RowReader
+from sealpoint.backends.database import Busy
 
 from tests.support.chat import answer, chat, converse, history, say
 from tests.support.cli import EVERY, sealpoint, succeeds
 from tests.support.stores import Sqlite, thread
-from tests.support.upkeep import flip_byte, notebook, write
+from tests.support.upkeep import flip_byte, later, notebook, write
 
 
 def once_before(monkeypatch, owner, name, action):
@@ -80,7 +82,9 @@ def test_no_row_is_opened_or_sealed_under_the_write_lock(
 @pytest.mark.parametrize("command", ["prune", "rotate", "seal", "unseal"])
 def test_a_long_thread_loads_between_any_two_transactions(store, keys, command, monkeypatch):
     stock = chat(store.saver())
-    converse(writer := stock if command == "seal" else protect(stock, keys=keys, compact=True), 3)
+    writer = stock if command == "seal" else protect(stock, keys=keys, compact=True)
+    # The newest checkpoint needs its segments' owners, and those the ones since their snapshots.
+    converse(writer, 7 if command == "prune" else 3)
     newest, keys, loads = writer.get_state(thread()).values, keys.add().promote(), []
     reader, commit = protect(stock, keys=keys, accept_unsealed=True), Changer._commit
 
@@ -97,6 +101,26 @@ def test_a_long_thread_loads_between_any_two_transactions(store, keys, command, 
     is_one_transaction = "values" in store.tables and command in ("seal", "unseal")
     assert len(loads) > 2 or is_one_transaction
     assert all(each == newest for each in [*loads, reader.get_state(thread()).values])
+
+
+@pytest.mark.stores("postgres")
+def test_a_prune_that_starts_over_leaves_no_value_behind(store, keys, monkeypatch):
+    write(protect(notebook(store.saver()), keys=keys), 6)
+    before, commit, commits = store.snapshot(), Changer._commit, count()
+    prune(store.location, keys, keep=1)
+    left = store.rows("values")
+    store.restore(before)
+
+    def committing(*arguments):
+        commit(*arguments)
+        if next(commits) < 8:
+            raise Busy
+
+    monkeypatch.setattr(Changer, "_commit", committing)
+    monkeypatch.setattr(changes, "_BATCH_BYTES", 1)
+    with later(hours=2):
+        assert prune(store.location, keys, keep=1).clean
+    assert (store.rows("values"), store.rows("writes")) == (left, [])
 
 
 def fork_from_an_old_checkpoint(store, keys):

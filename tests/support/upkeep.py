@@ -86,9 +86,12 @@ def each_stop(store, run):
 
 
 def later(**delta):
-    """Moves the clock of `prune`."""
-    clock = SimpleNamespace(now=lambda _: datetime.now(UTC) + timedelta(**delta))
-    return mock.patch.object(prune_module, "datetime", clock)
+    """Move the clock of `prune` forward."""
+    return clock_of_prune(lambda: datetime.now(UTC) + timedelta(**delta))
+
+
+def clock_of_prune(now):
+    return mock.patch.object(prune_module, "datetime", SimpleNamespace(now=lambda _: now()))
 
 
 class Notes(TypedDict, total=False):

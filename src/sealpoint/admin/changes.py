@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeAlias
 
 from sealpoint.admin.reports import Progress, RewriteReport
 from sealpoint.admin.thread.watch import Watch
-from sealpoint.backends.database import Busy, CheckpointRow, Database, Row
+from sealpoint.backends.database import Busy, CheckpointRow, Database, Row, ValueRow
 from sealpoint.errors import ConfigError, SealpointError
 
 _RETRY_SECONDS = 60
@@ -182,13 +182,14 @@ def change_thread(
 
 
 def _batches(changes: Iterable[Change]) -> Iterator[list[Change]]:
-    batch, size = [], 0
+    batch, size = list[Change](), 0
     for change in changes:
-        batch.append(change)
-        size += _ROW_OVERHEAD + change.deleted_bytes + (len(change.new.data) if change.new else 0)
-        if size >= _BATCH_BYTES:
+        # A value goes together with the last checkpoint that names it, or nothing would find it.
+        if size >= _BATCH_BYTES and (change.new or not isinstance(change.old, ValueRow)):
             yield batch
             batch, size = [], 0
+        batch.append(change)
+        size += _ROW_OVERHEAD + change.deleted_bytes + (len(change.new.data) if change.new else 0)
     if batch:
         yield batch
 

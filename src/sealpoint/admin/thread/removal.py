@@ -27,18 +27,27 @@ class Removal:
     """Other rows that go, after those."""
     spared: Container[tuple[Address, str]] = ()
     """The tasks whose writes stay though their checkpoint goes."""
+    is_repair: bool = False
 
     @cached_property
     def rows(self) -> list[Row]:
         """All that go. A checkpoint needs only older ones, so the newest go first."""
-        thread, rows = self.thread, list[Row]()
-        for at in oldest_first(self.leaving)[::-1]:
-            rows += (w for w in last_writes_first(thread, at) if (at, w.task_id) not in self.spared)
-            rows.append(thread.checkpoints[at].row)
+        thread, leaving, rows = self.thread, oldest_first(self.leaving)[::-1], list[Row]()
         # A value that no checkpoint names is left: its checkpoint may be on its way.
-        needed = {key_of(value) for each in self._staying for value in each.values}
-        for at in self.leaving:
-            rows += (v for v in thread.checkpoints[at].values if key_of(v) not in needed)
+        last_user = {
+            key_of(value): each
+            for each in (*(thread.checkpoints[at] for at in leaving), *self._staying)
+            for value in each.values
+        }
+        for at in leaving:
+            each = thread.checkpoints[at]
+            own: list[Row] = [each.row, *(v for v in each.values if last_user[key_of(v)] is each)]
+            writes = [
+                w for w in last_writes_first(thread, at) if (at, w.task_id) not in self.spared
+            ]
+            # After a kill, `repair` finds a faulty checkpoint again, but not a gone one's writes.
+            # A valid one that had lost its writes would look as if its step had yet to run.
+            rows += (*writes, *own) if self.is_repair else (*own, *writes)
         return list({key_of(row): row for row in (*rows, *self.also)}.values())
 
     @cached_property

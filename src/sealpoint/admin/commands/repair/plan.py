@@ -34,7 +34,7 @@ def removal_of_faults(
     leaving |= _subgraphs_of_undone_steps(reader, verified, leaving, accept_unsealed)
     also: list[Row] = [*reversed(dropped.values())]
     also += (verified.values[key] for key in verified.failed_values)
-    return Removal(reader, verified, leaving, also)
+    return Removal(reader, verified, leaving, also, is_repair=True)
 
 
 def _unopened_writes(verified: VerifiedThread, accept_unsealed: bool) -> list[WriteRow]:
