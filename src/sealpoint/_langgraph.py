@@ -45,6 +45,8 @@ CACHE_KEY = _constants.CONFIG_KEY_CACHE
 RUNTIME_KEY = _constants.CONFIG_KEY_RUNTIME
 # In a subgraph's config: the id of the parent's task that runs it.
 PARENT_TASK_KEY = _constants.CONFIG_KEY_TASK_ID
+# In a run's config: its `durability`, if the caller gave one.
+DURABILITY_KEY = _constants.CONFIG_KEY_DURABILITY
 _ADAPTER = ("langgraph_api", "_CustomCheckpointerAdapter")
 
 

@@ -1,20 +1,26 @@
 """A checkpoint that `prune --keep` leaves resumes, replays and forks as it would have."""
 
 import operator
+from datetime import timedelta
 from typing import Annotated, TypedDict
 
 import pytest
+from langgraph.checkpoint.mongodb import MongoDBSaver
 from langgraph.graph import START, StateGraph
 from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command, interrupt
 
-from sealpoint import protect, prune, verify
+from sealpoint import SealpointError, protect, prune, verify
+from sealpoint.admin.commands.prune.plan import LONGEST_STEP
+from sealpoint.admin.commands.prune.survey import time_in_id
 from sealpoint.admin.thread.subgraphs import callers_of
 from sealpoint.seal.rows import Address
 
 from tests.support.cli import EVERY
+from tests.support.releases import DeltaChannel
+from tests.support.shop import extend
 from tests.support.stores import thread
-from tests.support.upkeep import Notes, later, long
+from tests.support.upkeep import Notes, clock_of_prune, later, long
 
 
 class Said(TypedDict):
@@ -31,11 +37,14 @@ def chain(state, **nodes):
     return StateGraph(state).add_sequence(list(nodes.items())).add_edge(START, next(iter(nodes)))
 
 
-def remembering(saver):
-    """Its subgraph answers with all that it has heard in the thread."""
+def desk():
+    """Return a subgraph that answers with all that it has heard in the thread."""
     listen, answer = lambda s: {"heard": [s["said"]]}, lambda s: {"said": "+".join(s["heard"])}
-    desk = chain(Heard, listen=listen, think=lambda _: None, answer=answer)
-    return chain(Said, desk=desk.compile(checkpointer=True)).compile(saver)
+    return chain(Heard, listen=listen, think=lambda _: None, answer=answer).compile(True)
+
+
+def remembering(saver):
+    return chain(Said, desk=desk()).compile(saver)
 
 
 def pruned_later(store, keys, **options):
@@ -102,8 +111,45 @@ def test_an_edit_that_outlives_its_parent_replays_from_the_same_moment(store, ke
     assert graph.invoke(None, edit)["said"] == "a+x"
 
 
+@EVERY
+def test_the_oldest_checkpoint_is_copied_again_though_its_parent_is_gone(store, keys):
+    witness = InMemoryStore()
+    graph = protect(remembering(store.saver()), keys=keys, witness=witness)
+    for said in "ab":
+        graph.invoke({"said": said}, thread())
+    pruned_later(store, keys, keep=2, witness=witness)
+    oldest = list(graph.get_state_history(thread()))[-1]
+    assert graph.get_state(oldest.parent_config).values == {}
+    for _ in range(2):
+        assert graph.invoke(None, copied(graph, oldest.config))["said"] == "a+b"
+
+
+@EVERY
+@pytest.mark.parametrize("is_sealed", [True, False])
+@pytest.mark.parametrize("fork", [replayed, edited, copied])
+def test_a_replay_that_is_at_work_gives_a_subgraph_what_it_knew_then(store, keys, fork, is_sealed):
+    def step(_):
+        if reports is not None:
+            reports.append(prune(store.location, keys, keep=1))
+
+    keys, reports = keys if is_sealed else None, None
+    outer = chain(Said, one=step, two=step, three=step, desk=desk())
+    graph = protect(outer.compile(store.saver()), keys=keys)
+    for said in "abc":
+        graph.invoke({"said": said}, thread())
+    before_b = [each for each in graph.get_state_history(thread()) if each.next == ("one",)][1]
+    reports = []
+    assert graph.invoke(None, fork(graph, before_b.config), durability="sync")["said"] == "a+b"
+    assert reports[0].checkpoints > 15
+    assert prune(store.location, keys, keep=1).clean
+    sources = {each.metadata["source"] for each in graph.get_state_history(thread())}
+    assert sources.isdisjoint(["fork", "update"])  # Once it is over, it needs them no more.
+
+
 def edit(graph, durability):
-    graph.update_state(thread(), {"notes": [long("edit") * 20]}, "work")
+    # An edit as the running node takes its task's id, on which even stock's MongoDBSaver fails.
+    node = START if isinstance(graph.checkpointer.original, MongoDBSaver) else "work"
+    graph.update_state(thread(), {"notes": [long("edit") * 20]}, node)
 
 
 def new_input(graph, durability):
@@ -128,6 +174,65 @@ def test_a_run_that_is_overtaken_survives(store, keys, overtake, durability):
         ended = slow.invoke({"notes": [note]}, thread(), durability=durability)
     assert ended["notes"] == notes == reader.get_state(thread()).values["notes"]
     assert verify(store.location, keys).clean
+
+
+@EVERY
+@pytest.mark.parametrize("durability", ["sync", "exit"])
+def test_a_run_without_keys_that_is_overtaken_keeps_its_values(store, durability):
+    def work(state):
+        if state["notes"][-1] == "slow":
+            graph.invoke({"notes": ["next"], "profile": {"name": "new"}}, thread())
+            assert prune(store.location, keep=1).rows
+
+    graph = protect(chain(Notes, work=work).compile(store.saver()))
+    graph.invoke({"notes": ["first"], "profile": {"name": "old"}}, thread())
+    ended = graph.invoke({"notes": ["slow"]}, thread(), durability=durability)
+    assert graph.get_state(thread()).values == ended
+    assert ended == {"notes": ["first", "slow"], "profile": {"name": "old"}}
+
+
+class Logged(TypedDict):
+    said: str
+    log: Annotated[list[str], DeltaChannel(extend, snapshot_frequency=3)]
+
+
+@EVERY
+@pytest.mark.parametrize("is_sealed", [True, False])
+def test_a_run_that_stores_last_is_refused_if_its_delta_history_is_gone(store, keys, is_sealed):
+    def work(state):
+        if state["said"] == "slow":
+            for _ in range(3):
+                graph.invoke({"said": "next"}, thread())
+            assert prune(store.location, keys, keep=1).rows
+        return {"log": [state["said"]]}
+
+    keys = keys if is_sealed else None
+    graph = protect(chain(Logged, work=work).compile(store.saver()), keys=keys)
+    graph.invoke({"said": "first"}, thread())
+    with pytest.raises(SealpointError, match="that this run goes on from is gone"):
+        graph.invoke({"said": "slow"}, thread(), durability="exit")
+    assert graph.get_state(thread()).values["log"] == ["first", "next", "next", "next"]
+
+
+@EVERY
+@pytest.mark.parametrize("is_sealed", [True, False])
+def test_a_run_that_resumes_an_old_pause_survives_being_overtaken(store, keys, is_sealed):
+    def work(state):
+        if state["said"] == "slow":
+            interrupt("?")
+            graph.invoke({"said": "next"}, thread())
+            overtaken = time_in_id(Address.of(list(graph.get_state_history(thread()))[2].config))
+            graph.invoke({"said": "next"}, thread())
+            with clock_of_prune(lambda: overtaken + LONGEST_STEP - timedelta(microseconds=1)):
+                assert prune(store.location, keys, keep=1).clean
+        return {"log": [state["said"]]}
+
+    keys = keys if is_sealed else None
+    graph = protect(chain(Logged, work=work).compile(store.saver()), keys=keys)
+    for said in "first", "slow":
+        graph.invoke({"said": said}, thread())
+    graph.invoke(Command(resume="yes"), thread(), durability="sync")
+    assert graph.get_state(thread()).values["log"] == ["first", "slow"]
 
 
 @pytest.mark.parametrize(

@@ -7,13 +7,14 @@ from typing import Any, Self, cast
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointTuple
 
+from sealpoint._langgraph import DURABILITY_KEY
 from sealpoint.backends.base import Backend
 from sealpoint.backends.generic.marks import has_record_channel, is_sealed_value
 from sealpoint.codec import tags
 from sealpoint.codec.serializer import JsonPlusSerializer
 from sealpoint.errors import EncodeError, LimitError, SealpointError
-from sealpoint.seal.cleartext import RECORD_KEY, survives_json
-from sealpoint.seal.rows import Address
+from sealpoint.seal.cleartext import DELTA_COUNTERS, RECORD_KEY, survives_json
+from sealpoint.seal.rows import Address, ValueLayout
 from sealpoint.steps import Emit, Reading, Steps
 from sealpoint.wrappers.allowlisting import AllowlistingSerde
 from sealpoint.wrappers.arguments import names_no_thread
@@ -21,7 +22,7 @@ from sealpoint.wrappers.configs import named_in
 from sealpoint.wrappers.inner import Inner, check_shape, errors_in
 from sealpoint.wrappers.options import Protection
 from sealpoint.wrappers.policy import cipher_of, decrypted
-from sealpoint.wrappers.refusals import log_refusal, one_error
+from sealpoint.wrappers.refusals import DELTA_IS_LOST, log_refusal, one_error, parent_is_gone
 from sealpoint.wrappers.saver import AnySaver, Extra, Histories, SaverWrapper
 
 
@@ -59,6 +60,15 @@ def _check_has_no_record(values: Iterable[Any]) -> None:
     """Raise at a record in the generic layout, which without keys is a list like any other."""
     if any(map(is_sealed_value, values)):
         raise tags.unreadable(tags.SEALED)
+
+
+def _rebuilds_deltas(checkpoint: Any, metadata: Any) -> bool:
+    if DELTA_COUNTERS not in metadata:
+        return False
+    from sealpoint.seal import deltas  # It loads the cipher, which most keyless graphs never need.
+
+    versions, values = checkpoint["channel_versions"], checkpoint["channel_values"]
+    return bool(deltas.replayed(metadata, versions, values))
 
 
 class PlainOperations:
@@ -174,6 +184,38 @@ class PlainOperations:
         return result
 
     def put(
+        self,
+        config: RunnableConfig,
+        checkpoint: Any,
+        metadata: Any,
+        new_versions: Any,
+        extra: Extra,
+    ) -> Steps[RunnableConfig]:
+        # `prune` spares a run that has stored something, and cannot see one that stores only now.
+        is_unseen = config["configurable"].get(DURABILITY_KEY) == "exit"
+        if (
+            is_unseen
+            and _rebuilds_deltas(checkpoint, metadata)
+            and (yield from self._is_gone(config))
+        ):
+            raise parent_is_gone(SealpointError, DELTA_IS_LOST, Address.of(config))
+        stored = yield from self._put(config, checkpoint, metadata, new_versions, extra)
+        # It asks only after storing, since from then on a prune sees which value rows it needs.
+        shares_rows = self.inner.backend.layout is ValueLayout.ROWS
+        if is_unseen and shares_rows and (yield from self._is_gone(config)):
+            yield from self._put(
+                config, checkpoint, metadata, checkpoint["channel_versions"], extra
+            )
+        return stored
+
+    def _is_gone(self, config: RunnableConfig) -> Steps[bool]:
+        """Return whether the database says that it lacks the checkpoint which a config names."""
+        at = Address.of(config)
+        query = self.inner.backend.existing(self.inner.view, at, [at.checkpoint_id])
+        found = (yield query) if at.checkpoint_id and query else None
+        return found is not None and not found
+
+    def _put(
         self,
         config: RunnableConfig,
         checkpoint: Any,

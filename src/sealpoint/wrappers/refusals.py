@@ -3,6 +3,9 @@
 from sealpoint.codec.events import logger
 from sealpoint.errors import BlockedTypeError, SealpointError
 from sealpoint.policy.allowed import Allowlist
+from sealpoint.seal.rows import Address
+
+DELTA_IS_LOST = "its DeltaChannel could not be rebuilt"
 
 
 def log_refusal(error: SealpointError) -> None:
@@ -13,6 +16,15 @@ def log_refusal(error: SealpointError) -> None:
     kind = type(error).__name__
     where = {name: getattr(error, name) for name in ("thread_id", "checkpoint_id", "channel")}
     logger.error("Refused with %s: %s", kind, str(error), extra={**where, "kind": kind})
+
+
+def parent_is_gone(kind: type[SealpointError], outcome: str, parent: Address) -> SealpointError:
+    """Return the error for a checkpoint that is not stored, since it would lack its parent."""
+    return kind(
+        f"The checkpoint that this run goes on from is gone, so {outcome}",
+        "Nothing was stored. A prune or a deletion may have taken it: run again without a "
+        "checkpoint_id, to go on from the thread's newest checkpoint.",
+    ).locate(parent.thread_id, parent.checkpoint_id)
 
 
 def one_error(errors: list[SealpointError], allowlist: Allowlist) -> SealpointError:

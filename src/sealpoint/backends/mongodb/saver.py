@@ -1,10 +1,12 @@
 """How `MongoDBSaver` stores things. This module needs no driver."""
 
 import asyncio
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from sealpoint.backends.base import Backend, reads_as_its_class_does
+from sealpoint.seal.rows import Address
 
 _IDENTIFIERS = ("thread_id", "checkpoint_ns", "checkpoint_id")
 
@@ -41,6 +43,12 @@ class MongoDBBackend(Backend):
         query: dict[str, Any] = {} if thread_id is None else {"thread_id": str(thread_id)}
         query |= {} if before is None else {"checkpoint_id": {"$lt": str(before)}}
         return _Addresses(saver.checkpoint_collection, query, limit or 0)
+
+    def existing(self, saver: Any, at: Address, ids: Sequence[str]) -> _Addresses | None:
+        if not reads_as_its_class_does(saver, self):
+            return None
+        query = {"thread_id": {"$eq": at.thread_id}, "checkpoint_ns": {"$eq": at.namespace}}
+        return _Addresses(saver.checkpoint_collection, {**query, "checkpoint_id": {"$in": ids}}, 0)
 
     def lacking(self, saver: Any, key: str, limit: int) -> _Addresses | None:
         if not reads_as_its_class_does(saver, self):

@@ -16,6 +16,7 @@ from sealpoint.seal.rows import Address, ValueLayout
 from sealpoint.seal.witness import WitnessEntry
 from sealpoint.seal.writes import is_special, row_id
 from sealpoint.steps import Steps
+from sealpoint.wrappers.refusals import DELTA_IS_LOST, parent_is_gone
 from sealpoint.wrappers.sealed import decoding, writing
 from sealpoint.wrappers.sealed.cache import CacheEntry, CheckpointSummary
 from sealpoint.wrappers.sealed.placement import NO_PARENT, Placement
@@ -78,16 +79,18 @@ def _base_of(reader: Reader, new: NewCheckpoint) -> Steps[Base]:
         may_be_stored = may_be_stored or at.checkpoint_id <= entry.at.checkpoint_id
     is_stored, old = (yield from _stored_header(reader, at)) if may_be_stored else (False, None)
 
-    began_empty, parent = cached_parent.was_absent, cached_parent.summary
+    # A copy is stored under its original's parent, which it never loads.
+    began_empty = cached_parent.was_absent and new.metadata.get("source") != "fork"
+    parent = cached_parent.summary
     # A worker has no more of a `DeltaChannel` than its newest writes, so it asks beforehand.
     if new.parent.checkpoint_id and (parent is None or new.replayed):
         parent = yield from _stored_parent(reader, new.parent, parent)
         if parent is None and new.replayed:
-            raise _parent_is_gone(TamperError, "its DeltaChannel could not be rebuilt", new)
+            raise parent_is_gone(TamperError, DELTA_IS_LOST, new.parent)
         # LangGraph starts from an empty state if a load does not find its checkpoint.
         is_witnessed = entry and (entry.at.checkpoint_id or entry.deletion)
         if parent is None and began_empty and is_witnessed and not is_stored:
-            raise _parent_is_gone(RollbackError, "the thread would lose its state", new)
+            raise parent_is_gone(RollbackError, "the thread would lose its state", new.parent)
     is_extended = parent and parent.is_compact and reader.parts.options.compact
     return Base(
         parent=parent or NO_PARENT,
@@ -131,14 +134,6 @@ def _stored_parent(
         return cached if (yield from _exist(reader, at, [at.checkpoint_id])) else None
     yield from decoding.read_and_load(reader, at)
     return reader.cache.entry(reader.name(at)).summary
-
-
-def _parent_is_gone(kind: type[TamperError], outcome: str, new: NewCheckpoint) -> TamperError:
-    return kind(
-        f"The checkpoint that this run goes on from is gone, so {outcome}",
-        "Nothing was stored. A prune or a deletion may have taken it: run again without a "
-        "checkpoint_id, to go on from the thread's newest checkpoint.",
-    ).locate(new.parent.thread_id, new.parent.checkpoint_id)
 
 
 def _compact_values(reader: Reader, parent: Address) -> Steps[dict[str, CompactValue]]:

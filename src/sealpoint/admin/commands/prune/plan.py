@@ -5,13 +5,15 @@ It then adds whatever LangGraph would read to load, resume, replay or fork one t
 
 - the parent that a `DeltaChannel` is rebuilt from;
 - the newest checkpoints of each subgraph that its step called;
-- for each subgraph with `checkpointer=True`, the state that it had at that moment.
+- for each subgraph with `checkpointer=True`, the state that it had at that moment;
+- for a replay that is at work, the checkpoints back to the one that it replays.
 """
 
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from datetime import datetime, timedelta
+from itertools import pairwise
 
 from langgraph.checkpoint.base import WRITES_IDX_MAP
 
@@ -22,10 +24,14 @@ from sealpoint.admin.thread.upcoming import upcoming
 from sealpoint.seal.rows import Address
 
 LONGEST_STEP = timedelta(hours=1)
-"""For this long, a run that another has overtaken is taken to be still at work."""
+"""For this long, a replay or a run that another has overtaken is taken to be still at work."""
+_IN_A_RUN = "loop", "fork"
+"""The sources of the checkpoints that a replay stores. Its first, if any, is a fork."""
 
 
 class Plan:
+    """`staying` has the checkpoints that are left of a surveyed thread."""
+
     def __init__(self, survey: Survey, keep: int, now: datetime) -> None:
         survey.work_out_needs()
         self._survey, self._thread, self._now = survey, survey.thread, now
@@ -38,7 +44,8 @@ class Plan:
         self._wanted: set[Address] = set()
         """Those that stay for their own sake, if the step that made them does."""
         for line in survey.lines.values():
-            in_use = [*filter(self._may_be_at_work, line[:-1]), line[-1]]
+            overtaken = (at for at, newer in pairwise(line) if self._is_recent(newer))
+            in_use = [*filter(self._may_be_at_work, overtaken), line[-1]]
             self._in_use.update(in_use)
             self._wanted.update(in_use, line[-keep:])
         self._called_by: dict[Address | None, list[Address]] = defaultdict(list)
@@ -93,12 +100,29 @@ class Plan:
         if at in self._in_use:
             yield from verified.segment_owners
         yield from self._called_by.get(at, ())
-        if at.namespace == ROOT:
+        if at.namespace == ROOT and self._stateful:
             # A replay gives a subgraph its last state before the checkpoint, or before the
             # parent of an edit or a copy.
             yield from self._subgraph_states_before(at)
             if verified.parent:
                 yield from self._subgraph_states_before(verified.parent)
+            if at in self._in_use and (not verified.is_valid or self._survey.is_waiting(at)):
+                yield from self._replay_so_far(at)
+
+    def _replay_so_far(self, at: Address) -> list[Address]:
+        """Return a checkpoint's ancestors back to the one that its run replays, if it is a replay.
+
+        At any later step, that run may call a subgraph with the state that it had back then.
+        """
+        ancestors: list[Address] = []
+        while self._is_recent(at) and (source := self._survey.origin(at).source) in _IN_A_RUN:
+            parent = self._thread.checkpoints[at].parent
+            if parent is None or parent not in self._thread.checkpoints:
+                break
+            ancestors.append(at := parent)
+            if source == "fork":
+                return ancestors
+        return ancestors if self._survey.origin(at).source in ("fork", "update") else []
 
     def _subgraph_states_before(self, moment: Address) -> Iterator[Address]:
         for line in self._stateful:
@@ -116,7 +140,7 @@ class Plan:
     def _may_be_at_work(self, at: Address) -> bool:
         """Return whether a run that something newer has overtaken may be in this step."""
         children = self._children.get(at, ())
-        if any(self._is_next_step(at, child) for child in children) or not self._is_recent(at):
+        if any(self._is_next_step(at, child) for child in children):
             return False
         if not (verified := self._thread.checkpoints[at]).is_valid:
             # Without keys, only an edit shows that it is not simply the end of a finished run.
