@@ -4,14 +4,26 @@ import pytest
 
 from sealpoint.admin.commands.prune.plan import Plan
 
-from tests.support import differential
+from tests.support import differential, servers, stores
 
-SEEDS = 1, 4, 10, 11
+SEEDS = 3, 4, 5, 7
 
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_states_and_the_nodes_that_ran_agree_with_stock(seed, tmp_path):
     differential.run(seed, tmp_path)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_they_agree_on_postgres(seed, tmp_path, postgres_url):
+    differential.run(
+        seed, tmp_path, lambda: stores.Postgres(servers.new_postgres_store(postgres_url))
+    )
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_they_agree_on_mongodb(seed, tmp_path, mongodb_client):
+    differential.run(seed, tmp_path, lambda: stores.MongoDB(mongodb_client))
 
 
 def test_it_notices_a_prune_that_forgets_what_a_subgraph_knew(tmp_path, monkeypatch):
