@@ -13,10 +13,10 @@ class PerKey(Generic[K, V]):
     """A dict for each key. A `WeakKeyDictionary` would compare secrets at every lookup."""
 
     def __init__(self) -> None:
-        self._held: dict[int, tuple[weakref.ref[Key], dict[K, V]]] = {}
+        self._by_key: dict[int, tuple[weakref.ref[Key], dict[K, V]]] = {}
 
     def of(self, key: Key) -> dict[K, V]:
-        number, held = id(key), self._held
-        if number not in held:
-            held.setdefault(number, (weakref.ref(key, lambda _: held.pop(number, None)), {}))
-        return held[number][1]
+        number, by_key = id(key), self._by_key
+        if number not in by_key:
+            by_key.setdefault(number, (weakref.ref(key, lambda _: by_key.pop(number, None)), {}))
+        return by_key[number][1]
