@@ -11,7 +11,7 @@ import pytest
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.store.memory import InMemoryStore
 
-from sealpoint import ConfigError, TenantKeys, protect, prune, repair, verify
+from sealpoint import ConfigError, TamperError, TenantKeys, protect, prune, repair, verify
 from sealpoint.admin.commands.copy.command import Copier
 from sealpoint.admin.commands.rewrite.command import Rewriter
 from sealpoint.admin.commands.rewrite.inspection import Inspector
@@ -288,6 +288,19 @@ def test_the_file_of_removed_rows_is_private_even_if_it_existed(store, keys, tmp
     removed.chmod(0o666)
     assert repair(store.location, keys, removed=removed).repaired
     assert (stat.S_IMODE(removed.stat().st_mode), removed.stat().st_size > 0) == (0o600, True)
+
+
+@pytest.mark.stores("postgres")
+def test_a_value_in_a_sealed_checkpoints_cleartext_stops_copy_and_prune(store, target, keys):
+    write(graph := protect(notebook(store.saver()), keys=keys), 1)
+    rows = store.rows("checkpoints")
+    rows[-1]["checkpoint"]["channel_values"]["planted"] = True
+    store.replace_rows("checkpoints", rows)
+    with pytest.raises(TamperError):
+        graph.get_state(thread())
+    assert not Copier(keys).copy(store.location, target.location).clean
+    assert not prune(store.location, keys, keep=1).clean
+    assert (threads_in(target), store.rows("checkpoints")) == (set(), rows)
 
 
 def test_show_marks_a_plain_row_of_a_sealed_thread(store, keys, key_file):

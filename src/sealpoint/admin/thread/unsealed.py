@@ -35,7 +35,7 @@ def report_unsealed_rows(
 def _unsealed_rows(verified: VerifiedThread) -> Iterator[Row]:
     yield from (row for row in verified.values.values() if row.tag != SEALED)
     for checkpoint in verified.checkpoints.values():
-        if checkpoint.has_opened and checkpoint.header is None:
+        if checkpoint.has_unsealed_value or (checkpoint.has_opened and checkpoint.header is None):
             yield checkpoint.row
     for writes in verified.writes.values():
         yield from (write.content for write in writes.stored if write.content.tag != SEALED)

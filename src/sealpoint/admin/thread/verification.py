@@ -17,7 +17,6 @@ from sealpoint.codec.tags import SEALED
 from sealpoint.errors import ConfigError, SealpointError, TamperError, UnknownKeyError
 from sealpoint.keys.provider import tenant_finder
 from sealpoint.seal import gate, segments
-from sealpoint.seal.checkpoints import Opener
 from sealpoint.seal.cleartext import DELTA_COUNTERS
 from sealpoint.seal.headers import CheckpointHeader
 from sealpoint.seal.rows import Address, Encoded, UnverifiedCheckpoint, is_stateful
@@ -195,21 +194,28 @@ class _Verifier:
             with suppress(Exception):  # The application's function may expect a live config.
                 verified.tenants = gate.named_tenant(self._tenant_of, row.thread_id, metadata)
         if self._backend.layout.has_value_rows:
-            verified.values = self._value_rows(row, opened, stored)
+            verified.values = self._value_rows(verified, opened, stored)
         failed = self.thread.failed_values
         verified.is_valid = not failed or failed.isdisjoint(map(key_of, verified.values))
 
     def _value_rows(
-        self, row: CheckpointRow, opened: Opened, stored: UnverifiedCheckpoint
+        self, verified: CheckpointStatus, opened: Opened, stored: UnverifiedCheckpoint
     ) -> list[ValueRow]:
         """Return the value rows that the saver would find for a checkpoint, and that it needs."""
         checkpoint = stored.cleartext or self._reader.inert(opened.body)
-        rows = self.thread.value_rows_named(row, checkpoint)
+        rows = self.thread.value_rows_named(verified.row, checkpoint)
         if opened.record is None:
             return list(rows.values())
         as_loaded = replace(stored, values={**stored.values, **dict.fromkeys(rows, _A_ROW)})
-        opener = Opener(self._reader.opener.sealer, self._accept_unsealed)
-        return [rows[n] for n in opener.needed_rows(opened.record.header, as_loaded) if n in rows]
+        opener, header = self._reader.opener, opened.record.header
+        try:
+            needed = opener.needed_rows(header, as_loaded)
+        except TamperError:
+            if not self._accept_unsealed:
+                raise
+            verified.has_unsealed_value = True
+            needed = replace(opener, accept_unsealed=True).needed_rows(header, as_loaded)
+        return [rows[name] for name in needed if name in rows]
 
     def finish(self, thread_id: str) -> None:
         """Verify what takes more than one row, now that all have been seen."""

@@ -21,6 +21,8 @@ class CheckpointStatus:
     """Its segments are left empty. None if it has no seal, or does not open."""
     has_opened: bool = False
     """Its own record is authentic, or has no seal and that is accepted."""
+    has_unsealed_value: bool = False
+    """It is sealed, and its cleartext has a value besides, which only `accept_unsealed` ignores."""
     tenants: Set[str] = frozenset()
     is_valid: bool = False
     """It authenticates, and so does all that it needs. See also `VerifiedThread.loads`."""
