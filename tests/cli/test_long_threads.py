@@ -2,6 +2,7 @@
 
 import json
 import sys
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -78,7 +79,7 @@ def test_unseal_keeps_the_run_that_a_later_checkpoint_requires(store, keys, key_
             row for row in rows if row[:4] == logged[:4]
         ):  # As if two runs had interleaved.
             opened = reader.open(row)
-            header = opened.record.header.model_copy(update={"id": None, "run": bytes([row.slot])})
+            header = replace(opened.record.header, id=None, run=bytes([row.slot]))
             database.replace(row, reader.sealed(row, opened, header, keys.writing, False))
     newest = protect(stock, keys=keys).checkpointer.get_tuple(thread())
     saver = protect(stock, keys=keys).checkpointer  # A worker that knows of no child.
@@ -154,12 +155,12 @@ def test_rotate_keeps_header_keys_that_it_does_not_know(store, keys, key_file):
         reader = RowReader(database, keys)
         for row in list(database.rows("t")):
             opened = reader.open(row)
-            header = opened.record.header.model_copy(update={"later": [b"\1", 0]})
+            header = replace(opened.record.header, other_keys={"later": [b"\1", 0]})
             database.replace(row, reader.sealed(row, opened, header, keys.writing, False))
     keys.add().promote().save(key_file)
     succeeds("rotate", store.location, "--keys", key_file)
     rotated = headers(store, Keyring.load(key_file).retire())
-    assert [header.later for header in rotated] == [[b"\1", 0]] * len(rotated)
+    assert [header.other_keys["later"] for header in rotated] == [[b"\1", 0]] * len(rotated)
 
 
 @EVERY

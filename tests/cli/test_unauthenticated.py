@@ -4,6 +4,7 @@ import json
 import stat
 import sys
 from contextlib import closing
+from dataclasses import replace
 from datetime import timedelta
 from types import SimpleNamespace
 
@@ -265,7 +266,7 @@ def test_a_header_keeps_its_revision_and_keys_that_are_not_known(store, target, 
     write(protect(notebook(store.saver()), keys=keys, compact=True), 4)
     with open_database(store.location, writable=True) as database, database.transaction(write=True):
         row, opened = newest(database)
-        header = opened.record.header.model_copy(update={"revision": 7, "later": [1]})
+        header = replace(opened.record.header, revision=7, other_keys={"later": [1]})
         database.replace(
             row, RowReader(database, keys).sealed(row, opened, header, keys.writing, False)
         )
@@ -278,7 +279,7 @@ def test_a_header_keeps_its_revision_and_keys_that_are_not_known(store, target, 
         assert prune(location, keys, keep=3).rows
     with open_database(location) as database, database.transaction():
         header = newest(database)[1].record.header
-    assert (header.revision, header.later) == (7, [1])
+    assert (header.revision, header.other_keys) == (7, {"later": [1]})
 
 
 def test_the_file_of_removed_rows_is_private_even_if_it_existed(store, keys, tmp_path):

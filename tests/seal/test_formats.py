@@ -12,6 +12,7 @@ from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command
 
 from sealpoint import (
+    CorruptDataError,
     Keyring,
     RestoreError,
     RollbackError,
@@ -188,9 +189,19 @@ def test_nonces_are_not_reused():
 
 
 def test_a_header_keeps_the_keys_of_a_later_release():
-    location, header = locations.of_value("t", "", "c", 1), Header.model_validate({"later": [1]})
+    location, header = locations.of_value("t", "", "c", 1), Header.from_stored({"later": [1]})
     record = SEALER.seal(KEYS.writing, location, header, Encoded("null", b""))
     assert SEALER.open(location, record.data, Header).header.stored("null") == {
         "tag": "null",
         "later": [1],
     }
+
+
+@pytest.mark.parametrize(
+    "stored", [{"slot": "first", "call": [], "path": ""}, {"slot": 0, "slots": [], "path": ""}]
+)
+def test_a_header_with_a_wrong_or_missing_key_is_refused(stored):
+    location = locations.of_value("t", "", "c", 1)
+    record = SEALER.seal(KEYS.writing, location, Header(other_keys=stored), Encoded("null", b""))
+    with pytest.raises(CorruptDataError, match="does not follow the format"):
+        SEALER.open(location, record.data, WriteHeader)

@@ -1,23 +1,22 @@
 """What a record says about itself, inside the seal."""
 
-from typing import Any, ClassVar, NamedTuple
+from dataclasses import MISSING, dataclass, field, fields
+from functools import cache
+from typing import Any, NamedTuple, Self
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import TypeAdapter
 
 
-class Header(BaseModel):
-    """The header of a channel value, and the base of the others.
-
-    Keys that a later release has added are ignored, and kept when the record is resealed.
-    """
-
-    model_config = ConfigDict(extra="allow", defer_build=True, validate_by_name=True)
+@dataclass(slots=True, kw_only=True)
+class Header:
+    """The header of a channel value, and the base of the others."""
 
     trusted: bool = False
     """The application wrote it under `trust_sealed`, while enforcing."""
-
-    _ALWAYS_STORED: ClassVar[frozenset[str]] = frozenset()
-    _STORED_NAMES: ClassVar[dict[str, str]] = {}
+    unsealing: bool = False
+    """The thread's unsealed rows are the work of an `unseal` that has not finished."""
+    other_keys: dict[str, Any] = field(default_factory=dict)
+    """Keys that a later release has added are ignored, and kept when the record is resealed."""
 
     @property
     def format_version(self) -> int:
@@ -25,23 +24,44 @@ class Header(BaseModel):
 
     def stored(self, tag: str) -> dict[str, Any]:
         """Return the map that is sealed. It leaves out optional keys that are empty."""
-        fields, always, names = {"tag": tag}, self._ALWAYS_STORED, self._STORED_NAMES
-        for name, value in self.__dict__.items():
-            if value or name in always:
-                fields[names.get(name, name)] = value
-        return fields | self.__pydantic_extra__ if self.__pydantic_extra__ else fields
+        kind: type = type(self)
+        stored = {"tag": tag}
+        for name, key, is_required in _keys_of(kind):
+            if (value := getattr(self, name)) or is_required:
+                stored[key] = value
+        return stored | self.other_keys
 
     @classmethod
-    def __pydantic_init_subclass__(cls, **_: Any) -> None:
-        cls._ALWAYS_STORED = frozenset(n for n, f in cls.model_fields.items() if f.is_required())
-        cls._STORED_NAMES = {
-            n: str(f.validation_alias) for n, f in cls.model_fields.items() if f.validation_alias
-        }
+    def from_stored(cls, stored: dict[str, Any]) -> Self:
+        """Return the header of a map without its tag. Raise `ValueError` at a wrong type."""
+        kind: type = cls
+        given: dict[str, Any] = {"other_keys": (others := dict(stored))}
+        for name, key, _ in _keys_of(kind):
+            if key in others:
+                given[name] = others.pop(key)
+        header: Self = _validator_of(kind).validate_python(given)
+        return header
 
 
+@cache
+def _keys_of(kind: type) -> list[tuple[str, str, bool]]:
+    """Return each field's name, the key that it is stored under, and whether it is required."""
+    return [
+        (f.name, f.metadata.get("key", f.name), f.default is f.default_factory is MISSING)
+        for f in fields(kind)
+        if f.name != "other_keys"
+    ]
+
+
+@cache
+def _validator_of(kind: type) -> Any:
+    return TypeAdapter(kind).validator
+
+
+@dataclass(slots=True, kw_only=True)
 class WriteHeader(Header):
     slot: int
-    slots: list[tuple[int, int]] = Field(validation_alias="call")
+    slots: list[tuple[int, int]] = field(metadata={"key": "call"})
     """The slots of all the writes that were stored with it, as `[start, stop)` pairs."""
     path: str
     id: bytes | None = None
@@ -73,25 +93,26 @@ class DeltaDigest(NamedTuple):
     digest: bytes
 
 
+@dataclass(slots=True, kw_only=True)
 class CheckpointHeader(Header):
     parent: str | None
     metadata: tuple[str, bytes]
-    inline: list[str] = Field(validation_alias="held")
+    inline: list[str] = field(metadata={"key": "held"})
     """The channels whose values are in the body."""
-    in_rows: list[str] = Field(validation_alias="apart")
+    in_rows: list[str] = field(metadata={"key": "apart"})
     """The channels whose values have rows of their own."""
-    required_writes: list[tuple[str, int]] = Field(
-        default_factory=list, validation_alias="counts_on"
+    required_writes: list[tuple[str, int]] = field(
+        default_factory=list, metadata={"key": "counts_on"}
     )
     """The row ids and slots of the parent's writes that a `DeltaChannel` needs."""
-    delta_digests: dict[str, DeltaDigest] = Field(default_factory=dict, validation_alias="trails")
-    compact: dict[str, Layout] = Field(default_factory=dict)
+    delta_digests: dict[str, DeltaDigest] = field(default_factory=dict, metadata={"key": "trails"})
+    compact: dict[str, Layout] = field(default_factory=dict)
     """The channels whose values are in segments."""
-    segments: dict[bytes, bytes] = Field(default_factory=dict)
+    segments: dict[bytes, bytes] = field(default_factory=dict)
     """The segments that this checkpoint owns, by digest."""
     revision: int = 0
     """Grows when the checkpoint is stored again. Only a worker with a witness seals one."""
-    scope: list[tuple[str, str]] = Field(default_factory=list)
+    scope: list[tuple[str, str]] = field(default_factory=list)
     """The further config keys that the saver finds it by, with their values."""
 
     @property
@@ -105,5 +126,6 @@ class CheckpointHeader(Header):
         return {*self.inline, *self.in_rows, *self.compact}
 
 
+@dataclass(slots=True, kw_only=True)
 class CacheHeader(Header):
     expires: float | None

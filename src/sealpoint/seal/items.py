@@ -6,6 +6,7 @@ docs/formats.md specifies the format.
 import json
 import re
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from cryptography.hazmat.primitives.hashes import SHA256
@@ -29,8 +30,9 @@ _KIND = b"\0\0\0\4item"
 _canonical = json.JSONEncoder(separators=(",", ":"), sort_keys=True).encode
 
 
+@dataclass(slots=True, kw_only=True)
 class ItemHeader(Header):
-    searchable: list[str] = []  # noqa: RUF012
+    searchable: list[str] = field(default_factory=list)
     """The fields that have tokens, in the order of those."""
     tenant: str | None = None
     """Whose it is, for a command that has the keys but not the application's `tenant_of`."""

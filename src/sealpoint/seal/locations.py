@@ -1,6 +1,7 @@
 """Where a record belongs. A record opens only at the location that it was sealed for."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import ormsgpack
@@ -23,11 +24,17 @@ def _joined(*parts: object) -> bytes:
     return joined
 
 
+@lru_cache(maxsize=256)
+def _start_of(kind: str, thread_id: str) -> Location:
+    return Location(_joined("thread", thread_id), _joined(kind, thread_id))
+
+
 def _in_thread(kind: str, thread_id: object, *rest: object, tail: bytes | None = None) -> Location:
-    address = _joined(kind, thread_id, *rest)
+    scope, start = _start_of(kind, str(thread_id))
+    address = start + _joined(*rest)
     if tail is not None:
         address += len(tail).to_bytes(4) + tail
-    return Location(_joined("thread", thread_id), address)
+    return Location(scope, address)
 
 
 def of_checkpoint(

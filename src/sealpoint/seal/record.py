@@ -107,7 +107,7 @@ class Sealer:
             fields = ormsgpack.unpackb(plain[4:end], option=ormsgpack.OPT_NON_STR_KEYS)
             if end <= len(plain) and type(fields) is dict and type(fields.get("tag")) is str:
                 body = Encoded(fields.pop("tag"), plain[end:])
-                return Record(kind.model_validate(fields), body, key, is_compressed)
+                return Record(kind.from_stored(fields), body, key, is_compressed)
         except (ValueError, zstandard.ZstdError):
             pass
         raise misshapen()

@@ -5,7 +5,8 @@ confirming a guess at the content.
 """
 
 import os
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Container
+from dataclasses import replace
 from typing import TypeAlias
 
 import msgpack
@@ -106,10 +107,10 @@ def rehomed(
             owned[name], moved[name] = checked_segment(name, find(name, owner)), checkpoint_id
         return moved[name]
 
-    compact: Mapping[str, Layout] = {
+    compact = {
         channel: layout._replace(
             segments=[(n, new_owner(n, owner)) for n, owner in layout.segments]
         )
         for channel, layout in header.compact.items()
     }
-    return header.model_copy(update={"compact": compact, "segments": owned})
+    return replace(header, compact=compact, segments=owned)

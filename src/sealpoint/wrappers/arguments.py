@@ -8,11 +8,14 @@ from sealpoint.errors import ConfigError
 from sealpoint.signatures import signature_of
 from sealpoint.text import is_utf8
 
+# Every save asks this, and an abstract class is slow to answer.
+_MAPPINGS = (dict, Mapping)
+
 
 def check_config(config: Any) -> None:
     """Raise unless a config has the shape that every saver expects."""
-    configurable = config.get("configurable") if isinstance(config, Mapping) else None
-    if not isinstance(configurable, Mapping):
+    configurable = config.get("configurable") if isinstance(config, _MAPPINGS) else None
+    if not isinstance(configurable, _MAPPINGS):
         raise names_no_thread()
     if not isinstance(configurable.get("checkpoint_ns"), str | None):
         raise ConfigError("The config's checkpoint_ns must be text")

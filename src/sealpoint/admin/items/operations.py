@@ -8,7 +8,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import islice
 from typing import Any
@@ -104,7 +104,7 @@ class Items:
             key = self._writing_key(tenant, has_key=record.key.tenant is not None)
             if (key.id, fields, tenant) == (record.key.id, old.searchable, old.tenant):
                 return None
-            header = old.model_copy(update={"searchable": fields, "tenant": tenant})
+            header = replace(old, searchable=fields, tenant=tenant)
             return self._sealed(row, key, header, record.body)
 
         return self._rewrite(convert)

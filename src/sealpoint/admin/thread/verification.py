@@ -91,7 +91,7 @@ def _without_segment_bytes(header: CheckpointHeader) -> CheckpointHeader:
     if not header.segments:
         return header
     names = {n: segments.checked_segment(n, segment)[:0] for n, segment in header.segments.items()}
-    return header.model_copy(update={"segments": names})
+    return replace(header, segments=names)
 
 
 class _Verifier:

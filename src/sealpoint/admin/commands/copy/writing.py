@@ -1,7 +1,7 @@
 """Lays a thread out as the target stores it: with value rows or without, and sealed or not."""
 
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from sealpoint.admin.commands.copy.reading import (
@@ -137,13 +137,9 @@ class TargetThread:
         sealer = self._sealer(copied.at, record, parts.was_compressed)
         metadata = self._source.reader.mapping(copied.metadata)
         header = record.header if record else self._first_header(copied, metadata)
-        update = {
-            "inline": inline,
-            "in_rows": list(rows),
-            "trusted": parts.is_trusted,
-            "segments": {},
-        }
-        header, value_header = header.model_copy(update=update), Header(trusted=parts.is_trusted)
+        trusted = parts.is_trusted
+        header = replace(header, inline=inline, in_rows=list(rows), trusted=trusted, segments={})
+        value_header = Header(trusted=trusted)
         for name, version in rows.items():
             if name in new.fresh or self._backend.layout is ValueLayout.UNKNOWN:
                 stored.values[name] = sealer.value(name, version, value_header, stored.values[name])

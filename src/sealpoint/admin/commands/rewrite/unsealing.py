@@ -5,6 +5,7 @@ The changes come in an order that leaves the thread loadable after each, with `a
 
 from collections import Counter
 from collections.abc import Generator, Iterator
+from dataclasses import replace
 from typing import Any
 
 from sealpoint.admin.changes import Change
@@ -23,9 +24,6 @@ from sealpoint.seal.record import misshapen
 from sealpoint.seal.rows import Encoded
 from sealpoint.seal.writes import split_row_id
 
-_MARK = "unsealing"
-"""A header key: this thread's unsealed rows are the work of an `unseal` that has not finished."""
-
 
 class ThreadUnsealer:
     def __init__(self, reader: RowReader, verified: VerifiedThread, rows: SecondPass) -> None:
@@ -41,7 +39,7 @@ class ThreadUnsealer:
     @property
     def was_interrupted(self) -> bool:
         headers = [each.header for each in self._sealed] + [w.header for w in self._writes]
-        return any(header and _MARK in (header.model_extra or ()) for header in headers)
+        return any(header and header.unsealing for header in headers)
 
     def changes(self) -> Iterator[Change]:
         self._check_one_run_for_each_task()
@@ -72,7 +70,7 @@ class ThreadUnsealer:
             if (row := self._database.find(verified)) is None:
                 raise changed_meanwhile()
             if row.tag == SEALED:
-                marked = self._resealed(row, self._reader.open(row), {_MARK: True})
+                marked = self._resealed(row, self._reader.open(row))
                 self._marked[key_of(row)] = marked
                 yield Change(row, marked, is_interim=True)
 
@@ -80,10 +78,11 @@ class ThreadUnsealer:
         """Return what the store has by now in place of a row that was read."""
         return self._marked.get(key_of(row), row)
 
-    def _resealed(self, row: Row, opened: Opened, update: dict[str, Any]) -> Row:
+    def _resealed(self, row: Row, opened: Opened, **changes: Any) -> Row:
+        """Return a row that is sealed again, marked as part of this `unseal`."""
         record = opened.record
         assert record
-        header = record.header.model_copy(update=update)
+        header = replace(record.header, unsealing=True, **changes)
         return self._reader.sealed(row, opened, header, record.key, record.was_compressed)
 
     def _plain_writes(self) -> Iterator[Change]:
@@ -113,8 +112,8 @@ class ThreadUnsealer:
             if still_needed[row.at] and opened.record:
                 # It keeps its segments for an older checkpoint, and needs no other's any more.
                 header = opened.record.header
-                update = {"compact": {}, "inline": [*header.inline, *header.compact], _MARK: True}
-                whole = self._resealed(row, opened, update)
+                inline = [*header.inline, *header.compact]
+                whole = self._resealed(row, opened, compact={}, inline=inline)
                 yield Change(self._as_stored(row), whole, is_interim=True)
                 postponed.append(Change(whole, plain))
             else:
