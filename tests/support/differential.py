@@ -34,7 +34,7 @@ def _summary(state):
     if not isinstance(state, StateSnapshot):
         return None
     tasks = [
-        (task.name, [each.value for each in task.interrupts], task.result, _summary(task.state))
+        (task.name, sorted(i.value for i in task.interrupts), task.result, _summary(task.state))
         for task in state.tasks
     ]
     metadata = state.metadata or {}
@@ -83,8 +83,10 @@ class Stock:
             return _innermost(self.graph.get_state(thread(), subgraphs=True)).config
         checkpoint_id, namespace = self.checkpoints[target]
         config = thread(checkpoint_ns=namespace, checkpoint_id=checkpoint_id)
-        # That of a subgraph's state also names the steps that called it.
-        return self.graph.get_state(config).config if namespace else config
+        if namespace:  # A subgraph's also names the steps that called it.
+            named = self.graph.get_state(config).config["configurable"]
+            config["configurable"]["checkpoint_map"] = named.get("checkpoint_map", {})
+        return config
 
     def state(self, target):
         return _summary(self.graph.get_state(self.config(target), subgraphs=True))
