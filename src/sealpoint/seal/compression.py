@@ -28,6 +28,7 @@ _BLOCK_TYPE_BITS = 0b110
 
 # They are slow to make and not safe to share, and LangGraph starts new threads for each run.
 _idle_compressors: list[zstandard.ZstdCompressor] = []
+_idle_decompressors: list[zstandard.ZstdDecompressor] = []
 
 
 def _compress(data: bytes) -> bytes:
@@ -95,4 +96,10 @@ def expanded(frame: bytes, limits: Limits) -> bytes:
     limit = limits.max_decompressed_bytes
     if zstandard.frame_content_size(frame) > limit:
         raise limits.exceeded("max_decompressed_bytes", "A compressed record")
-    return zstandard.decompress(frame, max_output_size=limit)
+    try:
+        decompressor = _idle_decompressors.pop()
+    except IndexError:
+        decompressor = zstandard.ZstdDecompressor()
+    plain = decompressor.decompress(frame, max_output_size=limit)
+    _idle_decompressors.append(decompressor)
+    return plain
