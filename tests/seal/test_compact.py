@@ -187,7 +187,7 @@ def test_it_is_refused_with_a_ttl(mongodb_client, keys):
 
 def test_a_compact_value_is_held_to_max_bytes(store, keys):
     talk(protect(idle(store.saver()), keys=keys, compact=True), 40)
-    with pytest.raises(LimitError, match="max_bytes"):
+    with pytest.raises(LimitError, match=r"compact value is over Limits\.max_bytes"):
         protect(idle(store.saver()), keys=keys, limits=Limits(max_bytes=8000)).get_state(thread())
 
 
