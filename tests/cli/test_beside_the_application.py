@@ -174,6 +174,22 @@ def test_an_idle_thread_stays_if_a_run_begins_on_it(store, keys, monkeypatch):
 
 
 @EVERY
+@pytest.mark.parametrize("deletion", ["delete_thread", "prune"])
+def test_verify_finds_nothing_in_a_deletion_that_it_races(store, keys, deletion, monkeypatch):
+    witness = InMemoryStore()
+    converse(graph := protect(chat(store.saver()), keys=keys, witness=witness, compact=True), 7)
+
+    def delete():
+        if deletion == "prune":
+            assert prune(store.location, keys, keep=1, witness=witness).checkpoints
+        else:
+            graph.checkpointer.delete_thread("t")
+
+    once_before(monkeypatch, RowReader, "open", delete)
+    assert verify(store.location, keys, witness=witness).findings == []
+
+
+@EVERY
 def test_a_dropped_thread_does_not_come_back(store, keys):
     witness = InMemoryStore()
     write(graph := protect(notebook(store.saver()), keys=keys, witness=witness), 1)

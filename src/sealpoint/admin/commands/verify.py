@@ -1,19 +1,23 @@
 """`verify`: authenticates every record of a store as a load would, and asks its witness."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from langgraph.store.base import BaseStore
 
 from sealpoint.admin.application import required_keys, settings_of
 from sealpoint.admin.items.stores import Beside, NamedStore
 from sealpoint.admin.opening import Location, open_database
-from sealpoint.admin.reports import Progress, VerifyReport
+from sealpoint.admin.reports import Progress, Report, VerifyReport
 from sealpoint.admin.selection import Selection, rows_of
 from sealpoint.admin.thread.reading import RowReader
 from sealpoint.admin.thread.verification import verify_thread
+from sealpoint.admin.thread.verified import VerifiedThread
 from sealpoint.admin.thread.witness import WitnessSnapshot
+from sealpoint.backends.database import Row
 from sealpoint.keys.provider import KeyProvider
 from sealpoint.limits import DEFAULT_LIMITS, Limits
+
+_MOST_REREADINGS = 5
 
 
 def verify(
@@ -44,7 +48,7 @@ def verify(
             for thread_id, rows in rows_of(
                 database, chosen, progress, are_all=selection.is_everything
             ):
-                verified = verify_thread(reader, thread_id, report, rows=rows)
+                verified = _verified(reader, thread_id, rows, report)
                 for alarm in snapshot.rollbacks(thread_id, verified):
                     report.add_thread_error(alarm.error, thread_id, alarm.graph_namespace)
                 report.witnessed_threads += thread_id in snapshot.threads
@@ -59,3 +63,26 @@ def verify(
         reader.check_keys(report)
         Beside(database, selection, report).verify(keys)
     return report
+
+
+def _verified(
+    reader: RowReader, thread_id: str, rows: Iterable[Row], report: Report
+) -> VerifiedThread:
+    """Verify a thread, and add what it finds to the report.
+
+    A store without transactions gives no snapshot, so a deletion that is under way looks like
+    tampering. There a thread is read until it is clean, or shows the same faults twice.
+    """
+    if reader.database.has_transactions:
+        return verify_thread(reader, thread_id, report, rows=rows)
+    verified = verify_thread(reader, thread_id, found := Report(), rows=rows)
+    for _ in range(_MOST_REREADINGS):
+        if not found.counts["tampered"]:
+            break
+        before, found = found, Report()
+        verified = verify_thread(reader, thread_id, found)
+        if found.findings == before.findings:
+            break
+    report.absorb(found)
+    report.rows += found.rows
+    return verified
