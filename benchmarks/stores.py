@@ -1,4 +1,6 @@
-"""`make bench-stores`: the commands on stores of 10,000 and 100,000 checkpoints."""
+"""`make bench-stores`: the commands on stores of 10,000 and 100,000 checkpoints, and on one
+long thread. `python -m benchmarks.long_threads` runs only that part.
+"""
 
 import sqlite3
 import subprocess
@@ -14,7 +16,7 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 
 import sealpoint
 
-from benchmarks import workloads
+from benchmarks import long_threads, workloads
 from benchmarks.measure import print_machine, print_table
 from tests.support import servers
 
@@ -117,3 +119,4 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         header = ["store", "checkpoints", "stock's load", *COMMANDS, "peak MB"]
         print_table("Commands (seconds, start-up included)", header, rows(Path(scratch)))
+        long_threads.print_tables(Path(scratch))
