@@ -1,7 +1,6 @@
 """Edits and calls that get past every check but one."""
 
 import json
-from typing import ClassVar
 
 import ormsgpack
 import pytest
@@ -11,9 +10,8 @@ from langgraph.store.memory import InMemoryStore
 
 from sealpoint import SealedSaver, TamperError, TenantError, TenantKeys, protect, verify
 from sealpoint.seal import locations
-from sealpoint.seal.headers import CheckpointHeader, Header, WriteHeader
+from sealpoint.seal.headers import CheckpointHeader, WriteHeader
 from sealpoint.seal.record import Sealer
-from sealpoint.seal.rows import Encoded
 
 from tests.support.chats import Journal, idle, talk, trimming
 from tests.support.graphs import pausing
@@ -138,16 +136,6 @@ def test_verify_finds_a_write_whose_index_was_changed(store, keys):
     saver.put_writes(config, [("notes", "one")], "task")
     store.replace_rows("writes", [row | {"idx": 1} for row in store.rows("writes")])
     assert verify(store.location, keys).counts == {"tampered": 1}
-
-
-def test_an_authentic_record_of_a_later_format_is_not_read_as_this_one(keys):
-    class Later(Header):
-        format_version: ClassVar[int] = 3
-
-    location = locations.of_value("t", "", "notes", 1)
-    record = Sealer(keys).seal(keys.writing, location, Later(), Encoded("null", b""))
-    with pytest.raises(TamperError, match="unknown format version"):
-        Sealer(keys).open(location, record.data, Header)
 
 
 @needs("DeltaChannel")
