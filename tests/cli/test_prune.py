@@ -2,11 +2,13 @@ import shutil
 import sys
 from concurrent.futures import ThreadPoolExecutor, wait
 from datetime import UTC, datetime, timedelta
+from fractions import Fraction
 from types import SimpleNamespace
 from unittest import mock
 
 import pytest
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.graph import START, StateGraph
 from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command, Send
@@ -17,7 +19,7 @@ import refund_app
 from tests.support import apps, upkeep
 from tests.support.chat import Chat, answer, chat, converse, history, say
 from tests.support.cli import EVERY, sealpoint, succeeds
-from tests.support.graphs import DATA, pausing
+from tests.support.graphs import DATA, Canary, pausing
 from tests.support.keys import tenant_of
 from tests.support.stores import thread
 from tests.support.upkeep import Notes, flip_byte, later, nested, notebook, write
@@ -33,7 +35,7 @@ def run_as(mode, graph, keys, **options):
 
 
 def states(graph, name="t"):
-    """A history without its parent links, which `prune` clears."""
+    """A history without its parent links, which `prune` may clear."""
     return [entry[:4] + entry[5:] for entry in history(graph, name)]
 
 
@@ -63,12 +65,21 @@ def test_keeps_the_newest_and_the_thread_goes_on(store, keys, mode):
     left = check_trimmed(fresh, before, 3)
     assert left == 3 + report.needed_checkpoints == len(before) - report.checkpoints
     assert left <= (10 if mode == "compact" else 3)
-    assert history(fresh)[-1][4] is None
+    assert fresh.get_state(history(fresh)[-1][4]).values == {}
     assert report.freed_bytes > 30_000
     assert prune(store.location, keys, keep=3).rows == 0
     write(graph, 1)
     assert fresh.get_state(thread()).values["notes"][:-3] == before[0][0]["notes"]
     assert mode == "stock" or verify(store.location, keys).clean
+
+
+def test_trims_a_thread_of_pickles_without_loading_one(store):
+    graph = pausing(store.saver(JsonPlusSerializer(pickle_fallback=True)))
+    graph.invoke({"value": [Canary(), Fraction(1, 3)]}, thread())
+    assert {row["type"] for row in store.rows("checkpoints")} == {"pickle"}
+    Canary.built.clear()
+    with later(hours=2):
+        assert (prune(store.location, keep=1).checkpoints, Canary.built) == (1, [])
 
 
 @EVERY

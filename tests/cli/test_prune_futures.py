@@ -6,6 +6,7 @@ from typing import Annotated, TypedDict
 
 import pytest
 from langgraph.checkpoint.mongodb import MongoDBSaver
+from langgraph.func import entrypoint, task
 from langgraph.graph import START, StateGraph
 from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command, interrupt
@@ -72,6 +73,32 @@ def test_a_paused_subgraph_does_not_pay_twice(store, keys, remembers, durability
     assert payments == [1]
 
 
+@EVERY
+@pytest.mark.parametrize("has_keys", [True, False])
+@pytest.mark.parametrize("durability", ["sync", "exit"])
+@pytest.mark.parametrize("remembers", [True, None])
+def test_nor_does_one_that_a_task_calls(store, keys, remembers, durability, has_keys):
+    """The store is sealed either way, and `prune` may have to do without its keys."""
+    payments = []
+    pay = chain(Said, pay=lambda _: payments.append(1), ask=lambda _: {"said": interrupt("?")})
+    subgraph = pay.compile(checkpointer=remembers)
+
+    @task
+    def checkout(said):
+        return subgraph.invoke({"said": said})["said"]
+
+    @entrypoint(store.saver())
+    def shop(said, *, previous):
+        return [*(previous or ()), checkout(said).result()]
+
+    graph = protect(shop, keys=keys)
+    for answer in "ab":
+        graph.invoke("open", thread(), durability=durability)
+        pruned_later(store, keys if has_keys else None, keep=1)
+        ended = graph.invoke(Command(resume=answer), thread(), durability=durability)
+    assert (ended, payments) == (["a", "b"], [1, 1])
+
+
 def replayed(graph, config):
     return config
 
@@ -109,6 +136,33 @@ def test_an_edit_that_outlives_its_parent_replays_from_the_same_moment(store, ke
     edit = graph.update_state(before_b, {"said": "x"}, "__start__")
     pruned_later(store, keys, keep=1)
     assert graph.invoke(None, edit)["said"] == "a+x"
+
+
+@EVERY
+@pytest.mark.parametrize("is_sealed", [True, False])
+@pytest.mark.parametrize(("fork", "durability"), [(replayed, "exit"), (copied, "sync")])
+def test_a_replay_forgets_a_subgraph_that_first_ran_after_the_prune(
+    store, keys, fork, durability, is_sealed
+):
+    keys = keys if is_sealed else None
+    graph = protect(remembering(store.saver()), keys=keys)
+    graph.invoke({"said": "a"}, thread(), interrupt_before=["desk"])
+    assert pruned_later(store, keys, keep=1).checkpoints
+    paused = graph.get_state(thread()).config
+    assert graph.invoke(None, thread())["said"] == "a"
+    assert graph.invoke(None, fork(graph, paused), durability=durability)["said"] == "a"
+
+
+@EVERY
+def test_a_list_that_another_graph_left_out_does_not_lock_a_pruned_thread(store, keys):
+    with_list, without = (
+        protect(chain(state, work=lambda _: None).compile(store.saver()), keys=keys)
+        for state in (Heard, Said)
+    )
+    with_list.invoke({"said": "a", "heard": ["a"]}, thread())
+    without.invoke({"said": "b"}, thread())
+    pruned_later(store, keys, keep=1)
+    assert with_list.get_state(thread()).values["said"] == "b"
 
 
 @EVERY

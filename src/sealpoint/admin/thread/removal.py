@@ -7,12 +7,14 @@ from functools import cached_property, partial
 from typing import Any
 
 from sealpoint.admin.changes import Change
-from sealpoint.admin.thread.parts import changed_meanwhile
-from sealpoint.admin.thread.reading import RowReader
+from sealpoint.admin.thread.parts import changed_meanwhile, reopened
+from sealpoint.admin.thread.reading import RowReader, versions_and_values
 from sealpoint.admin.thread.subgraphs import ROOT, is_stateful
+from sealpoint.admin.thread.upcoming import starts_nodes
 from sealpoint.admin.thread.values import ValueFinder
 from sealpoint.admin.thread.verified import CheckpointStatus, VerifiedThread
 from sealpoint.backends.database import CheckpointRow, Row, WriteRow, key_of
+from sealpoint.errors import SealpointError
 from sealpoint.seal import segments
 from sealpoint.seal.rows import Address
 
@@ -57,12 +59,11 @@ class Removal:
 
     def what_stays(self) -> VerifiedThread:
         """Return the thread as it will be."""
-        checkpoints = {
-            each.row.at: replace(each, row=each.row._replace(parent=None))
-            if self._loses_its_link(each)
-            else each
-            for each in self._staying
-        }
+        checkpoints = {each.row.at: each for each in self._staying}
+        for at in self._unlinked:
+            checkpoints[at] = replace(
+                checkpoints[at], row=checkpoints[at].row._replace(parent=None)
+            )
         writes = {at: each for at, each in self.thread.writes.items() if at not in self.leaving}
         return replace(self.thread, checkpoints=checkpoints, writes=writes)
 
@@ -78,29 +79,51 @@ class Removal:
     def changes(self, sizes: Mapping[tuple[Any, ...], int]) -> Iterator[Change]:
         """Yield the changes in their order. `sizes` has each row's, by its key."""
         moved: dict[str, dict[bytes, str]] = defaultdict(dict)
-        rewritten: dict[Address, CheckpointRow] = {}
+        unlinked: dict[Address, CheckpointRow | None] = dict.fromkeys(self._unlinked)
         for each in self._staying:
             if owners := each.segment_owners & self.leaving:
                 old = self._row(each.row.at)
                 new = self._with_own_segments(old, owners, moved[old.namespace])
-                if self._loses_its_link(each):
-                    rewritten[old.at] = new
+                if old.at in unlinked:
+                    unlinked[old.at] = new
                 yield Change(old, new)
         yield from (Change(row, None, sizes.get(key_of(row), 0)) for row in self.rows)
         # Last, since a link that is cleared while the parent exists is a sign of tampering.
-        for each in filter(self._loses_its_link, self._staying):
-            old = rewritten.get(each.row.at) or self._row(each.row.at)
+        for at, rewritten in unlinked.items():
+            old = rewritten or self._row(at)
             yield Change(old, old._replace(parent=None))
 
-    def _loses_its_link(self, verified: CheckpointStatus) -> bool:
-        if not verified.row.parent or verified.parent not in self.leaving:
-            return False
-        # LangGraph replays a subgraph that keeps its state from the moment that this link names.
-        return not (verified.row.namespace == ROOT and self._has_stateful_subgraph)
-
     @cached_property
-    def _has_stateful_subgraph(self) -> bool:
-        return any(is_stateful(each.row.namespace) for each in self._staying)
+    def _unlinked(self) -> list[Address]:
+        """The checkpoints whose link to a parent that goes is cleared.
+
+        The outer graph's keep it if they can. LangGraph replays a subgraph with
+        `checkpointer=True` from the moment that it names, even one that has yet to be called.
+        """
+        needs_links = any(is_stateful(each.row.namespace) for each in self._staying)
+        return [
+            each.row.at
+            for each in self._staying
+            if each.row.parent and each.parent in self.leaving
+            if each.row.namespace != ROOT or (not needs_links and self._may_follow_link(each))
+        ]
+
+    def _may_follow_link(self, verified: CheckpointStatus) -> bool:
+        """Return whether LangGraph may look among the ancestors for a channel that has no value.
+
+        That is refused as a loss where it meets a link to a parent that is gone.
+        """
+        if not verified.is_valid:  # Its keys are not at hand.
+            return True
+        body = reopened(self.reader, verified).body
+        try:
+            versions, inline = versions_and_values(self.reader.inert(body))
+        except SealpointError:  # Such as a pickle.
+            return True
+        valued = (
+            verified.header.channels if verified.header else {v.channel for v in verified.values}
+        )
+        return not all(map(starts_nodes, versions.keys() - inline.keys() - valued))
 
     def _with_own_segments(
         self, row: CheckpointRow, owners: Set[Address], moved: dict[bytes, str]

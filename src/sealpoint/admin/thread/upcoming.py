@@ -53,7 +53,7 @@ class Upcoming(NamedTuple):
 
 def upcoming(reader: RowReader, verified: CheckpointStatus) -> Upcoming:
     """Return the steps that a verified checkpoint starts."""
-    parts = PartsReader(reader).of(verified, reopened(reader, verified), _starts_nodes)
+    parts = PartsReader(reader).of(verified, reopened(reader, verified), starts_nodes)
     sends = parts.values.pop(TASKS, parts.pending_sends)
     listed = reader.inert(sends) if sends else []
     sent = [next(_texts(send), UNNAMED) for send in listed] if type(listed) is list else []
@@ -85,7 +85,7 @@ def sources_of(join: str) -> list[str]:
     return join.partition(":")[2].rpartition(":")[0].split("+")
 
 
-def _starts_nodes(channel: object) -> bool:
+def starts_nodes(channel: object) -> bool:
     return channel in (START, TASKS) or bool(type(channel) is str and EDGE.fullmatch(channel))
 
 
@@ -112,7 +112,7 @@ def _was_passed(checkpoint: Mapping[str, Any], channel: str) -> bool:
     if (written := checkpoint["channel_versions"].get(channel)) is None:
         return False
     return any(
-        _starts_nodes(name) and _order(version) >= _order(written)
+        starts_nodes(name) and _order(version) >= _order(written)
         for node, seen in checkpoint.get("versions_seen", {}).items()
         if node != INTERRUPT
         for name, version in seen.items()

@@ -106,8 +106,9 @@ class Plan:
             yield from self._subgraph_states_before(at)
             if verified.parent:
                 yield from self._subgraph_states_before(verified.parent)
-            if at in self._in_use and (not verified.is_valid or self._survey.is_waiting(at)):
-                yield from self._replay_so_far(at)
+            replay = self._replay_so_far(at) if at in self._in_use else []
+            if replay and (not verified.is_valid or self._survey.is_waiting(at)):
+                yield from replay
 
     def _replay_so_far(self, at: Address) -> list[Address]:
         """Return a checkpoint's ancestors back to the one that its run replays, if it is a replay.
