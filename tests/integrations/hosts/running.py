@@ -2,6 +2,7 @@
 
 import base64
 import re
+import subprocess
 import uuid
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -43,6 +44,12 @@ class Site:
             yield Client(http)
             process.terminate()
             process.wait(180)
+
+    def check(self, graph):
+        """Run `sealpoint check` in the server's folder and environment."""
+        environment = {"DATABASE_URL": self.url, "SEALPOINT_KEYS": "keys.json"}
+        command, options = python_command("-m", "sealpoint", "check", graph, **environment)
+        return subprocess.run(command, cwd=self.folder, capture_output=True, timeout=300, **options)
 
     def sql(self, query, *arguments):
         with psycopg.connect(self.url, autocommit=True) as connection:

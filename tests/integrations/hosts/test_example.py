@@ -10,6 +10,8 @@ def test_the_refund_desk(site):
         for order in ("17", "18"):
             assert client.post(f"/refunds/{order}", **refund)["status"] == "waiting"
         assert client.http.post("/refunds/17", json=refund).status_code == 409
+    checked = site.check(f"{ROOT}/examples/refunds.py:open_graph")
+    assert checked.stdout.endswith("2 threads (2 paused): clean.\n"), checked
     with site.serving(*EXAMPLE) as client:
         decided = client.post("/refunds/17/decision", approved=True)
         assert decided == {"order": "17", "refund": refund, "status": "approved"}

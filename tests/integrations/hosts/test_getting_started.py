@@ -1,23 +1,14 @@
 """The application of docs/getting-started.md, taken from the page and run as it says."""
 
 import re
-import subprocess
 
 import pytest
 
 from tests.integrations.hosts.running import SECRET
 from tests.support import servers
-from tests.support.graphs import python_command
 
 PAGE = (servers.ROOT / "docs" / "getting-started.md").read_text()
 APP, WITH_WITNESS_AND_MEMORY = re.findall(r"```python\n(# app\.py\n.*?)```", PAGE, re.DOTALL)
-
-
-def check(site):
-    environment = {"DATABASE_URL": site.url, "SEALPOINT_KEYS": "keys.json"}
-    arguments = ("-m", "sealpoint", "check", "app:open_graph")
-    command, options = python_command(*arguments, **environment)
-    return subprocess.run(command, cwd=site.folder, capture_output=True, timeout=300, **options)
 
 
 @pytest.mark.parametrize("addition", ["", WITH_WITNESS_AND_MEMORY], ids=["first", "with options"])
@@ -28,7 +19,7 @@ def test_from_nothing_to_a_checked_application(site, postgres_url, monkeypatch, 
     with site.serving("-m", "uvicorn", "app:app") as client:
         refund = {"amount": "49.90", "reason": SECRET}
         client.post("/refunds/17", **refund)
-        clean = check(site)
+        clean = site.check("app:open_graph")
         assert clean.returncode == 0, clean
         assert f"```text\n{clean.stdout.splitlines()[-1]}\n```" in PAGE
         on = re.findall(r"^(\w.*?) +on ", clean.stdout, re.MULTILINE)
@@ -37,7 +28,7 @@ def test_from_nothing_to_a_checked_application(site, postgres_url, monkeypatch, 
         assert [table for table in tables if site.shows(SECRET, table)] == []
 
         app.write_text(APP.replace('"review"', '"approve"') + addition)
-        renamed = check(site)
+        renamed = site.check("app:open_graph")
         assert renamed.returncode == 1
         assert "missing-node" in renamed.stdout
 
