@@ -79,6 +79,13 @@ def overwritten_key(write: object) -> str | None:
     return "value" if is_dumped else None
 
 
+def constructor_arguments(cls: type, fields: dict[str, Any]) -> dict[str, Any]:
+    """Return a stored object's fields, but for the constant that `Overwrite` gained later."""
+    if cls is graph_types.Overwrite and overwritten_key(fields) == "value":
+        return {name: value for name, value in fields.items() if name != "type"}
+    return fields
+
+
 def behind_adapter(saver: Any) -> Any:
     """Return the saver that LangGraph's server has put in its adapter, or any other as it is."""
     cls = type(saver)

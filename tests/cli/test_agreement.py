@@ -108,7 +108,10 @@ def edit_at_random(store, tables, rng):
 @pytest.mark.parametrize("compact", [False, True])
 def test_verify_passes_an_edited_thread_exactly_if_every_load_does(store, keys, compact):
     stock, rng, answers = chat(store.saver()), random.Random(11), []
-    converse(writer := protect(stock, keys=keys, compact=compact), 4)
+    writer = protect(stock, keys=keys, compact=compact)
+    # LangGraph 1.2.0 also reads the ancestors for a DeltaChannel that is still unwritten.
+    writer.invoke({"lines": [], "log": ["first"]}, thread(), durability="sync")
+    converse(writer, 4)
     say(writer, "pending")
     honest = store.snapshot()
     for round_number in range(40):

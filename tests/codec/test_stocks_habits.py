@@ -17,7 +17,7 @@ from sealpoint import Codec, CorruptDataError, InexactValueWarning, JsonPlusSeri
 from sealpoint.codec.settings import Settings
 from sealpoint.codec.survey import Surveyor
 
-from tests.support.graphs import holding, pausing, strict
+from tests.support.graphs import ext, holding, packed, pausing, strict
 from tests.support.releases import DeltaChannel, TranscriptChannel
 from tests.support.stores import thread
 
@@ -76,6 +76,12 @@ def test_a_delta_channel_goes_on_after_an_overwrite_with_a_tuple(options):
     with pytest.warns(InexactValueWarning, match="tuple at value"):
         graph.invoke({"value": Overwrite(("gist",))}, thread())
     assert graph.invoke({"value": ["more"]}, thread()) == {"value": ["gist", "more"]}
+
+
+@pytest.mark.parametrize("added", [{}, {"type": "__overwrite__"}], ids=["earlier", "later"])
+def test_an_overwrite_loads_whichever_release_of_langgraph_stored_it(added):
+    stored = packed(ext(2, "langgraph.types", "Overwrite", {"value": [1], **added}))
+    assert strict().loads_typed(stored) == Overwrite([1])
 
 
 class Declined(Exception):

@@ -10,6 +10,7 @@ from typing import Any
 
 from pydantic.fields import FieldInfo
 
+from sealpoint._langgraph import constructor_arguments
 from sealpoint.codec import wire
 from sealpoint.codec.kinds.attributes import Attributes
 from sealpoint.codec.kinds.base import Context, Malformed, application_code, expect
@@ -142,7 +143,7 @@ class DataclassKind(_RecordKind):
 
     def construct(self, fields: dict[str, Any]) -> Any:
         if self.is_framework:
-            return self.cls(**fields)
+            return self.cls(**constructor_arguments(self.cls, fields))
         check_expansion(fields)
         fields = self.conformed(fields)
         # A plain dataclass never held its values to their annotations, so nothing can be told.
