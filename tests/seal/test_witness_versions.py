@@ -247,6 +247,8 @@ def test_prune_forgets_only_old_deletions(store, fleet, monkeypatch):
     DELETIONS["prune"](fleet)
     assert fleet.witness.search(("sealpoint", "deleted"))
     monkeypatch.setattr(commands_witness, "SHORTEST_MARKER_LIFE", timedelta(0))
+    prune(fleet.worker(), older_than=timedelta(days=1))
+    assert fleet.witness.search(("sealpoint", "deleted"))
     DELETIONS["prune"](fleet)
     assert not fleet.witness.search(("sealpoint", "deleted"))
 
