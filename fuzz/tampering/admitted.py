@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from fuzz.tampering.edits import by_key, keys_at
-from fuzz.tampering.reads import Address, Read, address_of
+from fuzz.tampering.reads import Address, Read, address_of, answers
 
 
 class Difference(NamedTuple):
@@ -132,7 +132,7 @@ def is_admitted(world, edit, difference):
     return any(exception.applies(world, edit, difference) for exception in ADMITTED)
 
 
-def _has_a_row_that_no_load_needs(edit, name):
+def _has_a_row_that_no_load_needs(world, edit, name):
     addresses = set(map(address_of, edit.snapshot["checkpoints"]))
     rows = by_key(edit.snapshot)
     own = [key for key in (*edit.forged, *edit.put_back) if key[1] == name]
@@ -147,12 +147,19 @@ def _has_a_row_that_no_load_needs(edit, name):
     )
 
 
-def _has_a_planted_plain_row(edit, name):
+def _has_a_planted_plain_row(world, edit, name):
     rows = by_key(edit.snapshot)
     forged = (rows[key] for key in edit.forged if key[1] == name)
     return any("sealpoint" not in f"{row['type']} {row.get('checkpoint')}" for row in forged)
 
 
-# Where a command and a worker may differ about a thread. These take an edit and the thread's id.
+def _reads_as_erased(world, edit, name):
+    read = Read("get_tuple", Address(name, "", None), tenant=None)
+    answer = answers(world, world.worker(), [read])[read]
+    return world.witness is None and getattr(answer, "erased", False)
+
+
+# Where a command and a worker may differ about a thread. These take its id, not a difference.
+PASSES_FOR_ERASED = Admitted("reads as an erasure", _reads_as_erased)
 ONLY_VERIFY_SEES = Admitted("opens rows that no checkpoint needs", _has_a_row_that_no_load_needs)
 SEAL_ACCEPTS = Admitted("`seal` makes every unsealed row authentic", _has_a_planted_plain_row)

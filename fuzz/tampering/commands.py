@@ -11,7 +11,7 @@ from unittest import mock
 import sealpoint
 
 from fuzz.tampering import edits
-from fuzz.tampering.admitted import SEAL_ACCEPTS
+from fuzz.tampering.admitted import PASSES_FOR_ERASED, SEAL_ACCEPTS
 from fuzz.tampering.application import build
 from fuzz.tampering.edits import FORGED
 from fuzz.tampering.world import TENANTS, THREADS
@@ -58,7 +58,9 @@ def scan(trial):
 def check(trial):
     """Its other findings are about the set-up, such as this witness's being in memory."""
     found = {each.thread_id for each in sealpoint.check(trial.world.worker()).findings} - {None, ""}
-    trial.expect(_stuck_with_rows(trial) <= found, f"check passes one of {trial.stuck}")
+    for name in _stuck_with_rows(trial) - found:
+        is_admitted = PASSES_FOR_ERASED.applies(trial.world, trial.edit, name)
+        trial.expect(is_admitted, f"check passes {name}")
     trial.expect(found <= trial.flagged, f"check has a finding in {found}, and verify has not")
 
 
@@ -126,7 +128,7 @@ def rotate(trial):
 def seal(trial):
     run(trial, "seal", APP)
     if _has_changed_rows(trial):
-        others = [name for name in trial.names if not SEAL_ACCEPTS.applies(trial.edit, name)]
+        others = [n for n in trial.names if not SEAL_ACCEPTS.applies(trial.world, trial.edit, n)]
         trial.compare("after seal", trial.world.worker(), others)
 
 

@@ -138,7 +138,7 @@ class Trial:
         self.flagged = self.verify()
         self.expect(self.refused <= self.flagged, f"verify passes {self.refused - self.flagged}")
         for name in self.flagged - self.refused:
-            is_admitted = admitted.ONLY_VERIFY_SEES.applies(self.edit, name)
+            is_admitted = admitted.ONLY_VERIFY_SEES.applies(self.world, self.edit, name)
             self.expect(is_admitted, f"verify has a finding in {name}, which loads")
         for name in self.flagged:
             self.expect(self.verify(thread=name) == {name}, f"verify --thread passes {name}")
