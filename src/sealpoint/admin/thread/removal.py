@@ -9,14 +9,14 @@ from typing import Any
 from sealpoint.admin.changes import Change
 from sealpoint.admin.thread.parts import changed_meanwhile, reopened
 from sealpoint.admin.thread.reading import RowReader, versions_and_values
-from sealpoint.admin.thread.subgraphs import ROOT, is_stateful
+from sealpoint.admin.thread.subgraphs import ROOT
 from sealpoint.admin.thread.upcoming import starts_nodes
 from sealpoint.admin.thread.values import ValueFinder
 from sealpoint.admin.thread.verified import CheckpointStatus, VerifiedThread
 from sealpoint.backends.database import CheckpointRow, Row, WriteRow, key_of
 from sealpoint.errors import SealpointError
 from sealpoint.seal import segments
-from sealpoint.seal.rows import Address
+from sealpoint.seal.rows import Address, is_stateful
 
 
 @dataclass

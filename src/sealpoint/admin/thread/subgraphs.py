@@ -3,7 +3,6 @@
 from typing import Any
 
 from sealpoint.seal.rows import Address
-from sealpoint.seal.rows import is_stateful as is_stateful
 
 ROOT = ""
 """The namespace of the outer graph."""

@@ -19,9 +19,9 @@ from langgraph.checkpoint.base import WRITES_IDX_MAP
 
 from sealpoint.admin.commands.prune.survey import Survey, time_in_id
 from sealpoint.admin.thread.removal import Removal, last_writes_first
-from sealpoint.admin.thread.subgraphs import ROOT, is_stateful
+from sealpoint.admin.thread.subgraphs import ROOT
 from sealpoint.admin.thread.upcoming import upcoming
-from sealpoint.seal.rows import Address
+from sealpoint.seal.rows import Address, is_stateful
 
 LONGEST_STEP = timedelta(hours=1)
 """For this long, a replay or a run that another has overtaken is taken to be still at work."""
