@@ -195,7 +195,7 @@ def test_a_rewrite_that_dies_can_be_run_again(backend, app, keys, monkeypatch):
     assert "Sealed 130 items" in cli.succeeds("seal", "app:store")
 
 
-def test_tenants_are_sealed_apart_and_an_erased_one_holds_up_nothing(app, keys):
+def test_tenants_have_their_own_keys_and_an_erased_one_holds_up_nothing(app, keys):
     plain = fill(fill(InMemoryStore(), {"a": {}}), {"b": {}}, BOB)
     app.keys = TenantKeys(KeyFile("keys.json"), plain, tenant_of)
     app.store = SealedStore(plain, app.keys, tenant_of=lambda namespace: namespace[0])
