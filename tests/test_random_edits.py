@@ -24,12 +24,13 @@ def test_each_kind_of_edit_gives_the_honest_result_or_a_refusal(store, seed):
 
 @pytest.mark.integration
 @pytest.mark.parametrize(
-    ("module", "check"), [(witness, "check_newest"), (gate, "_check_parent_link")]
+    ("module", "check", "difference"),
+    [(witness, "check_newest", "missing"), (gate, "_check_parent_link", "unlinked")],
 )
-def test_it_notices_a_check_that_is_taken_out(store, module, check, monkeypatch):
+def test_it_notices_a_check_that_is_taken_out(store, module, check, difference, monkeypatch):
     monkeypatch.setattr(module, check, lambda *_: None)
-    with pytest.raises(AssertionError):
-        trial.run(store, 0, trials=3 * len(edits.EDITS))
+    with pytest.raises(AssertionError, match=f"a new worker: Difference.kind='{difference}'"):
+        trial.run(store, seed=0)
 
 
 def test_the_threat_model_admits_each_exception():
