@@ -8,7 +8,16 @@ from langgraph.graph import START, StateGraph
 from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command, interrupt
 
-from sealpoint import SealpointError, TamperError, TenantError, TenantKeys, protect, repair, verify
+from sealpoint import (
+    RollbackError,
+    SealpointError,
+    TamperError,
+    TenantError,
+    TenantKeys,
+    protect,
+    repair,
+    verify,
+)
 
 from tests.support.chats import idle, trimming
 from tests.support.releases import DeltaChannel
@@ -81,6 +90,18 @@ def test_another_tenants_write_at_a_checkpoint_is_refused(store, worker, tenants
     with pytest.raises(TamperError, match="another tenant"):
         worker().get_state(ACME)
     assert verify(store.location, tenants).counts == {"tampered": 1}
+
+
+def test_a_history_is_not_emptied_by_the_rows_of_an_earlier_tenant(store, worker):
+    graph = worker(witness=InMemoryStore())
+    graph.invoke({"notes": ["secret"]}, ACME)
+    acmes = store.snapshot()
+    graph.checkpointer.delete_thread("t")
+    graph.invoke({"notes": ["own"]}, GLOBEX)
+    assert list(graph.get_state_history(ACME)) == []
+    store.restore(acmes)
+    with pytest.raises(RollbackError):
+        list(graph.get_state_history(GLOBEX))
 
 
 def remembering(saver):

@@ -137,9 +137,10 @@ class Reader:
         """Fetch the newest checkpoint in an entry's namespace, and raise if it is behind."""
         if entry.at.checkpoint_id:
             newest = yield from self.fetch(entry.at.at(None))
+            # First, or the rows of a tenant that had the id before would pass for another's thread.
+            witness.check_newest(entry, newest.at.checkpoint_id if newest else None)
             if newest:
                 yield from self.verify(newest, entry, ())
-            witness.check_newest(entry, newest.at.checkpoint_id if newest else None)
 
     def fetch(self, at: Address) -> Steps[UnverifiedCheckpoint | None]:
         """Return what the store has at an address."""
