@@ -21,6 +21,7 @@ from sealpoint.admin.opening import open_database
 from sealpoint.admin.selection import Selection
 from sealpoint.admin.thread.reading import RowReader
 
+from tests.support.chats import Chat, Journal, idle
 from tests.support.cli import EVERY, sealpoint, succeeds
 from tests.support.keys import tenant_of
 from tests.support.stores import Sqlite, thread
@@ -302,6 +303,22 @@ def test_a_value_in_a_sealed_checkpoints_cleartext_stops_copy_and_prune(store, t
     assert not Copier(keys).copy(store.location, target.location).clean
     assert not prune(store.location, keys, keep=1).clean
     assert (threads_in(target), store.rows("checkpoints")) == (set(), rows)
+
+
+@pytest.mark.stores("sqlite", "postgres")
+def test_show_marks_a_state_that_draws_on_a_plain_row(store, keys, key_file):
+    """The row is a write that a `DeltaChannel` is rebuilt from, or else a value's own."""
+    table, state = ("values", Chat) if "values" in store.tables else ("writes", Journal)
+    graph = protect(idle(store.saver(), state), keys=keys)
+    graph.invoke({"log": ["own"], "messages": ["own"]}, thread())
+    rows = store.rows(table)
+    for row in rows:
+        if row["channel"] in ("log", "messages"):
+            row["type"], row[store.payload[table]] = store.saver().serde.dumps_typed(["planted"])
+    store.replace_rows(table, rows)
+    where = store.location, "--keys", key_file, "--thread", "t"
+    shown = json.loads(sealpoint("show", *where, "--format", "json").out)
+    assert ("planted" in str(shown["state"]), shown["authenticated"]) == (True, False)
 
 
 def test_show_marks_a_plain_row_of_a_sealed_thread(store, keys, key_file):

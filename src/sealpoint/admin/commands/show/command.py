@@ -18,6 +18,7 @@ from sealpoint.admin.thread.verified import CheckpointStatus, VerifiedThread, Ve
 from sealpoint.admin.thread.witness import WitnessSnapshot
 from sealpoint.backends.database import Row, key_of
 from sealpoint.codec.inert import Node
+from sealpoint.codec.tags import SEALED
 from sealpoint.errors import ConfigError, SealpointError
 from sealpoint.keys.provider import KeyProvider
 from sealpoint.limits import DEFAULT_LIMITS, Limits
@@ -153,13 +154,24 @@ class _ThreadReader:
         pending = [w for w in writes.complete if w.row_id not in writes.failed]
         pending += [w for w in writes.stored if w.row_id in writes.failed]
         values = self._values_of({key_of(write.content) for write in pending})
-        headers = [self._verified.checkpoints[at].header, *(write.header for write in pending)]
+        status = self._verified.checkpoints[at]
+        ancestors = (each for name in status.replays for each in self._ancestors(at, name))
         return State(
             at,
-            all(headers) and self._verified.loads(at),
+            self._verified.loads(at) and all(map(self._is_sealed, [status, *ancestors])),
             _attempt(self._state, at),
             _attempt(lambda: self._reader.mapping(self._open(at)[0].metadata)),
             [(w.task_id, w.channel, values[key_of(w.content)]) for w in pending],
+        )
+
+    def _is_sealed(self, status: CheckpointStatus) -> bool:
+        """Return whether a checkpoint has a seal, and so has each of its values and writes."""
+        writes = self._verified.writes.get(status.row.at, VerifiedWrites()).stored
+        return (
+            status.header is not None
+            and not status.has_unsealed_value
+            and all(row.tag == SEALED for row in status.values)
+            and all(write.header for write in writes)
         )
 
     def _open(self, at: Address) -> tuple[Opened, dict[Any, Any]]:
