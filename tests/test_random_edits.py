@@ -16,7 +16,7 @@ def test_a_few_edits_give_the_honest_result_or_a_refusal(store):
 
 
 @pytest.mark.integration
-@pytest.mark.stores("sqlite", "sqlite-async", "postgres")
+@pytest.mark.stores("sqlite", "sqlite-async", "postgres", "mongodb")
 @pytest.mark.parametrize("seed", [0, 7])
 def test_each_kind_of_edit_gives_the_honest_result_or_a_refusal(store, seed):
     assert trial.run(store, seed)["refused"] > len(edits.EDITS) // 3

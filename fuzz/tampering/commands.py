@@ -16,7 +16,7 @@ from fuzz.tampering.application import build
 from fuzz.tampering.edits import FORGED
 from fuzz.tampering.world import TENANTS, THREADS
 from tests.support import cli
-from tests.support.stores import Sqlite
+from tests.support.stores import MongoDB, Sqlite
 
 APP = "tampered_app:graph"
 
@@ -92,15 +92,19 @@ def show(trial):
             trial.expect_as_before(f"show {name}", shown)
 
 
+def _empty_store(source, folder):
+    """MongoDB's versions are numbers, which a copy to SQLite would turn into text."""
+    if isinstance(source, MongoDB):
+        return MongoDB(source.client, source.variant)
+    return Sqlite(folder / "copy.sqlite", source.variant)
+
+
 def copy(trial):
     """Each thread arrives as a worker reads it, or not at all, and only if it was asked for."""
     world, tenant = trial.world, trial.rng.choice(TENANTS)
     selections = [(), ("--where", f"tenant={tenant}"), ("--tenant", tenant)]
     selection = trial.rng.choice(selections[: 2 + world.tenanted] if trial.edit.threads else [()])
-    with (
-        _scratch() as folder,
-        closing(Sqlite(folder / "copy.sqlite", world.store.variant)) as target,
-    ):
+    with _scratch() as folder, closing(_empty_store(world.store, folder)) as target:
         world.call(saver := target.saver(), "get_tuple", world.config("a"))
         run(trial, "copy", APP, target.location, *selection)
         arrived = {row["thread_id"] for row in target.rows("checkpoints")}

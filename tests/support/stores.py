@@ -183,15 +183,15 @@ class Postgres(Store):
 class MongoDB(Store):
     def __init__(self, client, variant=""):
         super().__init__(variant)
-        self._client, self._name = client, f"t{uuid.uuid4().hex}"
+        self.client, self._name = client, f"t{uuid.uuid4().hex}"
         self.exits.callback(client.drop_database, self._name)
         self.location = f"mongodb://127.0.0.1:{client.address[1]}/{self._name}"
 
     def _saver(self):
-        return MongoDBSaver(self._client, self._name)
+        return MongoDBSaver(self.client, self._name)
 
     def _collection(self, table):
-        return self._client[self._name]["checkpoint_writes" if table == "writes" else table]
+        return self.client[self._name]["checkpoint_writes" if table == "writes" else table]
 
     def rows(self, table):
         order = [
