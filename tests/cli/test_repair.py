@@ -329,7 +329,7 @@ def test_the_advice_for_a_rollback_names_the_witness(store, keys, key_file, monk
     store.restore(backup)
     result = sealpoint("verify", store.location, "--keys", key_file, "--witness", "seen:witness")
     assert (result.status, "`sealpoint repair --witness`" in result.err) == (1, True)
-    assert "newest sound state" not in result.err
+    assert "back to its newest" not in result.err
 
 
 def test_new_input_drops_a_result_that_is_in_no_checkpoint(store, keys, removed):
