@@ -4,6 +4,7 @@ import enum
 import math
 import sys
 import types
+from contextlib import suppress
 
 import pytest
 from langgraph.checkpoint.base import empty_checkpoint
@@ -48,7 +49,8 @@ def test_valkeys_damaged_row_is_not_an_empty_thread(store, keys, is_sealed, dama
         "its writes": lambda: store.client.set(key.replace("checkpoint", "writes"), "{"),
         "wrong type": lambda: (store.client.delete(key), store.client.lpush(key, "x")),
     }[damage]()
-    assert call(store, saver, "get_tuple", thread()) is None
+    with suppress(ValueError, KeyError, ValkeyError):  # Which it does depends on its release.
+        assert call(store, saver, "get_tuple", thread()) is None
     loads = [run.state, lambda: run.invoke({}), *[run.history] * (damage != "gone")]
     for load in loads:
         with pytest.raises(TamperError if is_sealed else CorruptDataError, match="thread 't'"):
@@ -61,7 +63,8 @@ def test_a_valkey_that_is_down_is_not_an_empty_thread(keys):
         saver = ValkeySaver(Valkey.from_url(url))
         graph = protect(notes(saver), keys=keys)
         graph.invoke({}, thread())
-    assert saver.get_tuple(thread()) is None
+    with suppress(ValkeyError):
+        assert saver.get_tuple(thread()) is None
     for load in graph.get_state, lambda config: list(graph.get_state_history(config)):
         with pytest.raises(ValkeyError):
             load(thread())

@@ -1,9 +1,11 @@
-"""`ValkeySaver` takes a damaged row, or a lost connection, for a checkpoint that does not exist.
+"""`ValkeySaver` takes an evicted checkpoint for a thread that does not exist.
 
-A graph would then start the thread afresh. So whatever it does not find is looked for by its key.
+Earlier releases take a damaged row or a lost connection for one too. A graph would then start the
+thread afresh. So whatever the saver does not find is looked for by its key.
 """
 
 from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
@@ -18,6 +20,17 @@ class UnreadableRow(ValueError):
     """A key exists, and the saver makes no checkpoint of it."""
 
 
+@contextmanager
+def _wrong_type_as_damage() -> Iterator[None]:
+    """Tell a key that holds another type from an outage. The client has no class for its error."""
+    try:
+        yield
+    except Exception as error:
+        if type(error).__name__ == "ResponseError" and "WRONGTYPE" in str(error):
+            raise UnreadableRow from None
+        raise
+
+
 class SyncReads:
     __slots__ = ()
 
@@ -25,10 +38,11 @@ class SyncReads:
         return run(_found(self, super().get_tuple, config))  # type: ignore[misc]
 
     def list(self: Any, config: RunnableConfig | None, **query: Any) -> Iterator[CheckpointTuple]:
-        expected, listed = run(_expected(self, config, **query)), []
-        for row in super().list(config, **query):  # type: ignore[misc]
-            listed.append(Address.of(row.config))
-            yield row
+        with _wrong_type_as_damage():
+            expected, listed = run(_expected(self, config, **query)), []
+            for row in super().list(config, **query):  # type: ignore[misc]
+                listed.append(Address.of(row.config))
+                yield row
         run(_check_listed(self, self.get_tuple, expected, listed, query.get("limit")))
 
 
@@ -41,10 +55,11 @@ class AsyncReads:
     async def alist(
         self: Any, config: RunnableConfig | None, **query: Any
     ) -> AsyncIterator[CheckpointTuple]:
-        expected, listed = await arun(_expected(self, config, **query)), []
-        async for row in super().alist(config, **query):  # type: ignore[misc]
-            listed.append(Address.of(row.config))
-            yield row
+        with _wrong_type_as_damage():
+            expected, listed = await arun(_expected(self, config, **query)), []
+            async for row in super().alist(config, **query):  # type: ignore[misc]
+                listed.append(Address.of(row.config))
+                yield row
         await arun(_check_listed(self, self.aget_tuple, expected, listed, query.get("limit")))
 
 
@@ -56,7 +71,8 @@ def _key(saver: Any, at: Address) -> Any:
 
 def _found(saver: Any, get: Any, config: RunnableConfig) -> Steps[CheckpointTuple | None]:
     for _ in range(2):  # The key may have come, or expired, between the two questions.
-        row: CheckpointTuple | None = yield Ask(get, config)
+        with _wrong_type_as_damage():
+            row: CheckpointTuple | None = yield Ask(get, config)
         if row is not None or not (yield Ask(saver.client.exists, _key(saver, Address.of(config)))):
             return row
     raise UnreadableRow
