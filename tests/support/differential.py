@@ -46,6 +46,12 @@ def _innermost(state):
     return _innermost(inner[0]) if inner else state
 
 
+def _ids_of(state):
+    """Return a state's config without the saver that LangGraph has lent a subgraph through it."""
+    given = state.config["configurable"]
+    return thread(**{key: given[key] for key in given if key.startswith("checkpoint_")})
+
+
 class Stock:
     """One side: an application with a long-lived worker, and a new one for each async call."""
 
@@ -80,20 +86,19 @@ class Stock:
         if target == NEWEST:
             return thread()
         if target == PAUSED_SUBGRAPH:
-            return _innermost(self.graph.get_state(thread(), subgraphs=True)).config
+            return _ids_of(_innermost(self.graph.get_state(thread(), subgraphs=True)))
         checkpoint_id, namespace = self.checkpoints[target]
         config = thread(checkpoint_ns=namespace, checkpoint_id=checkpoint_id)
-        if namespace:  # A subgraph's also names the steps that called it.
-            named = self.graph.get_state(config).config["configurable"]
-            config["configurable"]["checkpoint_map"] = named.get("checkpoint_map", {})
-        return config
+        # That of a subgraph's state also names the steps that called it.
+        return _ids_of(self.graph.get_state(config)) if namespace else config
 
     def state(self, target):
         return _summary(self.graph.get_state(self.config(target), subgraphs=True))
 
     def do(self, method, target, is_async, failing, **arguments):
         """Return what came of a call, and the nodes that it ran."""
-        self.ran, self.failing = [], failing
+        # A failure cancels the subgraphs beside it at any point, so the two sides would differ.
+        self.ran, self.failing = [], None if self._is_serial else failing
         config = {"configurable": self.config(target)["configurable"] | {"side": self}}
         if arguments.get("input") == ANSWER:
             arguments["input"] = self._answer(config)
