@@ -122,7 +122,7 @@ def is_noticed(copy, guard, tests):
     finally:
         shutil.copy(ROOT / path, copy / path)
     if status not in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED):
-        sys.exit(f"The test of {guard} did not run:\n{(copy / 'output.txt').read_text()}")
+        sys.exit(f"The test of {guard} did not finish:\n{(copy / 'output.txt').read_text()}")
     return status == pytest.ExitCode.TESTS_FAILED
 
 

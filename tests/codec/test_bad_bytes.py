@@ -5,6 +5,7 @@ import re
 import sys
 
 import ormsgpack
+import pydantic
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -113,6 +114,19 @@ def test_wrong_argument_shapes(record):
         strict().loads_typed(packed([record]))
 
 
+def test_a_long_range_is_not_expanded_by_validation():
+    class Numbers(pydantic.BaseModel):
+        items: list[int]
+
+    def load(length):
+        items = ext(1, "builtins", "range", [0, length, 1])
+        return strict(Numbers).loads_typed(packed(ext(5, __name__, "Numbers", {"items": items})))
+
+    assert load(3) == Numbers(items=[0, 1, 2])
+    with pytest.raises(CorruptDataError):
+        load(1000)
+
+
 def test_an_unknown_zone_imports_nothing():
     before = set(sys.modules)
     with pytest.raises(RestoreError, match="tzdata"):
@@ -137,7 +151,7 @@ def test_keys_that_share_a_hash_are_refused():
     numbers = [ext(1, "builtins", "int", [hex(modulus * n), 16]) for n in range(2000)]
     with pytest.raises(LimitError, match="hash"):
         strict().loads_typed(packed(ext(0, "builtins", "set", numbers)))
-    keys = [ormsgpack.packb(key) + b"\x01" for key in itertools.product((-1, -2), repeat=16)]
+    keys = [ormsgpack.packb(key) + b"\x01" for key in itertools.product((-1, -2), repeat=11)]
     with pytest.raises(LimitError, match="hash"):
         strict().loads_typed(("msgpack", b"\xdf" + len(keys).to_bytes(4) + b"".join(keys)))
 
@@ -213,6 +227,16 @@ def test_json_depth_is_measured_outside_its_strings(encoding):
             strict().loads_typed(("json", deep.encode(encoding)))
     finally:
         sys.setrecursionlimit(limit)
+
+
+def test_the_copies_that_nested_records_need_are_bounded():
+    value = bytes(100_000)
+    for _ in range(50):
+        value = (value,)
+    stored = strict().dumps_typed(value)
+    assert strict().loads_typed(stored) == value
+    with pytest.raises(LimitError, match="memory that these nested records need"):
+        strict(limits=Limits(max_bytes=200_000)).loads_typed(stored)
 
 
 def test_json_is_held_to_max_depth():
