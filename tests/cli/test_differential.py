@@ -6,7 +6,7 @@ from sealpoint.admin.commands.prune.plan import Plan
 
 from tests.support import differential, servers, stores
 
-SEEDS = 3, 4, 5, 7
+SEEDS = 30, 3, 4, 5
 
 
 @pytest.mark.parametrize("seed", SEEDS)
