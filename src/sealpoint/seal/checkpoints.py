@@ -90,7 +90,7 @@ class Opener:
         return {
             name: channel
             for name, channel in needed.value_rows.items()
-            if stored.get(name, True) is not True
+            if name in stored and stored[name] is not True
         }
 
     def _value(self, unverified: UnverifiedCheckpoint, name: str, channel: str) -> Any:

@@ -105,6 +105,7 @@ class Reader:
             return verified
         found_id = verified.opened.at.checkpoint_id if verified else None
         if at.checkpoint_id and (found_id or "") < entry.at.checkpoint_id:
+            # An older checkpoint was asked for, which says nothing of whether the newest is there.
             yield from self.check_newest(entry)
         else:
             witness.check_newest(entry, found_id)
