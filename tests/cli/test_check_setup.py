@@ -94,6 +94,16 @@ def test_each_mistake_in_the_setup_is_found_and_says_what_to_do(store, keys):
         assert (finding.kind, finding.thread_id, advice in finding.detail) == (kind, None, True)
 
 
+def test_a_seal_that_lets_plain_rows_in_is_not_said_to_stop_anything_yet(store, keys):
+    def detail(**options):
+        layers = check(protect(pausing(store.saver()), keys=keys, **options)).layers
+        return next(layer.detail for layer in layers if layer.name == "seal")
+
+    assert detail() == f"seals with the key {keys.writing.id}"
+    assert detail(accept_unsealed=True).startswith("not yet: it seals new rows")
+    assert detail(seal_writes=False).startswith("not yet: it opens sealed rows")
+
+
 def test_a_sqlite_witness_in_memory_is_found(store, keys):
     with SqliteStore.from_conn_string(":memory:") as witness:
         assert kinds(protect(pausing(store.saver()), keys=keys, witness=witness)) == [

@@ -1,11 +1,16 @@
 """seal, rotate, unseal and the key commands."""
 
 import pickle
+import re
+import secrets
 import shutil
 import stat
+from pathlib import Path
 from typing import TypedDict
 
+import psycopg
 import pytest
+from langgraph.checkpoint.postgres import PostgresSaver
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from langgraph.graph import START, StateGraph
 from langgraph.types import Command, Send, interrupt
@@ -14,7 +19,7 @@ from psycopg.conninfo import make_conninfo
 from sealpoint import Keyring, TamperError, protect, scan, verify
 
 import refund_app
-from tests.support import chat
+from tests.support import chat, servers
 from tests.support.cli import EVERY, plant, sealpoint, succeeds
 from tests.support.graphs import DATA, ext, packed, pausing
 from tests.support.shop import SECRETS, Order, pause, shop, summary
@@ -266,6 +271,30 @@ def test_long_text_gets_a_row_and_seal_says_what_remains(store, keys, key_file):
     assert history(protect(stock, keys=keys), "t") == expected
     succeeds("unseal", store.location, "--keys", key_file)
     assert history(stock, "t") == expected
+
+
+@pytest.mark.integration
+def test_what_seal_advises_leaves_no_plain_text_in_the_databases_files(postgres_url, key_file):
+    secret, url = secrets.token_hex(8), servers.new_postgres_database(postgres_url)
+    with PostgresSaver.from_conn_string(url) as saver:
+        saver.setup()
+        for name in "abc":
+            pausing(saver).invoke({"value": secret}, thread(name))
+    with psycopg.connect(url, autocommit=True) as db:
+
+        def files_with_secret():
+            db.execute("CHECKPOINT")
+            query = "SELECT current_setting('data_directory'), oid::text FROM pg_database"
+            folder, oid = db.execute(f"{query} WHERE datname = current_database()").fetchone()
+            files = Path(folder, "base", oid).iterdir()
+            return [file for file in files if secret.encode() in file.read_bytes()]
+
+        db.execute("ANALYZE")
+        advice = sealpoint("seal", url, "--keys", key_file).err
+        assert files_with_secret()
+        for statement in re.findall("`(VACUUM[^`]*)`", advice):
+            db.execute(statement)
+        assert files_with_secret() == []
 
 
 @EVERY

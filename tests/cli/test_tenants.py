@@ -174,4 +174,4 @@ def test_prune_drops_a_tenants_threads_before_an_erasure(app, store, keys):
 def test_seal_does_not_ask_for_a_scan_first_when_it_is_done(app):
     converse(app.stock, 1, "a", tenant="acme")
     status, _, err = app.run("seal")
-    assert (status, "sealpoint scan --graph" in err, "first" in err) == (0, True, False)
+    assert (status, "sealpoint scan app:graph" in err, "first" in err) == (0, True, False)

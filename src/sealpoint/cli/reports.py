@@ -117,7 +117,7 @@ def rewrite_lines(report: RewriteReport, action: str) -> Iterator[str]:
 
 def rewrite_advice(report: RewriteReport, verb: str) -> Iterator[str]:
     if verb == "seal" and report.rows:
-        yield "What the rows held now counts as authentic. `sealpoint scan --graph` audits them."
+        yield "What the rows held now counts as authentic. `sealpoint scan app:graph` audits them."
     if verb == "unseal" and report.counts["unsealed"]:
         yield "If the application wrote those unsealed rows, pass --accept-unsealed."
     if report.left_to_do:

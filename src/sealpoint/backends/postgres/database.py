@@ -60,7 +60,8 @@ class PostgresDatabase(SqlDatabase):
     row_stamp = "xmin::text"
     after_sealing = (
         "Old plain text stays in the tables' files until you run `VACUUM (FULL, ANALYZE) "
-        "checkpoints, checkpoint_blobs, checkpoint_writes`, which locks them. The write-ahead "
+        "checkpoints, checkpoint_blobs, checkpoint_writes`, which locks them, and then, as the "
+        "database's owner, `VACUUM FULL pg_statistic`, which has samples of it. The write-ahead "
         "log, replicas and backups keep their copies."
     )
 

@@ -56,7 +56,9 @@ class PostgresItemTable(ItemTable):
     def erase_old_bytes(self) -> str | None:
         return (
             "Old plain text stays in the table's files until you run `VACUUM (FULL, ANALYZE) "
-            "store`, which locks it. The write-ahead log, replicas and backups keep their copies."
+            "store`, which locks it, and then, as the database's owner, `VACUUM FULL "
+            "pg_statistic`, which has samples of it. The write-ahead log, replicas and backups "
+            "keep their copies."
         )
 
 

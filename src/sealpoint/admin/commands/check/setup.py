@@ -12,9 +12,10 @@ from sealpoint.admin.loops import Caller
 from sealpoint.backends.connection import Connection
 from sealpoint.backends.known_connections import connection_of
 from sealpoint.keys.checking import key_store_of, keyring_of
-from sealpoint.keys.provider import KeyProvider, root_of, tenant_finder
+from sealpoint.keys.provider import root_of, tenant_finder
 from sealpoint.policy.derive import derive
 from sealpoint.stores.client import StoreClient, leaving_unused
+from sealpoint.wrappers.options import SealOptions
 from sealpoint.wrappers.store import SealedStore
 
 _UNPROTECTED = Problem(
@@ -96,7 +97,7 @@ class _Setup:
             "seal",
             seal is not None,
             "reading, editing, forging or moving a stored row",
-            _writing_key(seal.keys) if seal else "",
+            _how_it_seals(seal) if seal else "",
         )
         yield Layer(
             "witness",
@@ -155,10 +156,15 @@ class _Setup:
         return connection_of(part, Caller(part, self._opened).wait)
 
 
-def _writing_key(keys: KeyProvider) -> str:
-    """Ask for the key that seals new rows. A tenant's is not asked for, which would make one."""
-    root = root_of(keys)
-    return "" if root is None else f"seals with the key {root.writing_key().id}"
+def _how_it_seals(seal: SealOptions) -> str:
+    """Describe the key that seals new rows. A tenant's is not asked for, which would make one."""
+    root = root_of(seal.keys)
+    key = "" if root is None else f" with the key {root.writing_key().id}"
+    if not seal.seal_writes:
+        return "not yet: it opens sealed rows, and still writes and loads plain ones"
+    if seal.reads_unsealed:
+        return f"not yet: it seals new rows{key}, and still loads plain ones"
+    return key and f"seals{key}"
 
 
 def _accepts_unsealed(part: str, options: Any, named: str) -> Problem:
