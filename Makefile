@@ -31,6 +31,9 @@ bench: $(VENV)/.installed-dev
 
 bench-stores: $(VENV)/.installed-dev
 	$(BIN)/python -m benchmarks.stores
+	$(BIN)/python -m benchmarks.long_threads
+	$(BIN)/python -m benchmarks.first_release
+	$(BIN)/python -m benchmarks.many_threads
 
 bench-tenants: $(VENV)/.installed-dev
 	$(BIN)/python -m benchmarks.tenants

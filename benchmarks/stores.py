@@ -1,6 +1,4 @@
-"""`make bench-stores`: the commands on stores of 10,000 and 100,000 checkpoints, and on one
-long thread. `python -m benchmarks.long_threads` runs only that part.
-"""
+"""Each command on stores of 10,000 and 100,000 checkpoints."""
 
 import sqlite3
 import subprocess
@@ -16,7 +14,7 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 
 import sealpoint
 
-from benchmarks import long_threads, workloads
+from benchmarks import workloads
 from benchmarks.measure import print_machine, print_table
 from tests.support import servers
 
@@ -119,4 +117,3 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         header = ["store", "checkpoints", "stock's load", *COMMANDS, "peak MB"]
         print_table("Commands (seconds, start-up included)", header, rows(Path(scratch)))
-        long_threads.print_tables(Path(scratch))
