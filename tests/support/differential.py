@@ -220,7 +220,10 @@ def _random_call(rng, number, ours, stock):
     if outer := ours.kept(outer_only=True):
         old, inner = rng.choice([outer[0], rng.choice(outer)]), rng.choice(kept := ours.kept())
         is_paused = bool(stock.graph.get_state(thread()).next)
+        # A stateful subgraph's checkpoint may outlive the step that called it, and cannot run then.
         has_callers = stock.callers(inner) <= set(kept)
+        paused_at = stock.config(PAUSED_SUBGRAPH)["configurable"].get("checkpoint_map", {})
+        can_go_on = is_paused and {stock.checkpoints[n][0] for n in kept} >= {*paused_at.values()}
         go_on, answer = {"input": None}, {"input": ANSWER}
         edit = {"values": {"said": f"edit {number}?"}}
         calls = [
@@ -234,7 +237,7 @@ def _random_call(rng, number, ours, stock):
             (1, "update_state", old, {"values": {"memory0": [f"edit {number}"]}}),
             (1, "update_state", old, {"values": None, "as_node": "__copy__"}),
             (is_paused, "update_state", PAUSED_SUBGRAPH, edit),
-            (is_paused, "invoke", PAUSED_SUBGRAPH, go_on),
+            (can_go_on, "invoke", PAUSED_SUBGRAPH, go_on),
             (2 * has_callers, "invoke", inner, go_on),
             (has_callers, "update_state", inner, edit),
         ]
