@@ -1,10 +1,13 @@
 """Without `compress=True` only the version tables are compressed, so size tells no more."""
 
 import random
+import sqlite3
+from contextlib import closing
 
 import ormsgpack
 import pytest
 import zstandard
+from langgraph.checkpoint.base import empty_checkpoint
 
 from sealpoint import Keyring, protect
 from sealpoint.codec.tags import PLAIN_JSON
@@ -56,6 +59,7 @@ def test_the_tables_shrink_and_the_text_does_not(tag, size):
         lambda text: {**TABLES, "pending_sends": [text]},
         lambda text: {**TABLES, "channel_values": {"text": text}},
         lambda text: {"channel_values": {"channel_versions": {}, "text": text}},
+        lambda text: {**TABLES, "channel_values": {"doc": {"channel_versions": {"text": text}}}},
     ],
 )
 def test_text_that_follows_the_tables_is_not_compressed_with_them(tag, checkpoint):
@@ -77,3 +81,15 @@ def test_rotate_does_not_go_on_to_compress_the_text(store, keys, tmp_path):
     after = [row["checkpoint"] for row in store.rows("checkpoints")]
     assert after != before
     assert sorted(map(len, after)) == sorted(map(len, before))
+
+
+def test_copy_compresses_the_tables_and_no_value_that_has_their_name(store, keys, tmp_path):
+    keys.save(key_file := tmp_path / "keys.json")
+    for name, text in ("a", "a" * 5000), ("b", noise(5000)):
+        checkpoint = empty_checkpoint() | TABLES | {"id": "1", "ts": "", "updated_channels": []}
+        checkpoint["channel_values"] = {"doc": {"channel_versions": text}}
+        store.saver().put(thread(name, checkpoint_ns=""), checkpoint, {}, {})
+    succeeds("copy", store.location, tmp_path / "copy.sqlite", "--keys", key_file)
+    with closing(sqlite3.connect(tmp_path / "copy.sqlite")) as copy:
+        ((size,),) = copy.execute("SELECT DISTINCT length(checkpoint) FROM checkpoints")
+    assert 5000 < size < 5000 + len(ormsgpack.packb(TABLES)) / 2

@@ -109,7 +109,8 @@ def whole_checkpoint(fields: Mapping[str, Any], values: Mapping[str, Encoded]) -
     packed = {name: data for name, v in values.items() if (data := as_msgpack(v)) is not None}
     if len(packed) == len(values):
         parts = {name: _NIL if v is None else _encode(v)[1] for name, v in fields.items()}
-        return Encoded("msgpack", map_of({**parts, "channel_values": map_of(packed)}))
+        # The version tables stay at the end, where a seal compresses them.
+        return Encoded("msgpack", map_of({"channel_values": map_of(packed), **parts}))
     inline = {name: load_plain(_json_text(value)) for name, value in values.items()}
     return Encoded("json", cleartext.dump_plain({**fields, "channel_values": inline}))
 

@@ -17,8 +17,8 @@ from sealpoint.seal.rows import Encoded
 # Below this, zstd's frame costs more than it saves.
 _WORTH_COMPRESSING = 200
 _LEVEL = 3
-_TABLES = ["channel_versions", "versions_seen", "updated_channels"]
-_JSON_START, _MSGPACK_START = b'"channel_versions":{', msgpack.packb(_TABLES[0])
+_TABLES = frozenset({"channel_versions", "versions_seen", "updated_channels"})
+_JSON_START = b'"channel_versions":{'
 
 # RFC 8878: a single segment, whose size follows in four bytes.
 _FRAME_START = zstandard.FRAME_HEADER + b"\xa0"
@@ -65,26 +65,32 @@ def version_tables(plain: bytes, body: Encoded) -> bytes | None:
 
 
 def _tables_at_end(body: Encoded) -> bytes:
-    """Return the end of a body, if that is its version tables and nothing else."""
-    is_json = body.tag == PLAIN_JSON
-    start = body.data.rfind(_JSON_START if is_json else _MSGPACK_START)
-    if start < 0:
-        return b""
-    end = body.data[start:]
+    """Return the version tables that end a body. A value's keys of the same names are not those."""
     try:
-        names = list(load_plain(b"{" + end)) if is_json else _keys_among(end)
+        if body.tag == PLAIN_JSON:
+            return _json_tables(body.data)
+        return _msgpack_tables(body.data) if body.tag == "msgpack" else b""
     except (ValueError, msgpack.UnpackException, CorruptDataError):
         return b""
-    return end if names == _TABLES[: len(names)] else b""
 
 
-def _keys_among(pairs: bytes) -> list[object]:
-    reader, keys = msgpack.Unpacker(max_buffer_size=len(pairs)), []
-    reader.feed(pairs)
-    while reader.tell() < len(pairs):
-        keys.append(reader.unpack())
+def _json_tables(data: bytes) -> bytes:
+    # From a key inside a value, the rest would have too many closing braces to parse.
+    _, start, rest = data.rpartition(_JSON_START)
+    return start + rest if start and _TABLES.issuperset(load_plain(b"{" + start + rest)) else b""
+
+
+def _msgpack_tables(data: bytes) -> bytes:
+    # Nothing closes a map here, so only a walk from the start tells which keys are its own.
+    reader = msgpack.Unpacker(max_buffer_size=len(data))
+    reader.feed(data)
+    count, start = reader.read_map_header(), reader.tell()
+    for _ in range(count):
+        name = reader.unpack()
         reader.skip()
-    return keys
+        if type(name) is not str or name not in _TABLES:
+            start = reader.tell()
+    return data[start:] if reader.tell() == len(data) else b""
 
 
 def is_whole(frame: bytes) -> bool:

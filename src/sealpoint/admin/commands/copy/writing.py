@@ -97,7 +97,7 @@ class TargetThread:
         new.snapshots.extend(name for name in in_rows if recoding.is_delta_snapshot(in_rows[name]))
         if self._backend.json_checkpoint:
             values = {name: recoding.plain_data(value) for name, value in inline.items()}
-            stored.body = Encoded(PLAIN_JSON, _json({**fields, "channel_values": values}))
+            stored.body = Encoded(PLAIN_JSON, _json({"channel_values": values, **fields}))
         else:
             stored.body = recoding.whole_checkpoint(fields, inline)
         if self._sealing:
