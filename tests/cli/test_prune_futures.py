@@ -302,3 +302,12 @@ def test_a_run_that_resumes_an_old_pause_survives_being_overtaken(store, keys, i
 def test_the_callers_of_a_subgraph_are_the_graphs_around_it(namespace, parents, callers):
     found = callers_of(Address("t", namespace, "id"), {"parents": dict.fromkeys(parents, "id")})
     assert [each.namespace for each in found] == callers
+
+
+def test_a_checkpoint_that_is_its_own_parent_does_not_hang_a_prune(store):
+    graph = remembering(saver := store.saver())
+    graph.invoke({"said": "a"}, thread())
+    newest = saver.get_tuple(thread())
+    saver.put(newest.config, newest.checkpoint, newest.metadata, {})
+    assert prune(store.location, keep=1).clean
+    assert graph.invoke({"said": "b"}, thread()) == {"said": "a+b"}

@@ -106,24 +106,25 @@ class Plan:
             yield from self._subgraph_states_before(at)
             if verified.parent:
                 yield from self._subgraph_states_before(verified.parent)
-            replay = self._replay_so_far(at) if at in self._in_use else []
+            replay = self._replay_so_far(at) if at in self._in_use else ()
             if replay and (not verified.is_valid or self._survey.is_waiting(at)):
                 yield from replay
 
-    def _replay_so_far(self, at: Address) -> list[Address]:
+    def _replay_so_far(self, at: Address) -> set[Address]:
         """Return a checkpoint's ancestors back to the one that its run replays, if it is a replay.
 
         At any later step, that run may call a subgraph with the state that it had back then.
         """
-        ancestors: list[Address] = []
+        ancestors: set[Address] = set()
         while self._is_recent(at) and (source := self._survey.origin(at).source) in _IN_A_RUN:
             parent = self._thread.checkpoints[at].parent
-            if parent is None or parent not in self._thread.checkpoints:
+            # A checkpoint that was stored again under its own config is its own parent.
+            if parent is None or parent in ancestors or parent not in self._thread.checkpoints:
                 break
-            ancestors.append(at := parent)
+            ancestors.add(at := parent)
             if source == "fork":
                 return ancestors
-        return ancestors if self._survey.origin(at).source in ("fork", "update") else []
+        return ancestors if self._survey.origin(at).source in ("fork", "update") else set()
 
     def _subgraph_states_before(self, moment: Address) -> Iterator[Address]:
         for line in self._stateful:
