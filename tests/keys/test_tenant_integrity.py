@@ -163,3 +163,18 @@ def test_an_edited_key_id_is_no_erasure(store, worker, tenants, evidence):
         assert raised.value.erased
     with pytest.raises(TamperError, match="whose tenant was not erased"):
         worker(witness=witness).get_state(config)
+
+
+def test_an_owner_that_cannot_be_found_out_stops_only_a_tenant(store, keys):
+    def tenant_of(config):
+        if "step" in config.get("metadata", {}):  # It is a stored checkpoint's.
+            raise ConnectionError("The directory is down")
+        return config["configurable"].get("tenant")
+
+    protect(idle(store.saver()), keys=keys).invoke({"messages": ["a"]}, ACME)
+    tenants = TenantKeys(keys, InMemoryStore(), tenant_of)
+    graph = protect(idle(store.saver()), keys=tenants)
+    assert verify(store.location, tenants).clean
+    assert graph.get_state(thread()).values == {"messages": ["a"]}
+    with pytest.raises(ConnectionError):
+        graph.get_state(GLOBEX)

@@ -165,13 +165,23 @@ def _check_segments(header: CheckpointHeader, checkpoint_id: str, lookup: Lookup
 
 
 def named_tenant(
-    tenant_of: Callable[[Any], str | None], thread_id: object, metadata: Mapping[str, Any]
+    tenant_of: Callable[[Any], str | None],
+    thread_id: object,
+    metadata: Mapping[str, Any],
+    caller: str | None,
 ) -> set[str]:
-    """Return the tenant, if any, that a checkpoint from before tenants had keys names."""
+    """Return the tenant, if any, that a checkpoint from before tenants had keys names.
+
+    The application's function may expect a live call's config, so a `LookupError` means none.
+    After any other error the owner is unknown. That stops a `caller` who is a tenant, and not the
+    application itself or a command, which may read any tenant's thread.
+    """
     config = {"configurable": {**metadata, "thread_id": thread_id}, "metadata": metadata}
     try:
         tenant = tenant_of(config)
-    except LookupError:  # The application's function expects the config of a live call.
+    except Exception as error:
+        if caller is not None and not isinstance(error, LookupError):
+            raise
         return set()
     return set() if tenant is None else {tenant}
 

@@ -1,7 +1,6 @@
 """Finds whose a thread is, and so which key a command seals it with."""
 
 from collections.abc import Iterable
-from contextlib import suppress
 
 from sealpoint.admin.reports import NoTenant, RewriteReport
 from sealpoint.admin.thread.reading import RowReader, claimed_record
@@ -25,9 +24,8 @@ def tenant_of_thread(reader: RowReader, thread_id: str, *, accept_unsealed: bool
     for opened, metadata in reader.metadata(thread_id, accept_unsealed=accept_unsealed):
         if opened.record and opened.record.key.tenant is not None:
             return opened.record.key.tenant
-        with suppress(Exception):  # The application's function may expect a live config.
-            found = gate.named_tenant(tenant_of, thread_id, metadata)
-            (in_sealed if opened.record else in_unsealed).update(found)
+        found = gate.named_tenant(tenant_of, thread_id, metadata, None)
+        (in_sealed if opened.record else in_unsealed).update(found)
     # Where no checkpoint opens, a value or a write may still say whose it is.
     for rows in reader.database.values, reader.database.writes:
         for opened in reader.open_each(rows(thread_id)):

@@ -3,7 +3,7 @@
 import gc
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence, Set
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 from itertools import chain
@@ -191,8 +191,7 @@ class _Verifier:
             verified.tenants = {tenant}
         elif self._tenant_of:
             metadata = self._reader.mapping(opened.metadata)
-            with suppress(Exception):  # The application's function may expect a live config.
-                verified.tenants = gate.named_tenant(self._tenant_of, row.thread_id, metadata)
+            verified.tenants = gate.named_tenant(self._tenant_of, row.thread_id, metadata, None)
         if self._backend.layout.has_value_rows:
             verified.values = self._value_rows(verified, opened, stored)
         failed = self.thread.failed_values

@@ -271,7 +271,7 @@ class Reader:
         if self.parts.tenant_of and not (opened.record and opened.record.key.tenant):
             thread_id = unverified.at.thread_id
             opened.tenants |= gate.named_tenant(
-                self.parts.tenant_of, thread_id, self.metadata(opened)
+                self.parts.tenant_of, thread_id, self.metadata(opened), self.tenant
             )
         return opened
 
