@@ -607,6 +607,33 @@ def test_an_answer_to_an_old_thread_does_not_date_the_witness_back(store, keys, 
     assert found(graph) == []
 
 
+class Copying(InMemorySaver):
+    def copy_thread(self, source, target):
+        raise AssertionError("A sealed saver makes the copy itself, since it has to seal it anew")
+
+
+def copy_it(saver):
+    saver.copy_thread("first", "copy")
+
+
+def store_it_again(saver):
+    newest = saver.get_tuple(thread("first"))
+    saver.put(newest.config, newest.checkpoint, newest.metadata, {})
+
+
+@pytest.mark.parametrize("store_late", [copy_it, store_it_again])
+def test_nor_does_an_old_checkpoint_that_is_stored_now(keys, witness, store_late):
+    weaker = protect(pausing(saver := Copying()), keys=keys)
+    for name in "first", "second":
+        weaker.invoke({"value": 1}, thread(name))
+    graph = protect(pausing(saver), keys=keys, witness=witness)
+    store_late(graph.checkpointer)
+    assert found(graph) == []
+    graph.invoke(None, thread("copy" if store_late is copy_it else "first"))
+    weaker.invoke({"value": 1}, thread("missed"))
+    assert found(graph) == [("unwitnessed", "missed")]
+
+
 class OwnStore(BaseStore):
     def __init__(self):
         self.inner = InMemoryStore()

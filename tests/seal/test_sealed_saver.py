@@ -278,3 +278,13 @@ def test_a_cache_entry_under_a_retired_key_is_a_miss(keys):
     for keyring in keys, keys.add().promote().retire():
         caching(cache, keyring, runs).invoke({"value": 1}, thread())
     assert len(runs) == 2
+
+
+def test_no_header_is_sealed_that_a_load_would_refuse(keys):
+    saver, start = SealedSaver(InMemorySaver(), keys), thread(checkpoint_ns="", checkpoint_id=5)
+    config = saver.put(start, empty_checkpoint(), {}, {})
+    with pytest.raises(ConfigError, match="path must be text"):
+        saver.put_writes(config, [("a", 1)], "task", None)
+    with pytest.raises(ConfigError, match="name must be text"):
+        saver.put(config, empty_checkpoint() | {"channel_values": {1: 2}}, {}, {})
+    assert saver.get_tuple(thread()).parent_config["configurable"]["checkpoint_id"] == "5"

@@ -112,6 +112,8 @@ class CheckpointHeader(Header):
     """The segments that this checkpoint owns, by digest."""
     revision: int = 0
     """Grows when the checkpoint is stored again. Only a worker with a witness seals one."""
+    copied: bool = False
+    """It got its revision some time after it was made, so its id says nothing of when."""
     scope: list[tuple[str, str]] = field(default_factory=list)
     """The further config keys that the saver finds it by, with their values."""
 

@@ -53,7 +53,7 @@ def _copy_namespace(
         if plain:
             yield from _put_plain(plain, reader.returned(parent, {}), row, tasks)
             continue
-        new = NewCheckpoint(parent, row.checkpoint, {**row.metadata}, ())
+        new = NewCheckpoint(parent, row.checkpoint, {**row.metadata}, (), is_copy=True)
         yield from saving.save_checkpoint(reader, key, new)
         for task_id, path, values in tasks:
             yield from saving.save_writes(reader, key, at, values, task_id, path)

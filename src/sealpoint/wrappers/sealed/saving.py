@@ -47,9 +47,8 @@ def save_checkpoint(reader: Reader, key: Key, new: NewCheckpoint) -> Steps[None]
         ):
             # A prune has taken them during the run. This worker has every value, so it needs none.
             # It asks only after storing, since from then on a prune sees what it needs.
-            alone = Base(
-                segments={**base.segments, **placed.owned_segments}, revision=base.revision
-            )
+            segments = {**base.segments, **placed.owned_segments}
+            alone = Base(segments=segments, revision=base.revision, may_be_old=base.may_be_old)
             yield from writing.put_checkpoint(reader, key, new, alone)
         if reader.parts.witness is None:
             return
@@ -98,6 +97,7 @@ def _base_of(reader: Reader, new: NewCheckpoint) -> Steps[Base]:
         segments=old.segments if old else {},
         revision=entry.next_revision(at.checkpoint_id, old.revision if old else 0) if entry else 0,
         is_stored=is_stored,
+        may_be_old=may_be_stored,
     )
 
 
@@ -107,7 +107,7 @@ def _is_made_by_a_run(reader: Reader, new: NewCheckpoint, parent: CacheEntry) ->
     LangGraph stores a checkpoint once, as soon as it is made, after it has met its parent.
     """
     has_met_parent = not parent.summary.was_stored_again if parent.summary else parent.was_absent
-    if not has_met_parent or reader.cache.entry(reader.name(new.at)).summary:
+    if new.is_copy or not has_met_parent or reader.cache.entry(reader.name(new.at)).summary:
         return False
     try:
         return datetime.now(UTC) - datetime.fromisoformat(new.checkpoint["ts"]) <= _JUST_MADE

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from langgraph.checkpoint.base import WRITES_IDX_MAP, get_checkpoint_metadata
 
 from sealpoint.codec.tags import PLAIN_JSON
-from sealpoint.errors import EncodeError, LimitError
+from sealpoint.errors import ConfigError, EncodeError, LimitError
 from sealpoint.keys.keyring import Key
 from sealpoint.seal import cleartext, deltas
 from sealpoint.seal.checkpoints import RowSealer
@@ -30,14 +30,24 @@ class NewCheckpoint:
     checkpoint: Any
     metadata: dict[str, Any]
     new_versions: Any
+    is_copy: bool = False
     at: Address = field(init=False)
     replayed: list[str] = field(init=False)
     """The `DeltaChannel`s that it has no value of."""
 
     def __post_init__(self) -> None:
         versions, values = self.checkpoint["channel_versions"], self.checkpoint["channel_values"]
+        self.parent = self.parent.at(self.parent.as_text[2])
         self.at = self.parent.at(self.checkpoint["id"])
         self.replayed = deltas.replayed(self.metadata, versions, values)
+
+
+def _check_text(what: str, *names: Any) -> None:
+    """Refuse what would be sealed in a header, and make a load take the record for damaged."""
+    try:
+        "".join(names)
+    except TypeError:
+        raise ConfigError(f"{what} must be text", "Convert it with str().") from None
 
 
 class Base(NamedTuple):
@@ -51,11 +61,14 @@ class Base(NamedTuple):
     revision: int = 0
     is_stored: bool = False
     """The store has the checkpoint already."""
+    may_be_old: bool = False
+    """It may have been made some time ago, and not by a run that is at work."""
 
 
 def put_checkpoint(reader: Reader, key: Key, new: NewCheckpoint, base: Base) -> Steps[Placement]:
     """Seal a checkpoint, store it, and cache it."""
     parts, backend, checkpoint = reader.parts, reader.backend, new.checkpoint
+    _check_text("A channel's name", *checkpoint["channel_values"])
     sealer = RowSealer(parts.sealer, key, new.at, parts.options.compress)
     placed = Placement(parts, sealer, base.parent, base.compact_values)
     placed.place(checkpoint, new.new_versions)
@@ -72,6 +85,7 @@ def put_checkpoint(reader: Reader, key: Key, new: NewCheckpoint, base: Base) -> 
         compact={name: value.layout for name, value in placed.compact.items()},
         segments={**base.segments, **placed.owned_segments},
         revision=base.revision,
+        copied=base.revision > 0 and base.may_be_old,
         scope=list(reader.scope),
         trusted=parts.serializers.trusts,
     )
@@ -149,6 +163,7 @@ def put_writes(
 ) -> Steps[None]:
     """Seal a task's writes, store them, and cache them. `revisions` are by special slot."""
     parts, backend = reader.parts, reader.backend
+    _check_text("A task's path", path)
     headers = write_headers(
         slots_of(writes), path, is_atomic=backend.atomic_writes, trusted=parts.serializers.trusts
     )

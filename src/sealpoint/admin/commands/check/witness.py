@@ -84,25 +84,29 @@ class WitnessChecker:
                 yield at, entry if entry and entry.at.checkpoint_id else None
 
     def _began(self) -> str | None:
-        """Return the id of the oldest checkpoint that a worker with the witness is known to have
-        stored. An entry with writes may be of an older one, at which a paused thread was answered.
+        """Return the id of the oldest checkpoint that a run with the witness is known to have made.
+
+        An entry may be of an older one: a copy, one that `repair` accepted, or one with writes, at
+        which a paused thread was answered.
         """
         first = None
         for at, entry in self._entries(self._in_use(None)):
             if entry is not None and not at.namespace:
-                first = self._first_with_revision(at.thread_id, before=first) or first
-                if not (entry.finished or entry.special):  # The rows of 0.2.0 have no revision.
-                    first = min(filter(None, (first, entry.at.checkpoint_id)))
+                first = self._first_witnessed(entry, before=first) or first
         return first
 
-    def _first_with_revision(self, thread_id: str, *, before: str | None) -> str | None:
+    def _first_witnessed(self, entry: WitnessEntry, *, before: str | None) -> str | None:
         """Return a thread's first witnessed step. An entry has only the last, so read the rows."""
-        rows = self._reader.database.checkpoints(thread_id)
+        rows = self._reader.database.checkpoints(entry.at.thread_id)
         outer = takewhile(lambda row: not row.namespace, rows)
         older = takewhile(lambda row: before is None or str(row.checkpoint_id) < before, outer)
+        # The rows of 0.2.0 have no revision, and so only the entry speaks for them.
+        told = None if entry.finished or entry.special or entry.repair else entry.at.checkpoint_id
         for opened in self._reader.open_each(older):
-            if opened.record and opened.stored and opened.record.header.revision:
-                return str(opened.stored.at.checkpoint_id)
+            if opened.record and opened.stored and not (header := opened.record.header).copied:
+                checkpoint_id = str(opened.stored.at.checkpoint_id)
+                if header.revision or checkpoint_id == told:
+                    return checkpoint_id
         return None
 
     def _stays_unseen(self, at: Address) -> bool:

@@ -94,8 +94,6 @@ class _PlainThread:
     def _task(self, rows: list[WriteRow]) -> Iterator[Change]:
         sealed: dict[int, WriteHeader] = {}
         for row in rows:
-            if type(row.slot) is not int or type(row.task_path) is not str:
-                raise CorruptDataError("A stored write's index or path is damaged")
             if row.tag == SEALED:
                 with suppress(TamperError):  # `verify` reports it, and it is left as it is.
                     if record := self._reader.open(row).record:
@@ -231,6 +229,8 @@ def task_headers(
 
     A row joins a sealed sibling that names its slot, as after an interrupted `seal`.
     """
+    if any(type(row.slot) is not int or type(row.task_path) is not str for row in rows):
+        raise CorruptDataError("A stored write's index or path is damaged")
     slots, is_atomic = [row.slot for row in rows], backend.atomic_writes
     fresh = write_headers(slots, rows[0].task_path, is_atomic=is_atomic)
     siblings = {tuple(header.slots): header for _, header in sorted(sealed.items())}
