@@ -77,13 +77,15 @@ def during_a_run(saver, keys, state, given, meanwhile):
 
 
 @pytest.mark.stores("postgres")
-def test_a_second_message_ends_first_and_prunes(store, keys, refused_until_repaired):
+def test_a_second_message_ends_first_and_prunes(store, keys):
     def second(graph):
         graph.invoke({"profile": {"v": 2}}, thread())
         graph.checkpointer.prune(["t"])
 
     graph = during_a_run(store.saver(), keys, Account, {"profile": {"v": 1}}, second)
-    assert refused_until_repaired(lambda: graph.get_state(thread())).values == {"profile": {"v": 2}}
+    # The run that ends last has stored its value again, in place of the row that was pruned.
+    assert graph.get_state(thread()).values == {"profile": {"v": 1}}
+    assert verify(store.location, keys).clean
     assert graph.invoke({"profile": {"v": 3}}, thread()) == {"profile": {"v": 3}}
 
 

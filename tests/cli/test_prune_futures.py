@@ -18,6 +18,7 @@ from sealpoint.admin.thread.subgraphs import callers_of
 from sealpoint.seal.rows import Address
 
 from tests.support.cli import EVERY
+from tests.support.keys import eventually
 from tests.support.releases import DeltaChannel
 from tests.support.shop import extend
 from tests.support.stores import thread
@@ -203,6 +204,8 @@ def test_a_replay_that_is_at_work_gives_a_subgraph_what_it_knew_then(store, keys
 def edit(graph, durability):
     # An edit as the running node takes its task's id, on which even stock's MongoDBSaver fails.
     node = START if isinstance(graph.checkpointer.original, MongoDBSaver) else "work"
+    if node == START and durability == "async":  # So does one as the step that is being stored.
+        eventually(lambda: graph.get_state(thread()).next == ("work",))
     graph.update_state(thread(), {"notes": [long("edit") * 20]}, node)
 
 

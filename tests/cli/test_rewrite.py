@@ -5,6 +5,7 @@ import re
 import secrets
 import shutil
 import stat
+from contextlib import closing
 from pathlib import Path
 from typing import TypedDict
 
@@ -23,7 +24,7 @@ from tests.support import chat, servers
 from tests.support.cli import EVERY, plant, sealpoint, succeeds
 from tests.support.graphs import DATA, ext, packed, pausing
 from tests.support.shop import SECRETS, Order, pause, shop, summary
-from tests.support.stores import thread
+from tests.support.stores import Postgres, thread
 
 PAID = "Paid 49.90 to Kraków (damaged)"
 
@@ -311,8 +312,17 @@ def test_a_damaged_row_does_not_block_retiring_without_a_way_forward(store, keys
         assert (result.status, "sealpoint repair" in result.err) == (1, True)
 
 
-@pytest.mark.stores("postgres")
-def test_a_role_that_sees_only_some_rows_is_refused(store, keys, key_file):
+@pytest.fixture
+def only_store(postgres_url):
+    """A store in a database of its own, since `retire` looks for items in every schema."""
+    url = servers.new_postgres_store(servers.new_postgres_database(postgres_url))
+    with closing(Postgres(url)) as store:
+        yield store
+
+
+@pytest.mark.integration
+def test_a_role_that_sees_only_some_rows_is_refused(only_store, keys, key_file):
+    store = only_store
     for name in "ab":
         pause(protect(shop(store.saver()), keys=keys), name)
     keys.add().promote().save(key_file)

@@ -14,7 +14,7 @@ from langgraph.store.postgres import PostgresStore
 from langgraph.store.sqlite import SqliteStore
 from langgraph.types import Command, Send, interrupt
 
-from sealpoint import ConfigError, RollbackError, SealedSaver, TamperError, protect
+from sealpoint import ConfigError, RollbackError, SealedSaver, TamperError, protect, verify
 from sealpoint.wrappers.sealed import cache
 
 from tests.support import servers
@@ -243,6 +243,7 @@ def test_deleting_and_pruning_through_the_saver_keep_it_right(store, keys):
     assert len(bank.worker().history()) == 1
     namespaces = {row["checkpoint_ns"] for row in store.rows("checkpoints")}
     assert len(bank.witness.search(("sealpoint",))) == len(namespaces)
+    assert verify(store.location, keys, witness=bank.witness).clean
     store.restore(backup)
     bank.assert_refused()
     with pytest.raises(RollbackError):

@@ -1,6 +1,6 @@
 """Deleting and pruning through a sealed saver, without losing what is kept."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from sealpoint.errors import ConfigError, SealpointError, TamperError
 from sealpoint.seal import gate, segments, witness
 from sealpoint.seal.checkpoints import RowSealer
-from sealpoint.seal.rows import Address
+from sealpoint.seal.rows import Address, is_stateful
 from sealpoint.seal.witness import WitnessEntry
 from sealpoint.steps import Effect, Steps
 from sealpoint.wrappers.sealed import tenants, writing
@@ -18,6 +18,8 @@ from sealpoint.wrappers.sealed.survey import Surveyed, survey
 
 _Leaving = Callable[[list[Surveyed]], Collection[str]]
 """Returns which of one namespace's checkpoints, given oldest first, are about to be deleted."""
+_Line = tuple[list[Surveyed], set[str]]
+"""A namespace's checkpoints, and the ids of those that are about to be deleted."""
 
 
 def delete_threads(reader: Reader, thread_ids: Sequence[str], deletion: Effect) -> Steps[Any]:
@@ -102,8 +104,8 @@ def _trim(reader: Reader, thread_ids: Sequence[str], leaving: _Leaving, call: Ef
         yield from _move_segments(reader, line, gone)
     lowered: list[_Lowered] = []
     try:
-        for line, gone in lines:
-            if reader.parts.witness and line[-1].at.checkpoint_id in gone:
+        for line, gone in _with_subgraph_calls(lines) if reader.parts.witness else ():
+            if line[-1].at.checkpoint_id in gone:
                 lowered.append((yield from _lower_entry(reader, line, gone)))
         result = yield call
     except Exception:
@@ -115,6 +117,15 @@ def _trim(reader: Reader, thread_ids: Sequence[str], leaving: _Leaving, call: Ef
     for each in lowered:
         yield from _remember_trimming(reader, each)
     return result
+
+
+def _with_subgraph_calls(lines: list[_Line]) -> Iterator[_Line]:
+    """Count all of a subgraph's call as leaving with its caller, since some savers delete it so."""
+    callers = {(line[0].at.thread_id, each) for line, gone in lines for each in gone}
+    for line, gone in lines:
+        at, caller = line[-1].at, line[-1].called_from
+        goes_whole = (at.thread_id, caller) in callers and not is_stateful(at.namespace)
+        yield line, {each.at.checkpoint_id for each in line} if goes_whole else gone
 
 
 class _Lowered(NamedTuple):

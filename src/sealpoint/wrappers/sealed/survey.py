@@ -18,6 +18,8 @@ class Surveyed(NamedTuple):
 
     at: Address
     run_id: Any
+    called_from: str | None
+    """In a subgraph, the outer graph's checkpoint whose step called it."""
     tenant: str | None
     revision: int
     segment_owners: set[str]
@@ -37,8 +39,9 @@ def survey(reader: Reader, thread_id: str) -> Steps[list[list[Surveyed]]]:
         if opened.header:
             needs = gate.needs_of(opened.header, opened.at.checkpoint_id, replayed)
         revision = opened.header.revision if opened.header else 0
+        origin = metadata.get("run_id"), (metadata.get("parents") or {}).get("")
         by_namespace[opened.at.namespace].append(
-            Surveyed(opened.at, metadata.get("run_id"), verified.tenant, revision, *needs[1:])
+            Surveyed(opened.at, *origin, verified.tenant, revision, *needs[1:])
         )
         yield from ()
         return True
