@@ -39,9 +39,9 @@ def survey(reader: Reader, thread_id: str) -> Steps[list[list[Surveyed]]]:
         if opened.header:
             needs = gate.needs_of(opened.header, opened.at.checkpoint_id, replayed)
         revision = opened.header.revision if opened.header else 0
-        origin = metadata.get("run_id"), (metadata.get("parents") or {}).get("")
+        run_id, caller = metadata.get("run_id"), (metadata.get("parents") or {}).get("")
         by_namespace[opened.at.namespace].append(
-            Surveyed(opened.at, *origin, verified.tenant, revision, *needs[1:])
+            Surveyed(opened.at, run_id, caller, verified.tenant, revision, *needs[1:])
         )
         yield from ()
         return True
