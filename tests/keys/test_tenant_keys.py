@@ -51,14 +51,14 @@ def putting(namespace):
 
 
 def test_each_tenant_has_a_key_that_other_workers_find(worker, keys, key_store):
-    names = "acme", "Acme", "a.b%_", "zoë@example.com", "\0", "x" * 1000
+    names = "acme-ltd", "Acme-ltd", "a.b%_", "zoë@example.com", "\0", "x" * 1000
     made = [worker().writing_key(name) for name in names]
     assert len(set(made)) == len(names)
     for name, key in zip(names, made, strict=True):
         assert worker().writing_key(name) == worker().key(key.id) == key
         assert worker().key(key.id).tenant == name
     assert worker().key(keys.writing.id) is keys.writing
-    assert "acme" not in json.dumps([item.dict() for item in key_store.search((), limit=99)])
+    assert "acme-ltd" not in json.dumps([item.dict() for item in key_store.search((), limit=99)])
     assert "TenantKeys" in refusal(keys, made[0].id).fix
 
 

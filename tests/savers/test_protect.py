@@ -37,7 +37,7 @@ from sealpoint import (
 import refund_app
 from round_trips import Home, Hue, Pet
 from tests.support.graphs import DATA, Anything, Canary, holding, pausing, run_python
-from tests.support.releases import DeltaChannel, needs
+from tests.support.releases import DeltaChannel, TranscriptChannel, needs
 from tests.support.shop import extend
 from tests.support.stores import Driver, thread
 
@@ -236,8 +236,8 @@ def test_reaches_inside_someone_elses_wrapper():
 def test_keeps_the_savers_allowlist_and_cipher(store):
     inner = Stock(allowed_msgpack_modules=[("round_trips", "Pet")])
     stock = pausing(store.saver(EncryptedSerializer.from_pycryptodome_aes(inner, key=b"k" * 16)))
-    protect(stock).invoke({"value": Pet(name="Rex")}, thread())
-    assert b"Rex" not in store.raw_bytes()
+    protect(stock).invoke({"value": Pet(name="Rex the dog")}, thread())
+    assert b"Rex the dog" not in store.raw_bytes()
     assert stock.get_state(thread()).values == protect(stock).get_state(thread()).values
     other_key = EncryptedSerializer.from_pycryptodome_aes(key=b"x" * 16)
     with pytest.raises(CorruptDataError, match="key"):
@@ -381,13 +381,8 @@ def test_a_scalar_that_jsonb_would_change_survives_later_checkpoints(store):
     assert pausing(store.saver()).get_state(thread()).values == {"value": "a\0b", "other": 1}
 
 
+@needs("TranscriptChannel")
 def test_transcripts_work_without_keys_and_are_refused_with_them(keys):
-    try:
-        from langgraph.channels.transcript import TranscriptChannel
-    except ImportError:
-        assert not hasattr(BaseCheckpointSaver, "get_transcript")  # An older LangGraph.
-        return
-
     class Chat(TypedDict):
         messages: Annotated[list[AnyMessage], TranscriptChannel]
 

@@ -150,20 +150,22 @@ def test_an_odd_filter_is_no_alarm(store, keys):
 
 
 def test_a_subclass_that_needs_more_of_the_config_gets_it_and_its_errors_stay_its_own(keys):
+    tenant = "acme-ltd"  # Four letters alone turn up in base64 by chance.
+
     class Routed(InMemorySaver):
         def get_tuple(self, config):
-            assert config["configurable"]["tenant"] == "acme"
+            assert config["configurable"]["tenant"] == tenant
             return super().get_tuple(config)
 
         def put(self, config, *arguments):
-            assert config["configurable"].get("tenant") == "acme"
+            assert config["configurable"].get("tenant") == tenant
             return super().put(config, *arguments)
 
     graph = protect(idle(saver := Routed()), keys=keys, compact=True)
     assert (
-        talk(graph, 9, tenant="acme") == graph.get_state(thread(tenant="acme")).values["messages"]
+        talk(graph, 9, tenant=tenant) == graph.get_state(thread(tenant=tenant)).values["messages"]
     )
-    assert "acme" not in repr(saver.storage)
+    assert tenant not in repr(saver.storage)
     with pytest.raises(KeyError, match="tenant"):
         graph.get_state(thread())
 
