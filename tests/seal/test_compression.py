@@ -9,7 +9,7 @@ import pytest
 import zstandard
 from langgraph.checkpoint.base import empty_checkpoint
 
-from sealpoint import Keyring, protect
+from sealpoint import CorruptDataError, Keyring, protect
 from sealpoint.codec.tags import PLAIN_JSON
 from sealpoint.seal import compression, locations
 from sealpoint.seal.cleartext import dump_plain
@@ -17,6 +17,7 @@ from sealpoint.seal.headers import CheckpointHeader
 from sealpoint.seal.record import Sealer
 from sealpoint.seal.rows import Encoded
 
+from fuzz import sealed as fuzzed
 from tests.support.chats import idle
 from tests.support.cli import succeeds
 from tests.support.stores import thread
@@ -93,3 +94,10 @@ def test_copy_compresses_the_tables_and_no_value_that_has_their_name(store, keys
     with closing(sqlite3.connect(tmp_path / "copy.sqlite")) as copy:
         ((size,),) = copy.execute("SELECT DISTINCT length(checkpoint) FROM checkpoints")
     assert 5000 < size < 5000 + len(ormsgpack.packb(TABLES)) / 2
+
+
+@pytest.mark.parametrize("size", [0, 50])
+def test_an_authentic_frame_that_is_cut_short_is_malformed(size):
+    frame = zstandard.FRAME_HEADER + b"\xa0" + size.to_bytes(4, "little")
+    with pytest.raises(CorruptDataError):
+        fuzzed.SEALER.open(fuzzed.LOCATION, fuzzed.authentic(frame, 1), CheckpointHeader)

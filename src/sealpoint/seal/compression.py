@@ -95,7 +95,8 @@ def _msgpack_tables(data: bytes) -> bytes:
 
 def is_whole(frame: bytes) -> bool:
     """Tell a frame of `whole` from one of `version_tables`, which begins with a raw block."""
-    return not frame.startswith(_FRAME_START) or bool(frame[_FIRST_BLOCK] & _BLOCK_TYPE_BITS)
+    block_type = int.from_bytes(frame[_FIRST_BLOCK : _FIRST_BLOCK + 1]) & _BLOCK_TYPE_BITS
+    return not frame.startswith(_FRAME_START) or block_type != 0
 
 
 def expanded(frame: bytes, limits: Limits) -> bytes:
