@@ -136,7 +136,10 @@ class World:
         self.call(worker, "update_state", self._past(worker, name), values, as_node="file")
 
     def replay(self, worker, name):
-        self.invoke(worker, None, self._past(worker, name))
+        config = self._past(worker, name)
+        # Under "exit", LangGraph stores an empty first checkpoint, which it cannot itself replay.
+        if self.call(worker.checkpointer, "get_tuple", config).checkpoint["channel_versions"]:
+            self.invoke(worker, None, config)
 
     def store_again(self, worker, name):
         """Store the newest checkpoint under its own id, with other metadata."""
