@@ -36,5 +36,6 @@ def test_it_notices_a_check_that_is_taken_out(store, module, check, difference, 
 def test_the_threat_model_admits_each_exception():
     page = " ".join((ROOT / "docs" / "threat-model.md").read_text().split())
     of_commands = admitted.ONLY_VERIFY_SEES, admitted.SEAL_ACCEPTS, admitted.PASSES_FOR_ERASED
+    of_commands += (admitted.TWO_TENANTS,)
     exceptions = *admitted.ADMITTED, *of_commands
     assert [each.words for each in exceptions if each.words not in page] == []

@@ -159,7 +159,14 @@ def _reads_as_erased(world, edit, name):
     return world.witness is None and getattr(answer, "erased", False)
 
 
+def _has_two_tenants(world, edit, name):
+    addresses = (address_of(row) for row in edit.snapshot["checkpoints"])
+    owners = {world.owners_at.get(at) for at in addresses if at.thread == name}
+    return world.tenanted and len(owners - {None}) > 1
+
+
 # Where a command and a worker may differ about a thread. These take its id, not a difference.
 PASSES_FOR_ERASED = Admitted("reads as an erasure", _reads_as_erased)
 ONLY_VERIFY_SEES = Admitted("opens rows that no checkpoint needs", _has_a_row_that_no_load_needs)
+TWO_TENANTS = Admitted("checkpoints of two tenants", _has_two_tenants)
 SEAL_ACCEPTS = Admitted("`seal` makes every unsealed row authentic", _has_a_planted_plain_row)

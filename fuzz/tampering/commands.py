@@ -47,7 +47,8 @@ def _has_changed_rows(trial):
 
 def _stuck_with_rows(trial):
     """`check` and `threads` go through the store. Only `verify` finds a thread that is gone."""
-    return trial.stuck & {row["thread_id"] for row in trial.edit.snapshot["checkpoints"]}
+    with_rows = {row["thread_id"] for row in trial.edit.snapshot["checkpoints"]}
+    return trial.stuck & with_rows - trial.taken_for_erased
 
 
 def scan(trial):
@@ -177,9 +178,8 @@ def repair(trial):
     def is_repaired(difference):
         return difference.at.thread in trial.flagged and difference.kind != "forged"
 
-    trial.compare(
-        "after repair", world.worker(), trial.names, may_refuse=False, allowed=is_repaired
-    )
+    names = set(trial.names) - trial.taken_for_erased
+    trial.compare("after repair", world.worker(), names, may_refuse=False, allowed=is_repaired)
 
 
 READING = (scan, check, threads, show, copy)

@@ -54,6 +54,8 @@ class Trial:
         """Those of them whose newest state differs."""
         self.flagged = set()
         """The threads in which `verify` has a finding."""
+        self.taken_for_erased = set()
+        """The refused ones that it passes over, since their every record names an erased key."""
 
     def expect(self, condition, fault):
         assert condition, fault
@@ -136,7 +138,12 @@ class Trial:
 
     def _hold_verify_to_the_worker(self):
         self.flagged = self.verify()
-        self.expect(self.refused <= self.flagged, f"verify passes {self.refused - self.flagged}")
+        world = self.world
+        for name in self.refused - self.flagged:
+            is_admitted = admitted.PASSES_FOR_ERASED.applies(world, self.edit, name)
+            opens_some = verify(world.store.location, world.keys, thread=name).keys
+            self.expect(is_admitted and not opens_some, f"verify passes {name}")
+            self.taken_for_erased.add(name)
         for name in self.flagged - self.refused:
             is_admitted = admitted.ONLY_VERIFY_SEES.applies(self.world, self.edit, name)
             self.expect(is_admitted, f"verify has a finding in {name}, which loads")
@@ -189,7 +196,9 @@ class Trial:
             try:
                 world.call(saver, "copy_thread", name, "spare")
             except SealpointError as error:
-                self.expect(name in self.flagged, f"copy_thread refuses {name}: {error!r}")
+                is_expected = name in self.flagged | self.taken_for_erased
+                is_expected |= admitted.TWO_TENANTS.applies(self.world, self.edit, name)
+                self.expect(is_expected, f"copy_thread refuses {name}: {error!r}")
                 world.call(saver, "delete_thread", "spare")
                 continue
             self.expect(name not in self.refused, f"copy_thread takes {name}, which is refused")

@@ -175,3 +175,16 @@ def test_seal_does_not_ask_for_a_scan_first_when_it_is_done(app):
     converse(app.stock, 1, "a", tenant="acme")
     status, _, err = app.run("seal")
     assert (status, "sealpoint scan app:graph" in err, "first" in err) == (0, True, False)
+
+
+def test_a_thread_of_two_tenants_is_not_unsealed(app, store, tmp_path):
+    converse(app.graph, 1, "reused", tenant="acme")
+    earlier = store.snapshot()
+    app.graph.checkpointer.delete_thread("reused")
+    converse(app.graph, 1, "reused", tenant="bolt")
+    store.restore({table: earlier[table] + rows for table, rows in store.snapshot().items()})
+    before, target = store.snapshot(), tmp_path / "plain.sqlite"
+    for status, out, _ in app.run("unseal"), app.run("copy", target, "--unseal"):
+        assert (status, "records of two tenants" in out) == (1, True)
+    assert store.snapshot() == before
+    assert verify(target, app.keys).rows == 0

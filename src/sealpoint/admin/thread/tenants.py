@@ -4,12 +4,22 @@ from collections.abc import Iterable
 
 from sealpoint.admin.reports import NoTenant, RewriteReport
 from sealpoint.admin.thread.reading import RowReader, claimed_record
+from sealpoint.admin.thread.verified import VerifiedThread
 from sealpoint.errors import ConfigError, SealpointError, UnknownKeyError, is_erased
 from sealpoint.keys.keyring import Key
 from sealpoint.keys.provider import KeyProvider, tenant_finder
 from sealpoint.keys.tenants.provider import TenantKeys
 from sealpoint.seal import gate
 from sealpoint.seal.record import key_id_of
+
+
+def check_can_be_unsealed(verified: VerifiedThread) -> None:
+    """Raise for a thread of two tenants. Unsealed, it would show each what the other wrote."""
+    if len(verified.tenants) > 1:
+        raise SealpointError(
+            "The thread has records of two tenants, which only their keys keep apart",
+            "Delete the thread, or leave it sealed.",
+        )
 
 
 def tenant_of_thread(reader: RowReader, thread_id: str, *, accept_unsealed: bool) -> str | None:

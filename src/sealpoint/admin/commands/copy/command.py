@@ -231,6 +231,8 @@ class _Job:
             raise LeaveThread
         self.witness.check(thread_id, verified)
         options.selection.check_tenants(verified.tenants)
+        if not options.seals:
+            tenants.check_can_be_unsealed(verified)
         return verified
 
     def _transfer(self, source: SourceThread) -> None:

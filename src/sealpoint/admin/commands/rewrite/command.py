@@ -87,6 +87,7 @@ class Rewriter:
             if (report.keys or report.erased) and not unsealer.was_interrupted:
                 witness.check(thread_id, verified)
             self.selection.check_tenants(verified.tenants)
+            tenants.check_can_be_unsealed(verified)
             is_mixed = report.keys and report.counts["unsealed"]
             if is_mixed and not (accept_unsealed or unsealer.was_interrupted):
                 # Once its neighbours are plain too, a planted row looks like any other.
