@@ -144,6 +144,7 @@ class Trial:
             opens_some = verify(world.store.location, world.keys, thread=name).keys
             self.expect(is_admitted and not opens_some, f"verify passes {name}")
             self.taken_for_erased.add(name)
+            self.changed.add(name)
         for name in self.flagged - self.refused:
             is_admitted = admitted.ONLY_VERIFY_SEES.applies(self.world, self.edit, name)
             self.expect(is_admitted, f"verify has a finding in {name}, which loads")
@@ -163,8 +164,9 @@ class Trial:
                 turn = {"route": "chat", "lines": [long("one more")]}
                 results.append(self._run(worker, turn, config))
             except SealpointError as error:
-                is_expected = name in self.refused | self.changed
-                self.expect(is_expected, f"A run of {name} is refused, and no read: {error!r}")
+                # A load goes by a write's sealed index, and the store's next write by its column.
+                is_expected = name in self.refused | self.changed | self.flagged
+                self.expect(is_expected, f"A run of {name} is refused, and nothing else: {error!r}")
                 continue
             self.expect(edits.FORGED not in repr(results), "A run takes a planted value")
             if name not in self.went_back:
