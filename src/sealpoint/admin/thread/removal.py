@@ -120,10 +120,7 @@ class Removal:
             versions, inline = versions_and_values(self.reader.inert(body))
         except SealpointError:  # Such as a pickle.
             return True
-        valued = (
-            verified.header.channels if verified.header else {v.channel for v in verified.values}
-        )
-        return not all(map(starts_nodes, versions.keys() - inline.keys() - valued))
+        return not all(map(starts_nodes, versions.keys() - inline.keys() - verified.valued))
 
     def _with_own_segments(
         self, row: CheckpointRow, owners: Set[Address], moved: dict[bytes, str]

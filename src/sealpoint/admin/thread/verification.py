@@ -279,10 +279,7 @@ class _Verifier:
         verified = self.thread.checkpoints.get(row.at)
         if not (verified and verified.parent and (verified.header or verified.is_valid)):
             return
-        valued = (
-            verified.header.channels if verified.header else {v.channel for v in verified.values}
-        )
-        if not (wanted := self._delta_channels[row.namespace] - valued):
+        if not (wanted := self._delta_channels[row.namespace] - verified.valued):
             return
         try:
             opened = self._reader.open(row, accept_unsealed=self._accept_unsealed)

@@ -43,6 +43,11 @@ class CheckpointStatus:
         return self.row.at.at(parent) if parent and type(parent) is str else None
 
     @property
+    def valued(self) -> Set[str]:
+        """The channels that have a value. Without a seal, only those with a row of their own."""
+        return self.header.channels if self.header else {each.channel for each in self.values}
+
+    @property
     def needs(self) -> Set[Address]:
         """The checkpoints without which it cannot be loaded. They may need others in turn."""
         if self.replays and self.parent:
